@@ -1,0 +1,221 @@
+//! The backend routes of presto-gateway and Trino Gateway.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::fields::{self, Fields};
+use super::{Admin, ApiError, Reply, Routes, State};
+use crate::config::{MAX_WEIGHT, Name};
+use crate::engine::BaseUrl;
+use crate::fleet::StoredBackend;
+use crate::store::BackendEdit;
+
+/// Fields that the replaced gateways accept or give out, and that mean nothing here.
+const IGNORED: &[&str] = &[
+    "localPort",
+    "prefix",
+    "trustAll",
+    "preserveHost",
+    "ssl",
+    "keystorePath",
+    "keystorePass",
+    "forwardKeystore",
+    "running",
+    "queued",
+    "status",
+];
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(ping))
+        .routes(routes!(all_backends))
+        .routes(routes!(active_backends))
+        .routes(routes!(public_backends))
+        .routes(routes!(public_backend))
+        .routes(routes!(activate))
+        .routes(routes!(deactivate))
+        .routes(routes!(add_backend))
+        .routes(routes!(update_backend))
+        .routes(routes!(delete_backend))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Backend {
+    pub name: String,
+    /// The coordinator's URL. Null only in a row that another gateway wrote.
+    #[schema(required = true)]
+    pub proxy_to: Option<String>,
+    /// For links. Defaults to `proxyTo`.
+    pub external_url: Option<String>,
+    #[schema(required = false, default = true)]
+    pub active: bool,
+    /// Defaults to `routing.default_group`.
+    #[schema(required = false)]
+    pub routing_group: String,
+    /// Accepted but never returned. Left out, it stays as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only, maximum = 1000)]
+    pub weight: Option<u32>,
+}
+
+/// The file's backends and the table's rows, even those whose URL is no good.
+pub fn list(admin: &Admin) -> Vec<Backend> {
+    let snapshot = admin.fleet.snapshot();
+    let declared =
+        snapshot.members.iter().filter(|member| member.declared_in.is_some()).map(|member| StoredBackend {
+            name: member.name().to_owned(),
+            url: Some(member.backend.url().to_string()),
+            external_url: member.external_url.clone(),
+            group: Some(member.group.clone()),
+            active: member.active,
+        });
+    let stored =
+        admin.fleet.stored().backends.into_iter().filter(|row| declared_in(admin, &row.name).is_none());
+    let mut backends: Vec<_> = declared.chain(stored).map(|row| describe(admin, row)).collect();
+    backends.sort_by(|one, other| one.name.cmp(&other.name));
+    backends
+}
+
+pub fn find(admin: &Admin, name: &str) -> Reply<Backend> {
+    let found = list(admin).into_iter().find(|backend| backend.name == name);
+    found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("there is no backend named '{name}'")))
+}
+
+fn describe(admin: &Admin, row: StoredBackend) -> Backend {
+    Backend {
+        name: row.name,
+        external_url: row.external_url.or_else(|| row.url.clone()),
+        proxy_to: row.url,
+        active: row.active,
+        routing_group: row.group.unwrap_or_else(|| admin.config.routing.default_group.clone()),
+        weight: None,
+    }
+}
+
+fn declared_in(admin: &Admin, name: &str) -> Option<String> {
+    admin.fleet.snapshot().named(name)?.declared_in.clone()
+}
+
+/// Returns with the edit in force, and the backend probed.
+async fn apply(admin: &Admin, edit: BackendEdit) -> Reply<()> {
+    let name = edit.name();
+    if let Some(source) = declared_in(admin, name).filter(|_| !matches!(edit, BackendEdit::SetActive { .. }))
+    {
+        let message =
+            format!("backend '{name}' is declared in {source}; the API can only activate and deactivate it");
+        return Err(ApiError::new(StatusCode::CONFLICT, message));
+    }
+    admin.store.edit_backend(&edit).await?;
+    admin.sync.refresh().await?;
+    if !matches!(edit, BackendEdit::SetActive { active: false, .. }) {
+        admin.fleet.probe_now(name).await;
+    }
+    Ok(())
+}
+
+pub async fn save(admin: &Admin, body: &[u8], may_replace: bool) -> Reply<Backend> {
+    let url = |text: &str| {
+        fields::text(256)(text.parse::<BaseUrl>()?.as_str())
+            .map(|_| text.trim().trim_end_matches('/').to_owned())
+    };
+    let (backend, weight) = Fields::parse(body, |fields| {
+        fields.ignore(IGNORED);
+        let name = fields.require("name", Name::check)?;
+        let proxy_to = fields.require("proxyTo", url)?;
+        // presto-gateway's editor sends an empty one for "none".
+        let external_url =
+            fields.get("externalUrl", |text| (!text.is_empty()).then(|| url(text)).transpose())?.flatten();
+        let backend = StoredBackend {
+            name,
+            external_url: external_url.or_else(|| Some(proxy_to.clone())),
+            url: Some(proxy_to),
+            group: fields
+                .get("routingGroup", Name::check)?
+                .or_else(|| Some(admin.config.routing.default_group.clone())),
+            active: fields.get("active", fields::flag)?.unwrap_or(true),
+        };
+        Ok((backend, fields.get("weight", crate::config::number(0..=MAX_WEIGHT))?))
+    })?;
+    apply(admin, BackendEdit::Save { backend: backend.clone(), weight, may_replace }).await?;
+    Ok(describe(admin, backend))
+}
+
+async fn set_active(admin: &Admin, name: String, active: bool) -> Reply<()> {
+    let in_file = declared_in(admin, &name).is_some();
+    apply(admin, BackendEdit::SetActive { name, active, in_file }).await
+}
+
+/// Answers `ok`.
+#[utoipa::path(get, path = "/gateway", tag = "backends", responses((status = 200, body = String)))]
+async fn ping() -> &'static str {
+    "ok"
+}
+
+/// Every backend.
+#[utoipa::path(get, path = "/gateway/backend/all", tag = "backends", responses((status = 200, body = [Backend])))]
+async fn all_backends(admin: State) -> Json<Vec<Backend>> {
+    Json(list(&admin))
+}
+
+/// The backends that are active, whatever their health.
+#[utoipa::path(get, path = "/gateway/backend/active", tag = "backends", responses((status = 200, body = [Backend])))]
+pub async fn active_backends(admin: State) -> Json<Vec<Backend>> {
+    Json(list(&admin).into_iter().filter(|backend| backend.active).collect())
+}
+
+/// Every backend.
+#[utoipa::path(get, path = "/api/public/backends", tag = "backends", responses((status = 200, body = [Backend])))]
+async fn public_backends(admin: State) -> Json<Vec<Backend>> {
+    Json(list(&admin))
+}
+
+/// One backend.
+#[utoipa::path(get, path = "/api/public/backends/{name}", tag = "backends", responses((status = 200, body = Backend)))]
+async fn public_backend(admin: State, Path(name): Path<String>) -> Reply<Json<Backend>> {
+    find(&admin, &name).map(Json)
+}
+
+/// Lets a backend take new queries.
+#[utoipa::path(post, path = "/gateway/backend/activate/{name}", tag = "backends", responses((status = 200)))]
+async fn activate(admin: State, Path(name): Path<String>) -> Reply<()> {
+    set_active(&admin, name, true).await
+}
+
+/// Stops new queries going to a backend. It still serves those that it has.
+#[utoipa::path(post, path = "/gateway/backend/deactivate/{name}", tag = "backends", responses((status = 200)))]
+async fn deactivate(admin: State, Path(name): Path<String>) -> Reply<()> {
+    set_active(&admin, name, false).await
+}
+
+/// Adds a backend whose name is new.
+#[utoipa::path(post, path = "/gateway/backend/modify/add", tag = "backends", request_body = Backend, responses((status = 200, body = Backend)))]
+async fn add_backend(admin: State, body: Bytes) -> Reply<Json<Backend>> {
+    save(&admin, &body, false).await.map(Json)
+}
+
+/// Replaces a backend, or adds it.
+#[utoipa::path(post, path = "/gateway/backend/modify/update", tag = "backends", request_body = Backend, responses((status = 200, body = Backend)))]
+async fn update_backend(admin: State, body: Bytes) -> Reply<Json<Backend>> {
+    save(&admin, &body, true).await.map(Json)
+}
+
+/// Deletes the backend that the body names. It still serves the queries that it has.
+#[utoipa::path(post, path = "/gateway/backend/modify/delete", tag = "backends", request_body = String, responses((status = 200)))]
+async fn delete_backend(admin: State, body: Bytes) -> Reply<()> {
+    let body = String::from_utf8_lossy(&body);
+    // Another gateway may have stored a name with spaces around it, or any other character.
+    let name = match find(&admin, &body) {
+        Ok(backend) => backend.name,
+        Err(_) if body.trim_start().starts_with(['{', '"']) => {
+            return Err(ApiError::bad_field("name", "the body must be the bare name, not JSON"));
+        }
+        Err(_) => Name::check(body.trim()).map_err(|problem| ApiError::bad_field("name", problem))?,
+    };
+    apply(&admin, BackendEdit::Delete { name }).await
+}

@@ -1,0 +1,105 @@
+//! What probes have found.
+
+use axum::Json;
+use axum::extract::Path;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::backends::find;
+use super::{Reply, Routes, State};
+use crate::engine::Engine;
+use crate::fleet::{Health, Member};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_statuses)).routes(routes!(backend_state))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackendStatus {
+    pub name: String,
+    pub url: String,
+    pub group: String,
+    pub weight: u32,
+    pub active: bool,
+    /// `healthy`, `unknown`, `starting`, `shutting_down`, `no_workers`, `not_a_coordinator` or `down`.
+    pub health: String,
+    /// The same for people, with its cause.
+    pub health_detail: String,
+    pub engine: Option<Engine>,
+    pub version: Option<String>,
+    /// Null, like the next two, if the backend does not say.
+    pub running: Option<u32>,
+    pub queued: Option<u32>,
+    pub workers: Option<u32>,
+    /// The file or flag that declares it; null for a backend in the database.
+    pub declared_in: Option<String>,
+}
+
+impl From<&Member> for BackendStatus {
+    fn from(member: &Member) -> Self {
+        let load = member.backend.reported_load();
+        Self {
+            name: member.name().to_owned(),
+            url: member.backend.url().to_string(),
+            group: member.group.clone(),
+            weight: member.weight,
+            active: member.active,
+            health: member.health.code().to_owned(),
+            health_detail: member.health.to_string(),
+            engine: member.engine,
+            version: member.version.clone(),
+            running: load.map(|load| load.running),
+            queued: load.map(|load| load.queued),
+            workers: load.and_then(|load| load.workers),
+            declared_in: member.declared_in.clone(),
+        }
+    }
+}
+
+/// Every backend with its health and load.
+#[utoipa::path(get, path = "/api/v1/backends", tag = "backends", responses((status = 200, body = [BackendStatus])))]
+async fn list_statuses(admin: State) -> Json<Vec<BackendStatus>> {
+    Json(admin.fleet.snapshot().members.iter().map(|member| member.as_ref().into()).collect())
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct BackendState {
+    cluster_id: String,
+    running_query_count: u32,
+    queued_query_count: u32,
+    num_worker_nodes: u32,
+    /// `PENDING`, `HEALTHY`, `UNHEALTHY` or `UNKNOWN`.
+    trino_status: &'static str,
+    proxy_to: Option<String>,
+    external_url: Option<String>,
+    routing_group: String,
+    /// Always empty: Segue does not ask clusters for their users.
+    user_queued_count: std::collections::BTreeMap<String, u32>,
+}
+
+/// One backend's health and load, in Trino Gateway's form.
+#[utoipa::path(get, path = "/api/public/backends/{name}/state", tag = "backends", responses((status = 200, body = BackendState)))]
+async fn backend_state(admin: State, Path(name): Path<String>) -> Reply<Json<BackendState>> {
+    let backend = find(&admin, &name)?;
+    let member = admin.fleet.snapshot().named(&name).cloned();
+    let load = member.as_ref().and_then(|member| member.backend.reported_load());
+    Ok(Json(BackendState {
+        cluster_id: name,
+        running_query_count: load.map_or(0, |load| load.running),
+        queued_query_count: load.map_or(0, |load| load.queued),
+        num_worker_nodes: load.and_then(|load| load.workers).unwrap_or(0),
+        trino_status: match member.as_ref().map(|member| &member.health) {
+            Some(Health::Healthy) => "HEALTHY",
+            Some(Health::Starting) => "PENDING",
+            Some(Health::NotProbedYet) => "UNKNOWN",
+            _ => "UNHEALTHY",
+        },
+        proxy_to: backend.proxy_to,
+        external_url: backend.external_url,
+        routing_group: backend.routing_group,
+        user_queued_count: Default::default(),
+    }))
+}

@@ -1,0 +1,53 @@
+//! The admin API. It answers on its own listener and, as presto-gateway's does, on the query port.
+
+mod access;
+mod backends;
+mod entity;
+mod error;
+mod fields;
+mod fleet_status;
+mod listener;
+mod monitoring;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use utoipa_axum::router::OpenApiRouter;
+
+pub use fleet_status::BackendStatus;
+pub use listener::{AdminListener, QueryPortRoutes};
+
+use crate::config::Config;
+use crate::fleet::Fleet;
+use crate::proxy::MAX_ADMIN_BODY;
+use crate::queries::LiveQueries;
+use crate::store::{FleetSync, Store};
+use error::ApiError;
+
+pub struct Admin {
+    pub config: Arc<Config>,
+    pub fleet: Arc<Fleet>,
+    pub live: Arc<LiveQueries>,
+    pub store: Arc<Store>,
+    pub sync: Arc<FleetSync>,
+}
+
+type Routes = OpenApiRouter<Arc<Admin>>;
+type State = axum::extract::State<Arc<Admin>>;
+type Reply<T> = Result<T, ApiError>;
+
+pub fn router(admin: Arc<Admin>) -> Router {
+    let guarded = backends::routes()
+        .merge(entity::routes())
+        .merge(fleet_status::routes())
+        .route_layer(axum::middleware::from_fn_with_state(admin.clone(), access::guard));
+    let (router, _) = guarded.merge(monitoring::routes()).split_for_parts();
+    router
+        .fallback(async || {
+            ApiError::new(StatusCode::NOT_FOUND, "Segue neither serves this path nor passes it to a cluster")
+        })
+        .layer(DefaultBodyLimit::max(MAX_ADMIN_BODY))
+        .with_state(admin)
+}

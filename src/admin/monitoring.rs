@@ -1,0 +1,73 @@
+//! Liveness, readiness and metrics. They need no credentials.
+
+use axum::extract::Extension;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use utoipa_axum::routes;
+
+use super::access::Arrival;
+use super::{Admin, ApiError, Reply, Routes, State};
+use crate::telemetry::METRICS;
+
+pub fn routes() -> Routes {
+    let probes = || Routes::new().routes(routes!(livez)).routes(routes!(readyz));
+    probes().nest("/trino-gateway", probes()).routes(routes!(metrics))
+}
+
+/// Says that the process is running.
+#[utoipa::path(get, path = "/livez", tag = "monitoring", security(()), responses((status = 200, body = String)))]
+async fn livez() -> &'static str {
+    "ok"
+}
+
+/// Says whether the first probes of the fleet have ended.
+#[utoipa::path(get, path = "/readyz", tag = "monitoring", security(()), responses((status = 200, body = String), (status = 503, body = String)))]
+async fn readyz(admin: State) -> (StatusCode, &'static str) {
+    match admin.fleet.is_ready() {
+        true => (StatusCode::OK, "ok"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the first probes have not ended"),
+    }
+}
+
+/// Metrics for Prometheus, on the admin listener only.
+#[utoipa::path(get, path = "/metrics", tag = "monitoring", security(()), responses((status = 200, body = String)))]
+async fn metrics(admin: State, Extension(arrival): Extension<Arrival>) -> Reply<impl IntoResponse> {
+    if arrival.on_query_port {
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "metrics are on the admin listener"));
+    }
+    let text = render(&admin)
+        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}
+
+/// Gauges are filled from the snapshot here, so that a deleted backend leaves none behind.
+fn render(admin: &Admin) -> prometheus::Result<String> {
+    static FILLING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _filling = FILLING.lock();
+    let gauges = [
+        &METRICS.backend_healthy,
+        &METRICS.backend_active,
+        &METRICS.backend_running,
+        &METRICS.backend_queued,
+        &METRICS.backend_workers,
+    ];
+    gauges.iter().for_each(|gauge| gauge.reset());
+    for member in &admin.fleet.snapshot().members {
+        let load = member.backend.reported_load();
+        let values = [
+            Some((member.health == crate::fleet::Health::Healthy).into()),
+            Some(member.active.into()),
+            load.map(|load| load.running),
+            load.map(|load| load.queued),
+            load.and_then(|load| load.workers),
+        ];
+        for (gauge, value) in gauges.iter().zip(values) {
+            if let Some(value) = value {
+                gauge.with_label_values(&[&member.group, member.name()]).set(value.into());
+            }
+        }
+    }
+    METRICS.live_queries.set(admin.live.len() as i64);
+    METRICS.render()
+}

@@ -1,0 +1,35 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use crate::config::Config;
+use crate::fleet::Fleet;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+/// Prints how the file was understood. It calls no backend and no database.
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let config = Config::load(Some(&args.config))?;
+    let mut out = std::io::stdout().lock();
+    writeln!(out, "The configuration is valid.")?;
+    writeln!(
+        out,
+        "queries on {}, admin on {}, database {}",
+        config.listen, config.admin.listen, config.database
+    )?;
+    for group in Fleet::new(&config).snapshot().groups.values() {
+        let default = if group.name == config.routing.default_group { " (default)" } else { "" };
+        write!(out, "group {}{default}: {}", group.name, group.settings.balancer)?;
+        if !group.settings.fallback.is_empty() {
+            write!(out, ", falls back to {}", group.settings.fallback.join(", "))?;
+        }
+        writeln!(out)?;
+        for member in &group.members {
+            writeln!(out, "  {} at {}, weight {}", member.name(), member.backend.url(), member.weight)?;
+        }
+    }
+    Ok(())
+}

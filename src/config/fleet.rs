@@ -1,0 +1,251 @@
+//! Settings of backends, groups and probes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use http::HeaderValue;
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use super::checker::{Checker, Value};
+use super::values::{self, MAX_WEIGHT, Name, Secret};
+use crate::engine::{BaseUrl, Engine};
+
+#[derive(Clone, Debug)]
+pub struct BackendSettings {
+    pub name: String,
+    pub url: BaseUrl,
+    pub external_url: Option<BaseUrl>,
+    pub group: String,
+    pub weight: u32,
+    pub engine: Option<Engine>,
+    /// Ask the backend for gzip, because the network to it is slower than its compression.
+    pub gzip: bool,
+    pub credentials: Option<Credentials>,
+    /// The file or flag that declares it, for whoever tries to edit it through the API.
+    pub declared_in: String,
+}
+
+impl BackendSettings {
+    pub fn new(name: String, url: BaseUrl, group: String, declared_in: String) -> Self {
+        let (external_url, engine, credentials) = (None, None, None);
+        Self { name, url, external_url, group, weight: 1, engine, gzip: false, credentials, declared_in }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BackendSection {
+    name: Value,
+    url: Value,
+    external_url: Value,
+    group: Value,
+    weight: Value,
+    engine: Value,
+    gzip: Value,
+    credentials: Option<Spanned<CredentialsSection>>,
+}
+
+pub(super) fn check_backends(
+    sections: Vec<Spanned<BackendSection>>,
+    routing: &RoutingSettings,
+    checker: &mut Checker,
+) -> Vec<BackendSettings> {
+    let mut backends: Vec<BackendSettings> = Vec::new();
+    for (index, section) in sections.iter().enumerate() {
+        let key = |field| format!("backends[{index}].{field}");
+        let fields = &section.value;
+        let name = checker.require(section, &key("name"), &fields.name, |name| {
+            let taken = backends.iter().any(|other| other.name == name);
+            if taken { Err("expected a name that no other backend has") } else { Name::check(name) }
+        });
+        let url = checker.require(section, &key("url"), &fields.url, str::parse);
+        let external_url = checker.get(&key("external_url"), &fields.external_url, str::parse);
+        let group = checker.get(&key("group"), &fields.group, Name::check);
+        let weight = checker.get(&key("weight"), &fields.weight, values::number(0..=MAX_WEIGHT));
+        let engine = checker.get(&key("engine"), &fields.engine, str::parse);
+        let gzip = checker.get(&key("gzip"), &fields.gzip, values::flag);
+        let credentials = check_credentials(&key("credentials"), fields.credentials.as_ref(), checker);
+        let (Some(name), Some(url)) = (name, url) else { continue };
+        backends.push(BackendSettings {
+            name,
+            url,
+            external_url,
+            group: group.unwrap_or_else(|| routing.default_group.clone()),
+            weight: weight.unwrap_or(1),
+            engine,
+            gzip: gzip.unwrap_or(false),
+            credentials,
+            declared_in: checker.file().display().to_string(),
+        });
+    }
+    backends
+}
+
+/// Who Segue is when it calls a cluster on its own account.
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    pub user: String,
+    pub password: Option<Secret>,
+    pub authorization: Option<HeaderValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CredentialsSection {
+    user: Value,
+    password: Value,
+    token: Value,
+}
+
+fn check_credentials(
+    key: &str,
+    section: Option<&Spanned<CredentialsSection>>,
+    checker: &mut Checker,
+) -> Option<Credentials> {
+    let section = section?;
+    let fields = &section.value;
+    let user = checker.require(section, &format!("{key}.user"), &fields.user, Name::check)?;
+    let password = checker.get(&format!("{key}.password"), &fields.password, values::secret);
+    let token = checker.get(&format!("{key}.token"), &fields.token, |token| match password {
+        Some(_) => Err("expected a password or a token, not both"),
+        None => format!("Bearer {token}").parse().map_err(|_| "expected a token on one line"),
+    });
+    let basic = password.as_ref().and_then(|Secret(password)| {
+        format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).parse().ok()
+    });
+    let mut authorization: Option<HeaderValue> = token.or(basic);
+    authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+    Some(Credentials { user, password, authorization })
+}
+
+#[derive(Clone, Debug)]
+pub struct ProbeSettings {
+    pub enabled: bool,
+    pub interval: Duration,
+    pub timeout: Duration,
+    /// For backends that have none of their own.
+    pub credentials: Credentials,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ProbesSection {
+    enabled: Value,
+    interval: Value,
+    timeout: Value,
+    credentials: Option<Spanned<CredentialsSection>>,
+}
+
+impl ProbesSection {
+    pub fn check(self, checker: &mut Checker) -> ProbeSettings {
+        let anonymous = Credentials { user: "segue".to_owned(), password: None, authorization: None };
+        ProbeSettings {
+            enabled: checker.get("probes.enabled", &self.enabled, values::flag).unwrap_or(true),
+            interval: checker
+                .get("probes.interval", &self.interval, values::duration)
+                .unwrap_or(Duration::from_secs(1)),
+            timeout: checker
+                .get("probes.timeout", &self.timeout, values::duration)
+                .unwrap_or(Duration::from_millis(1500)),
+            credentials: check_credentials("probes.credentials", self.credentials.as_ref(), checker)
+                .unwrap_or(anonymous),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Balancer {
+    #[default]
+    LeastLoaded,
+    RoundRobin,
+    Random,
+    UserHash,
+}
+
+const BALANCERS: &[(&str, Balancer)] = &[
+    ("least_loaded", Balancer::LeastLoaded),
+    ("round_robin", Balancer::RoundRobin),
+    ("random", Balancer::Random),
+    ("user_hash", Balancer::UserHash),
+];
+
+impl std::fmt::Display for Balancer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(BALANCERS.iter().find(|(_, balancer)| balancer == self).map_or("", |(name, _)| name))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GroupSettings {
+    pub balancer: Balancer,
+    pub fallback: Vec<String>,
+}
+
+pub(super) type GroupSections = BTreeMap<String, Option<GroupSection>>;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct GroupSection {
+    balancer: Value,
+    fallback: Option<Vec<Value>>,
+}
+
+impl GroupSection {
+    /// What this section leaves out comes from `defaults`.
+    fn check(&self, key: &str, defaults: &GroupSettings, checker: &mut Checker) -> GroupSettings {
+        let balancer = checker.get(&format!("{key}.balancer"), &self.balancer, values::choice(BALANCERS));
+        GroupSettings {
+            balancer: balancer.unwrap_or(defaults.balancer),
+            fallback: match self.fallback {
+                Some(_) => checker.list(&format!("{key}.fallback"), &self.fallback, Name::check),
+                None => defaults.fallback.clone(),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RoutingSettings {
+    pub default_group: String,
+    /// Send a query for a group that does not exist to the default group, instead of refusing it.
+    pub unknown_group_is_default: bool,
+    pub groups: BTreeMap<String, GroupSettings>,
+    /// For groups that exist only because a backend names them.
+    pub group_defaults: GroupSettings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RoutingSection {
+    default_group: Value,
+    unknown_group: Value,
+    group_defaults: Option<GroupSection>,
+}
+
+impl RoutingSection {
+    pub fn check(self, groups: GroupSections, checker: &mut Checker) -> RoutingSettings {
+        const UNKNOWN_GROUP: &[(&str, bool)] = &[("error", false), ("default", true)];
+        let default_group = checker.get("routing.default_group", &self.default_group, Name::check);
+        let unknown_group =
+            checker.get("routing.unknown_group", &self.unknown_group, values::choice(UNKNOWN_GROUP));
+        let group_defaults = self.group_defaults.unwrap_or_default().check(
+            "routing.group_defaults",
+            &GroupSettings::default(),
+            checker,
+        );
+        let groups = groups.into_iter().map(|(name, section)| {
+            let settings =
+                section.unwrap_or_default().check(&format!("groups.{name}"), &group_defaults, checker);
+            (name, settings)
+        });
+        RoutingSettings {
+            default_group: default_group.unwrap_or_else(|| "adhoc".to_owned()),
+            unknown_group_is_default: unknown_group.unwrap_or(false),
+            groups: groups.collect(),
+            group_defaults,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Checked settings, and how the file becomes them. docs/configuration.md describes every key.
+
+mod checker;
+mod database;
+mod fleet;
+mod server;
+mod values;
+pub mod yaml;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+pub use checker::{Problem, Problems};
+pub use database::{DatabaseKind, DatabaseUrl};
+pub use fleet::{BackendSettings, Balancer, Credentials, GroupSettings, ProbeSettings, RoutingSettings};
+pub use server::{AdminSettings, Limits, Timeouts};
+pub use values::{MAX_WEIGHT, Name, Secret, address, number};
+
+use crate::engine::BaseUrl;
+use checker::{Checker, Value};
+
+#[derive(Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub public_url: Option<BaseUrl>,
+    pub trusted_proxies: Vec<IpNet>,
+    pub threads: usize,
+    pub database: DatabaseUrl,
+    pub state_dir: PathBuf,
+    pub compression: bool,
+    pub admin: AdminSettings,
+    pub backends: Vec<BackendSettings>,
+    pub routing: RoutingSettings,
+    pub probes: ProbeSettings,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map of settings")]
+struct File {
+    listen: Value,
+    public_url: Value,
+    trusted_proxies: Option<Vec<Value>>,
+    threads: Value,
+    database: Value,
+    state_dir: Value,
+    compression: Value,
+    admin: Option<server::AdminSection>,
+    backends: Option<Vec<serde_saphyr::Spanned<fleet::BackendSection>>>,
+    groups: Option<fleet::GroupSections>,
+    routing: Option<fleet::RoutingSection>,
+    probes: Option<fleet::ProbesSection>,
+    timeouts: Option<server::TimeoutsSection>,
+    limits: Option<server::LimitsSection>,
+}
+
+impl Config {
+    /// With no file, every setting has its default.
+    pub fn load(path: Option<&Path>) -> Result<Self, Problems> {
+        let Some(path) = path else { return Self::parse("", Path::new(""), &environment) };
+        Self::parse(&yaml::read_text(path)?, path, &environment)
+    }
+
+    pub fn parse(
+        text: &str,
+        path: &Path,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, Problems> {
+        let file: File = yaml::parse::<Option<File>>(text, path)?.unwrap_or_default();
+        let mut checker = Checker::new(path, environment);
+        let config = file.check(&mut checker);
+        checker.finish(config)
+    }
+}
+
+impl File {
+    fn check(self, checker: &mut Checker) -> Config {
+        // systemd sets this, and usually makes the folder of the file read-only.
+        let default_state_dir =
+            checker.variable("STATE_DIRECTORY").map_or_else(|| checker.folder(), PathBuf::from);
+        let state_dir = checker.get("state_dir", &self.state_dir, values::text);
+        let state_dir = state_dir.map_or(default_state_dir, |dir| checker.folder().join(dir));
+        let folder = checker.folder();
+        let listen =
+            checker.get("listen", &self.listen, values::address).unwrap_or(([127, 0, 0, 1], 8080).into());
+        let routing = self.routing.unwrap_or_default().check(self.groups.unwrap_or_default(), checker);
+        Config {
+            listen,
+            public_url: checker.get("public_url", &self.public_url, values::origin),
+            trusted_proxies: checker.list("trusted_proxies", &self.trusted_proxies, values::network),
+            threads: checker
+                .get("threads", &self.threads, values::number(1..=1024))
+                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
+            database: checker
+                .get("database", &self.database, |text| DatabaseUrl::parse(text, &folder))
+                .unwrap_or_else(|| DatabaseUrl::sqlite(&state_dir.join("segue.db"))),
+            state_dir,
+            compression: checker.get("compression", &self.compression, values::flag).unwrap_or(true),
+            admin: self.admin.unwrap_or_default().check(checker),
+            backends: fleet::check_backends(self.backends.unwrap_or_default(), &routing, checker),
+            routing,
+            probes: self.probes.unwrap_or_default().check(checker),
+            timeouts: self.timeouts.unwrap_or_default().check(checker),
+            limits: self.limits.unwrap_or_default().check(checker),
+        }
+    }
+}
+
+fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,92 @@
+//! Settings of the process itself: the admin listener, timeouts and limits.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::checker::{Checker, Value};
+use super::values;
+
+#[derive(Debug)]
+pub struct AdminSettings {
+    pub listen: SocketAddr,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AdminSection {
+    listen: Value,
+}
+
+impl AdminSection {
+    pub fn check(self, checker: &mut Checker) -> AdminSettings {
+        let listen = checker.get("admin.listen", &self.listen, values::address);
+        AdminSettings { listen: listen.unwrap_or(([127, 0, 0, 1], 8090).into()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    pub connect: Duration,
+    pub backend: Duration,
+    pub client: Duration,
+    pub idle: Duration,
+    pub abandoned_query: Duration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TimeoutsSection {
+    connect: Value,
+    backend: Value,
+    client: Value,
+    idle: Value,
+    abandoned_query: Value,
+}
+
+impl TimeoutsSection {
+    pub fn check(self, checker: &mut Checker) -> Timeouts {
+        let mut get = |key, value, seconds| {
+            checker
+                .get(&format!("timeouts.{key}"), value, values::duration)
+                .unwrap_or(Duration::from_secs(seconds))
+        };
+        Timeouts {
+            connect: get("connect", &self.connect, 3),
+            backend: get("backend", &self.backend, 120),
+            client: get("client", &self.client, 60),
+            idle: get("idle", &self.idle, 600),
+            abandoned_query: get("abandoned_query", &self.abandoned_query, 600),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub statement_size: usize,
+    pub statement_memory: usize,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LimitsSection {
+    statement_size: Value,
+    statement_memory: Value,
+}
+
+impl LimitsSection {
+    pub fn check(self, checker: &mut Checker) -> Limits {
+        let statement_size =
+            checker.get("limits.statement_size", &self.statement_size, values::size).unwrap_or(16 << 20);
+        let statement_memory = checker.get("limits.statement_memory", &self.statement_memory, |text| {
+            let size = values::size(text)?;
+            if size < statement_size {
+                Err("expected a size of at least limits.statement_size")
+            } else {
+                Ok(size)
+            }
+        });
+        Limits { statement_size, statement_memory: statement_memory.unwrap_or(statement_size.max(256 << 20)) }
+    }
+}

@@ -1,0 +1,49 @@
+//! Reads the text files that users write, with errors that give the file, line and key.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use super::{Problem, Problems};
+
+const MAX_FILE_SIZE: u64 = 8 << 20;
+
+/// A byte order mark selects UTF-16 or UTF-8 and is dropped.
+pub fn read_text(path: &Path) -> Result<String, Problems> {
+    let problem = |message| Problems::one(path, Problem { line: None, key: String::new(), message });
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| {
+            let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+            decoder.strip_bom(true).build(file.take(MAX_FILE_SIZE + 1)).read_to_string(&mut text)
+        })
+        .map_err(|error| problem(format!("cannot be read: {error}")))?;
+    if text.len() as u64 > MAX_FILE_SIZE {
+        return Err(problem("is larger than the limit of 8 MiB".to_owned()));
+    }
+    Ok(text)
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problems> {
+    let mut key = String::new();
+    serde_saphyr::with_deserializer_from_str_with_options(text, options(), |deserializer| {
+        serde_path_to_error::deserialize(deserializer).map_err(|error| {
+            key = error.path().to_string().trim_matches(['.', '?']).replace(".value", "");
+            error.into_inner()
+        })
+    })
+    .map_err(|error| problem(path, key, &error))
+}
+
+fn options() -> serde_saphyr::Options {
+    // A snippet could show a password from a nearby line.
+    serde_saphyr::options! { with_snippet: false }
+}
+
+fn problem(path: &Path, key: String, error: &serde_saphyr::Error) -> Problems {
+    let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let message =
+        message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message).to_owned();
+    Problems::one(path, Problem { line: error.location().map(|at| at.line()), key, message })
+}

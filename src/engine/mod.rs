@@ -1,0 +1,54 @@
+//! The client protocol of Presto and Trino: requests, URIs, pages, errors and probe replies. No I/O.
+
+mod base_url;
+pub mod error_page;
+mod headers;
+pub mod page;
+pub mod probe;
+mod query_id;
+pub mod request;
+mod tag;
+pub mod tail;
+pub mod transaction;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+pub use base_url::BaseUrl;
+pub use headers::{ClientHeaders, HeaderNames};
+pub use query_id::{CoordinatorId, QueryId};
+pub use tag::Tag;
+
+/// An engine, and so the family of headers that it and its clients use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    Presto,
+    Trino,
+}
+
+impl Engine {
+    pub const ALL: [Self; 2] = [Self::Trino, Self::Presto];
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Presto => "presto",
+            Self::Trino => "trino",
+        })
+    }
+}
+
+impl FromStr for Engine {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::ALL
+            .into_iter()
+            .find(|engine| text.eq_ignore_ascii_case(&engine.to_string()))
+            .ok_or("expected presto or trino")
+    }
+}

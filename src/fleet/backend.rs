@@ -1,0 +1,137 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Health;
+use crate::client::Endpoint;
+use crate::config::Credentials;
+use crate::engine::probe::Load;
+use crate::engine::{BaseUrl, CoordinatorId, Engine, Tag};
+
+/// A name and a URL together. It lasts from one snapshot to the next, and holds what changes too
+/// often to publish.
+pub struct Backend {
+    pub name: String,
+    pub tag: Tag,
+    pub endpoint: Endpoint,
+    /// Wakes submissions that are stuck on it, when probes find it dead.
+    pub went_down: Notify,
+    usage: Mutex<Usage>,
+    used: AtomicBool,
+    pub(super) info_probe: tokio::sync::Mutex<()>,
+    /// Holds the cookie for Trino's web UI.
+    pub(super) load_probe: tokio::sync::Mutex<Option<HeaderValue>>,
+}
+
+#[derive(Default)]
+struct Usage {
+    reported: Option<Load>,
+    /// Queries that this instance started less those that it saw end, since the report.
+    since_report: i64,
+    live: u32,
+    coordinator: Option<CoordinatorId>,
+}
+
+impl Backend {
+    pub(super) fn new(name: String, url: BaseUrl) -> Self {
+        Self {
+            tag: Tag::new(&name, &url),
+            name,
+            endpoint: Endpoint::new(url),
+            went_down: Notify::new(),
+            usage: Mutex::default(),
+            used: AtomicBool::new(false),
+            info_probe: Default::default(),
+            load_probe: Default::default(),
+        }
+    }
+
+    pub fn url(&self) -> &BaseUrl {
+        &self.endpoint.url
+    }
+
+    pub fn reported_load(&self) -> Option<Load> {
+        self.usage.lock().reported
+    }
+
+    pub(super) fn report(&self, load: Option<Load>) {
+        let mut usage = self.usage.lock();
+        (usage.reported, usage.since_report) = (load, 0);
+    }
+
+    /// The best guess at its running and queued queries. A burst between two probes counts at once.
+    pub fn load(&self) -> u32 {
+        let usage = self.usage.lock();
+        usage.reported.map_or(usage.live, |load| {
+            (i64::from(load.running) + i64::from(load.queued) + usage.since_report).try_into().unwrap_or(0)
+        })
+    }
+
+    /// Adds a query to its load, for as long as the result is kept.
+    pub fn count_query(self: &Arc<Self>) -> CountedQuery {
+        let mut usage = self.usage.lock();
+        usage.since_report += 1;
+        usage.live += 1;
+        CountedQuery(self.clone())
+    }
+
+    pub fn coordinator(&self) -> Option<CoordinatorId> {
+        self.usage.lock().coordinator
+    }
+
+    pub fn learn_coordinator(&self, coordinator: Option<CoordinatorId>) {
+        if coordinator.is_some() {
+            self.usage.lock().coordinator = coordinator;
+        }
+    }
+
+    pub(super) fn take_used(&self) -> bool {
+        self.used.swap(false, Ordering::Relaxed)
+    }
+}
+
+pub struct CountedQuery(Arc<Backend>);
+
+impl Drop for CountedQuery {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage.lock();
+        usage.since_report -= 1;
+        usage.live -= 1;
+    }
+}
+
+/// A backend as one snapshot sees it.
+pub struct Member {
+    pub backend: Arc<Backend>,
+    pub group: String,
+    pub weight: u32,
+    /// Chosen by an operator. Probes never change it.
+    pub active: bool,
+    /// Observed by probes. Operators never change it.
+    pub health: Health,
+    /// Changed or deleted, and kept only for the queries that it owns.
+    pub retired: bool,
+    pub engine: Option<Engine>,
+    pub version: Option<String>,
+    pub external_url: Option<String>,
+    /// The file or flag that declares it; `None` for a row of the table.
+    pub declared_in: Option<String>,
+    pub gzip: bool,
+    pub credentials: Option<Credentials>,
+}
+
+impl Member {
+    pub fn name(&self) -> &str {
+        &self.backend.name
+    }
+
+    /// Keeps a retired backend's tag alive.
+    pub fn mark_used(&self) {
+        if self.retired {
+            self.backend.used.store(true, Ordering::Relaxed);
+        }
+    }
+}

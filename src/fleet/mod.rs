@@ -1,0 +1,117 @@
+//! Backends, their groups, health and load. Requests read one immutable snapshot; one writer replaces it.
+
+mod backend;
+mod health;
+mod monitor;
+mod registry;
+mod snapshot;
+mod stored;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+pub use backend::{Backend, CountedQuery, Member};
+pub use health::Health;
+pub use snapshot::{Group, Snapshot};
+pub use stored::{KnownBackend, Override, RETIRED_FOR, SavedCopy, Stored, StoredBackend};
+
+use crate::client::{Prober, Transport};
+use crate::config::{Config, ProbeSettings};
+use crate::engine::Tag;
+use registry::Registry;
+
+/// Another instance may hand out a new backend's tag before this one has read the table again.
+const WAIT_FOR_NEW_TAG: Duration = Duration::from_secs(2);
+
+pub struct Fleet {
+    pub transport: Transport,
+    probes: ProbeSettings,
+    writer: Mutex<Registry>,
+    current: ArcSwap<Snapshot>,
+    published: watch::Sender<()>,
+    ready: watch::Sender<bool>,
+}
+
+impl Fleet {
+    pub fn new(config: &Config) -> Self {
+        let mut registry = Registry::new(config);
+        Self {
+            transport: Transport::new(&config.timeouts),
+            probes: config.probes.clone(),
+            current: ArcSwap::from_pointee(registry.snapshot(unix_seconds())),
+            writer: Mutex::new(registry),
+            published: watch::Sender::new(()),
+            ready: watch::Sender::new(false),
+        }
+    }
+
+    /// Don't hold this across an await; clone out what is needed.
+    pub fn snapshot(&self) -> Guard<Arc<Snapshot>> {
+        self.current.load()
+    }
+
+    /// Wakes on every new snapshot.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.published.subscribe()
+    }
+
+    /// Tells the fleet what the database holds.
+    pub fn set_stored(&self, stored: Stored) {
+        self.update(|registry| registry.set_stored(stored));
+    }
+
+    /// What the database held, with every backend whose tag may still be in use.
+    pub fn stored(&self) -> Stored {
+        self.writer.lock().stored()
+    }
+
+    /// Runs `change` as the one writer, and publishes if it says that something changed.
+    fn update(&self, change: impl FnOnce(&mut Registry) -> bool) {
+        let mut registry = self.writer.lock();
+        if change(&mut registry) {
+            self.current.store(Arc::new(registry.snapshot(unix_seconds())));
+            self.published.send_replace(());
+        }
+    }
+
+    /// The backend that a tag stands for, even if it has been changed or deleted since.
+    pub async fn tagged(&self, tag: Tag) -> Option<Arc<Member>> {
+        let find = || self.snapshot().tagged(tag).cloned();
+        if let Some(member) = find() {
+            return Some(member);
+        }
+        let mut published = self.subscribe();
+        let appears = published.wait_for(|()| find().is_some());
+        let _ = Box::pin(tokio::time::timeout(WAIT_FOR_NEW_TAG, appears)).await;
+        find()
+    }
+
+    /// True once the first probes have ended.
+    pub fn is_ready(&self) -> bool {
+        *self.ready.borrow()
+    }
+
+    pub async fn wait_until_ready(&self) {
+        let _ = self.ready.subscribe().wait_for(|ready| *ready).await;
+    }
+
+    pub fn prober<'a>(&'a self, member: &'a Member) -> Prober<'a> {
+        Prober {
+            transport: &self.transport,
+            endpoint: &member.backend.endpoint,
+            credentials: member.credentials.as_ref().unwrap_or(&self.probes.credentials),
+            engine: member.engine,
+        }
+    }
+}
+
+fn unix_seconds() -> i64 {
+    chrono::Utc::now().timestamp()
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

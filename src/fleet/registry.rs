@@ -1,0 +1,174 @@
+//! The one writer: joins the file, the database and the probes into a snapshot.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::health::Observations;
+use super::stored::USE_RESOLUTION;
+use super::{Backend, Health, KnownBackend, Member, RETIRED_FOR, Snapshot, Stored};
+use crate::config::{BackendSettings, Config, RoutingSettings};
+use crate::engine::{BaseUrl, Engine, Tag};
+
+pub(super) struct Registry {
+    declared: Vec<BackendSettings>,
+    routing: Arc<RoutingSettings>,
+    probes_enabled: bool,
+    stored: Stored,
+    entries: HashMap<Tag, Entry>,
+}
+
+pub(super) struct Entry {
+    pub backend: Arc<Backend>,
+    pub seen: Observations,
+    pub engine: Option<Engine>,
+    in_fleet: bool,
+    last_used: i64,
+}
+
+impl Registry {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            declared: config.backends.clone(),
+            routing: Arc::new(config.routing.clone()),
+            probes_enabled: config.probes.enabled,
+            stored: Stored::default(),
+            entries: HashMap::new(),
+        }
+    }
+
+    pub fn set_stored(&mut self, stored: Stored) -> bool {
+        if stored == self.stored {
+            return false;
+        }
+        for row in stored.backends.iter().filter(|row| !self.stored.backends.contains(row)) {
+            if self.declared.iter().any(|declared| declared.name == row.name) {
+                tracing::warn!(backend = row.name, "the database's row is ignored: the file has that name");
+            } else if let Err(error) = row.url.as_deref().unwrap_or_default().parse::<BaseUrl>() {
+                tracing::warn!(backend = row.name, "the database's row is ignored: backend_url: {error}");
+            }
+        }
+        self.stored = stored;
+        true
+    }
+
+    pub fn stored(&self) -> Stored {
+        let known = self.entries.values().map(|entry| KnownBackend {
+            name: entry.backend.name.clone(),
+            url: entry.backend.url().clone(),
+            last_used: entry.last_used,
+        });
+        let mut known: Vec<_> = known.collect();
+        known.sort_by(|one, other| (&one.name, one.url.as_str()).cmp(&(&other.name, other.url.as_str())));
+        Stored { backends: self.stored.backends.clone(), overrides: self.stored.overrides.clone(), known }
+    }
+
+    /// Applies a probe's result. True if the snapshot is out of date afterwards.
+    pub fn observe(&mut self, tag: Tag, record: impl FnOnce(&mut Entry)) -> bool {
+        let Some(entry) = self.entries.get_mut(&tag) else { return false };
+        let before = (entry.seen.health(), entry.engine, entry.version());
+        record(entry);
+        let health = entry.seen.health();
+        if health.code() != before.0.code() {
+            let backend = &entry.backend.name;
+            match health {
+                Health::Healthy => tracing::info!(backend, "backend is healthy"),
+                _ => tracing::warn!(backend, "backend is {health}"),
+            }
+        }
+        before != (health, entry.engine, entry.version())
+    }
+
+    /// Notes which backends are in use. True if one is due to be forgotten.
+    pub fn note_use(&mut self, now: i64) -> bool {
+        for entry in self.entries.values_mut() {
+            if (entry.in_fleet || entry.backend.take_used()) && now - entry.last_used >= USE_RESOLUTION {
+                entry.last_used = now;
+            }
+        }
+        self.entries.values().any(|entry| now - entry.last_used > RETIRED_FOR)
+    }
+
+    pub fn snapshot(&mut self, now: i64) -> Snapshot {
+        self.entries.values_mut().for_each(|entry| entry.in_fleet = false);
+        for known in &self.stored.known {
+            let entry = entry(&mut self.entries, &known.name, &known.url);
+            entry.last_used = entry.last_used.max(known.last_used);
+        }
+        let mut members: Vec<Member> = Vec::new();
+        for (settings, active) in self.current() {
+            let entry = entry(&mut self.entries, &settings.name, &settings.url);
+            entry.in_fleet = true;
+            members.push(Member {
+                health: if self.probes_enabled { entry.seen.health() } else { Health::Healthy },
+                engine: settings.engine.or(entry.engine),
+                group: settings.group,
+                weight: settings.weight,
+                active,
+                retired: false,
+                external_url: settings.external_url.map(String::from),
+                declared_in: Some(settings.declared_in).filter(|source| !source.is_empty()),
+                gzip: settings.gzip,
+                credentials: settings.credentials,
+                ..entry.retired()
+            });
+        }
+        self.note_use(now);
+        self.entries.retain(|_, entry| now - entry.last_used <= RETIRED_FOR);
+        members.extend(self.entries.values().filter(|entry| !entry.in_fleet).map(Entry::retired));
+        Snapshot::new(members, self.routing.clone())
+    }
+
+    /// The backends of the table and the file by name, each with whether it is active. The file wins.
+    fn current(&self) -> Vec<(BackendSettings, bool)> {
+        let overrides: HashMap<_, _> = self.stored.overrides.iter().map(|row| (&row.name, row)).collect();
+        let from_table = self.stored.backends.iter().filter_map(|row| {
+            let group = row.group.clone().unwrap_or_else(|| self.routing.default_group.clone());
+            let url = row.url.as_ref()?.parse().ok()?;
+            let settings = BackendSettings {
+                weight: overrides.get(&row.name).and_then(|set| set.weight).unwrap_or(1),
+                external_url: row.external_url.as_ref().and_then(|url| url.parse().ok()),
+                ..BackendSettings::new(row.name.clone(), url, group, String::new())
+            };
+            Some((settings, row.active))
+        });
+        let from_file = self.declared.iter().map(|settings| {
+            (settings.clone(), overrides.get(&settings.name).and_then(|set| set.active).unwrap_or(true))
+        });
+        let by_name: BTreeMap<_, _> =
+            from_table.chain(from_file).map(|both| (both.0.name.clone(), both)).collect();
+        by_name.into_values().collect()
+    }
+}
+
+fn entry<'a>(entries: &'a mut HashMap<Tag, Entry>, name: &str, url: &BaseUrl) -> &'a mut Entry {
+    entries.entry(Tag::new(name, url)).or_insert_with(|| Entry {
+        backend: Arc::new(Backend::new(name.to_owned(), url.clone())),
+        seen: Observations::default(),
+        engine: None,
+        in_fleet: false,
+        last_used: 0,
+    })
+}
+
+impl Entry {
+    fn version(&self) -> Option<String> {
+        self.seen.info.as_ref()?.version.clone()
+    }
+
+    fn retired(&self) -> Member {
+        Member {
+            backend: self.backend.clone(),
+            group: String::new(),
+            weight: 0,
+            active: false,
+            health: Health::NotProbedYet,
+            retired: true,
+            engine: self.engine,
+            version: self.version(),
+            external_url: None,
+            declared_in: None,
+            gzip: false,
+            credentials: None,
+        }
+    }
+}

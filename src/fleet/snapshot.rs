@@ -1,0 +1,74 @@
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::Member;
+use crate::config::{GroupSettings, RoutingSettings};
+use crate::engine::Tag;
+
+pub struct Snapshot {
+    pub routing: Arc<RoutingSettings>,
+    /// In order of name, without the retired.
+    pub members: Vec<Arc<Member>>,
+    pub groups: BTreeMap<String, Group>,
+    by_tag: HashMap<Tag, Arc<Member>>,
+}
+
+pub struct Group {
+    pub name: String,
+    pub settings: GroupSettings,
+    pub members: Vec<Arc<Member>>,
+    /// Counts choices, for `round_robin`.
+    pub turn: AtomicU64,
+}
+
+impl Snapshot {
+    pub(super) fn new(all: Vec<Member>, routing: Arc<RoutingSettings>) -> Self {
+        let all: Vec<_> = all.into_iter().map(Arc::new).collect();
+        let by_tag = all.iter().map(|member| (member.backend.tag, member.clone())).collect();
+        let members: Vec<_> = all.into_iter().filter(|member| !member.retired).collect();
+
+        let mut by_group: BTreeMap<&str, Vec<Arc<Member>>> = routing
+            .groups
+            .keys()
+            .chain([&routing.default_group])
+            .map(|name| (name.as_str(), Vec::new()))
+            .collect();
+        for member in &members {
+            by_group.entry(&member.group).or_default().push(member.clone());
+        }
+        let groups = by_group.into_iter().map(|(name, members)| {
+            let settings = routing.groups.get(name).unwrap_or(&routing.group_defaults).clone();
+            // From zero, frequent snapshots would favour the first backend.
+            let turn = AtomicU64::new(fastrand::u32(..).into());
+            (name.to_owned(), Group { name: name.to_owned(), settings, members, turn })
+        });
+        Self { groups: groups.collect(), routing, members, by_tag }
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<Member>> {
+        self.members.binary_search_by(|member| member.name().cmp(name)).ok().map(|index| &self.members[index])
+    }
+
+    pub fn tagged(&self, tag: Tag) -> Option<&Arc<Member>> {
+        self.by_tag.get(&tag)
+    }
+
+    /// Every backend that may own a query, the retired included.
+    pub fn known(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.by_tag.values()
+    }
+
+    /// Letter case matters only between two groups, as presto-gateway's users expect from MySQL.
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups
+            .get(name)
+            .or_else(|| self.groups.values().find(|group| group.name.eq_ignore_ascii_case(name)))
+    }
+
+    /// The backend that an absolute URI from `issuer` leads to. `None` if no known backend has that
+    /// address, and then the URI must not be followed.
+    pub fn at_authority<'a>(&'a self, authority: &str, issuer: &'a Arc<Member>) -> Option<&'a Arc<Member>> {
+        [issuer].into_iter().chain(&self.members).find(|member| member.backend.url().has_authority(authority))
+    }
+}

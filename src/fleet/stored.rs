@@ -1,0 +1,79 @@
+//! The part of the fleet that lives in the database, and its copy on disk.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::DatabaseUrl;
+use crate::engine::BaseUrl;
+
+/// How often a backend's last use is noted, in seconds.
+pub(super) const USE_RESOLUTION: i64 = 3600;
+/// How long after its last noted use a changed or deleted backend is forgotten, in seconds.
+pub const RETIRED_FOR: i64 = 86_400 + USE_RESOLUTION;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    pub backends: Vec<StoredBackend>,
+    pub overrides: Vec<Override>,
+    pub known: Vec<KnownBackend>,
+}
+
+/// A row as any gateway may have written it, so its URL is not yet checked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredBackend {
+    pub name: String,
+    pub url: Option<String>,
+    pub external_url: Option<String>,
+    pub group: Option<String>,
+    pub active: bool,
+}
+
+/// What the API has set that the backend's own source has no place for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub name: String,
+    /// For a backend in the file.
+    pub active: Option<bool>,
+    /// For a backend in the table.
+    pub weight: Option<u32>,
+}
+
+/// A name and URL whose tag has been handed out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KnownBackend {
+    pub name: String,
+    pub url: BaseUrl,
+    /// In Unix seconds.
+    pub last_used: i64,
+}
+
+/// Lets Segue restart while its database is down.
+#[derive(Clone)]
+pub struct SavedCopy(pub PathBuf);
+
+impl SavedCopy {
+    /// The name depends on the database, so that one's backends never stand in for another's.
+    pub fn new(state_dir: &Path, database: &DatabaseUrl) -> Self {
+        let digest = ring::digest::digest(&ring::digest::SHA256, database.to_string().as_bytes());
+        let suffix: String = digest.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        Self(state_dir.join(format!("segue-fleet-{suffix}.json")))
+    }
+
+    pub fn load(&self) -> io::Result<Stored> {
+        match std::fs::read(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Stored::default()),
+            read => Ok(serde_json::from_slice(&read?)?),
+        }
+    }
+
+    /// Replaces the file whole, so that a crash leaves either the old copy or the new.
+    pub fn save(&self, stored: &Stored) -> io::Result<()> {
+        let draft = self.0.with_extension(format!("{}.tmp", std::process::id()));
+        let mut file = std::fs::File::create(&draft)?;
+        file.write_all(&serde_json::to_vec_pretty(stored)?)?;
+        file.sync_all()?;
+        std::fs::rename(draft, &self.0)
+    }
+}

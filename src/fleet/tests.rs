@@ -1,0 +1,57 @@
+use super::registry::Registry;
+use super::*;
+use crate::client::CallError;
+use crate::config::tests::config;
+use crate::engine::probe::Info;
+
+/// A snapshot of `file` in which every backend is healthy but those named.
+pub(crate) fn snapshot(file: &str, down: &[&str]) -> Snapshot {
+    let mut registry = Registry::new(&config(file));
+    for member in registry.snapshot(0).members {
+        let result =
+            if down.contains(&member.name()) { Err(CallError::Refused) } else { Ok(Info::default()) };
+        registry.observe(member.backend.tag, |entry| entry.seen.record_info(result, true));
+    }
+    registry.snapshot(0)
+}
+
+fn table(rows: &[(&str, &str)]) -> Stored {
+    let row = |&(name, url): &(&str, &str)| StoredBackend {
+        name: name.to_owned(),
+        url: Some(url.to_owned()),
+        external_url: None,
+        group: None,
+        active: true,
+    };
+    Stored { backends: rows.iter().map(row).collect(), ..Stored::default() }
+}
+
+#[test]
+fn a_changed_backend_keeps_its_tag_until_unused_for_a_day() {
+    const HOUR: i64 = 3600;
+    let start = 1_800_000_000;
+    let mut registry = Registry::new(&config(""));
+    registry.set_stored(table(&[("a", "http://old")]));
+    let old = registry.snapshot(start).members[0].backend.tag;
+
+    registry.set_stored(table(&[("a", "http://new")]));
+    let snapshot = registry.snapshot(start + HOUR);
+    assert_eq!(snapshot.group("adhoc").unwrap().members.len(), 1);
+    assert_eq!(snapshot.tagged(old).unwrap().backend.url().as_str(), "http://old");
+
+    snapshot.tagged(old).unwrap().mark_used();
+    registry.note_use(start + 20 * HOUR);
+    assert!(!registry.note_use(start + 44 * HOUR));
+    assert!(registry.snapshot(start + 44 * HOUR).tagged(old).is_some());
+    assert!(registry.note_use(start + 46 * HOUR));
+    assert!(registry.snapshot(start + 46 * HOUR).tagged(old).is_none());
+}
+
+#[test]
+fn the_file_wins_over_the_table_and_a_bad_row_harms_no_other() {
+    let mut registry = Registry::new(&config("backends: [{name: a, url: 'http://file'}]"));
+    registry.set_stored(table(&[("a", "http://table"), ("b", "not a url"), ("c", "http://c/")]));
+    let snapshot = registry.snapshot(0);
+    let urls: Vec<_> = snapshot.members.iter().map(|member| member.backend.url().as_str()).collect();
+    assert_eq!(urls, ["http://file", "http://c"]);
+}

@@ -1,0 +1,26 @@
+//! Segue: one address in front of a fleet of Presto and Trino clusters.
+//!
+//! ARCHITECTURE.md says what each module is for, and which others it may use.
+
+pub mod admin;
+pub mod cli;
+pub mod client;
+pub mod config;
+pub mod engine;
+pub mod fleet;
+pub mod proxy;
+pub mod queries;
+pub mod routing;
+pub mod store;
+pub mod telemetry;
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded_properties() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        cases: 2000,
+        ..Default::default()
+    }
+}

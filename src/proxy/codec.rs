@@ -1,0 +1,147 @@
+//! Compression for clients, and decompression for the backends that send gzip.
+
+use std::io::{self, Write};
+
+use flate2::write::{GzDecoder, GzEncoder};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::{HeaderMap, HeaderValue};
+
+use crate::client::{CallError, Reply};
+
+/// These levels pack a result page nearly as well as the engines do, five to ten times as fast.
+const GZIP_LEVEL: u32 = 2;
+const ZSTD_LEVEL: i32 = 1;
+
+pub enum Encoder {
+    Gzip(GzEncoder<Vec<u8>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+}
+
+impl Encoder {
+    /// The best that the client accepts.
+    pub fn for_request(request: &HeaderMap) -> Option<Self> {
+        if accepts(request, "zstd") {
+            zstd::Encoder::new(Vec::new(), ZSTD_LEVEL).ok().map(Self::Zstd)
+        } else {
+            accepts(request, "gzip")
+                .then(|| Self::Gzip(GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL))))
+        }
+    }
+
+    pub fn name(&self) -> HeaderValue {
+        HeaderValue::from_static(match self {
+            Self::Gzip(_) => "gzip",
+            Self::Zstd(_) => "zstd",
+        })
+    }
+
+    /// Returns all output that the caller has not yet cleared.
+    pub fn compress(&mut self, piece: &[u8]) -> io::Result<&mut Vec<u8>> {
+        match self {
+            Self::Gzip(encoder) => encoder.write_all(piece).map(|()| encoder.get_mut()),
+            Self::Zstd(encoder) => encoder.write_all(piece).map(|()| encoder.get_mut()),
+        }
+    }
+
+    pub fn finish(self) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Gzip(encoder) => encoder.finish(),
+            Self::Zstd(encoder) => encoder.finish(),
+        }
+    }
+}
+
+fn accepts(request: &HeaderMap, encoding: &str) -> bool {
+    let offers = request.get_all(ACCEPT_ENCODING).into_iter().filter_map(|value| value.to_str().ok());
+    offers.flat_map(|offers| offers.split(',')).any(|offer| {
+        let (name, quality) = offer.split_once(';').unwrap_or((offer, ""));
+        let refused = quality.split_once('=').is_some_and(|(_, quality)| quality.trim().parse() == Ok(0.0));
+        name.trim().eq_ignore_ascii_case(encoding) && !refused
+    })
+}
+
+/// A reply's body as plain bytes, in pieces of bounded size.
+pub struct PlainBody<'e> {
+    pub reply: Reply<'e>,
+    inflater: Option<Box<Inflater>>,
+}
+
+struct Inflater {
+    decoder: GzDecoder<Vec<u8>>,
+    input: Vec<u8>,
+    consumed: usize,
+    done: bool,
+}
+
+impl<'e> PlainBody<'e> {
+    pub fn new(mut reply: Reply<'e>) -> Result<Self, CallError> {
+        let is_empty = reply.is_done();
+        let inflater = match reply.headers().get(CONTENT_ENCODING).map(HeaderValue::as_bytes) {
+            None | Some(b"identity") => None,
+            Some(_) if is_empty => None,
+            Some(b"gzip") => Some(Box::new(Inflater {
+                decoder: GzDecoder::new(Vec::new()),
+                input: Vec::new(),
+                consumed: 0,
+                done: false,
+            })),
+            Some(_) => return Err(CallError::Invalid("it used an encoding that was not asked for")),
+        };
+        Ok(Self { reply, inflater })
+    }
+
+    /// The size of the whole body, if the backend gave it.
+    pub fn size(&self) -> Option<usize> {
+        let size =
+            self.reply.headers().get(http::header::CONTENT_LENGTH).filter(|_| self.inflater.is_none())?;
+        size.to_str().ok()?.parse().ok()
+    }
+
+    pub fn is_done(&mut self) -> bool {
+        self.inflater.as_ref().map_or(self.reply.is_done(), |inflater| inflater.done)
+    }
+
+    /// The next piece, which may be empty. An early end is an error.
+    pub async fn read(&mut self) -> Result<Option<&[u8]>, CallError> {
+        let Some(inflater) = &mut self.inflater else { return self.reply.read().await };
+        const CORRUPT: CallError = CallError::Invalid("its gzip is corrupt or cut short");
+        if inflater.done {
+            return Ok(None);
+        }
+        inflater.decoder.get_mut().clear();
+        while inflater.consumed == inflater.input.len() {
+            let Some(piece) = self.reply.read().await? else {
+                inflater.decoder.try_finish().map_err(|_| CORRUPT)?;
+                inflater.done = true;
+                return Ok(Some(inflater.decoder.get_ref()));
+            };
+            piece.clone_into(&mut inflater.input);
+            inflater.consumed = 0;
+        }
+        // One write yields at most 32 KiB, however well the input was packed.
+        match inflater.decoder.write(&inflater.input[inflater.consumed..]) {
+            Ok(0) | Err(_) => return Err(CORRUPT),
+            Ok(consumed) => inflater.consumed += consumed,
+        }
+        Ok(Some(inflater.decoder.get_ref()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_client_gets_the_best_encoding_that_it_accepts() {
+        for (offer, expected) in [
+            ("gzip, deflate, br, zstd", Some("zstd")),
+            ("zstd;q=0, GZIP;q=0.5", Some("gzip")),
+            ("gzip; q=0.0, br", None),
+            ("identity", None),
+        ] {
+            let request = HeaderMap::from_iter([(ACCEPT_ENCODING, offer.parse().unwrap())]);
+            let chosen = Encoder::for_request(&request).map(|encoder| encoder.name());
+            assert_eq!(chosen, expected.map(HeaderValue::from_static), "{offer}");
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Pingora's hooks.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::StatusCode;
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::modules::http::HttpModules;
+use pingora::protocols::http::ServerSession;
+use pingora::proxy::{FailToProxy, ProxyHttp, Session};
+use pingora::upstreams::peer::HttpPeer;
+use pingora::{Error, ErrorSource, ErrorType, OrErr, Result};
+
+use super::caller::{Caller, peer_address};
+use super::downstream::{respond, respond_text};
+use super::follow_up::{answer_refused, respond_not_located};
+use super::passthrough::Passthrough;
+use super::relay::note_failure;
+use super::request_body::BodyError;
+use super::{Gateway, MAX_ADMIN_BODY};
+use crate::client::CallError;
+use crate::engine::error_page::QueryError;
+use crate::engine::request::{Class, classify};
+use crate::queries::Outcome;
+use crate::telemetry::{InFlight, METRICS};
+
+/// How long a refused request may go on sending.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub struct Context {
+    /// Kept from one request on a connection to the next.
+    caller: Option<Arc<Caller>>,
+    passthrough: Option<Box<Passthrough>>,
+    _in_flight: InFlight,
+}
+
+#[async_trait]
+impl ProxyHttp for Gateway {
+    type CTX = Context;
+
+    fn new_ctx(&self) -> Context {
+        Context { caller: None, passthrough: None, _in_flight: METRICS.begin_request() }
+    }
+
+    /// Leaves out Pingora's compression module, which would cost every request an allocation.
+    fn init_downstream_modules(&self, _: &mut HttpModules) {}
+
+    async fn request_filter(&self, session: &mut Session, context: &mut Context) -> Result<bool> {
+        let session = session.as_downstream_mut();
+        self.set_timeouts(session);
+        let known = context.caller.take().filter(|caller| caller.also_sent(&session.req_header().headers));
+        let Some(caller) = known.or_else(|| Caller::of(session, &self.config).map(Arc::new)) else {
+            respond_text(session, StatusCode::BAD_REQUEST, "the Host header is missing or not valid").await?;
+            return Ok(true);
+        };
+        let request = session.req_header();
+        match classify(&request.method, request.uri.path(), request.uri.query()) {
+            Class::FollowUp(id, kind) => {
+                self.follow_up(session, context.caller.insert(caller), id, kind).await?
+            }
+            // The rest are boxed so that a poll doesn't pay for the size of their futures.
+            Class::Submit => Box::pin(self.submit(session, &caller)).await?,
+            Class::Refused(id, error) => {
+                let error = QueryError::decode(error);
+                Box::pin(answer_refused(session, &caller, id, error)).await?;
+            }
+            Class::About { id, ends_it } => match Box::pin(self.locator.locate(id)).await {
+                Ok(member) => {
+                    context.passthrough =
+                        Some(Box::new(Passthrough { caller, member, ends: ends_it.then_some(id) }));
+                }
+                Err(miss) => respond_not_located(session, miss).await?,
+            },
+            Class::Cluster => {
+                Box::pin(self.fleet.wait_until_ready()).await;
+                match self.any_backend(session.req_header()) {
+                    Some(member) => {
+                        context.passthrough = Some(Box::new(Passthrough { caller, member, ends: None }))
+                    }
+                    None => {
+                        respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy")
+                            .await?
+                    }
+                }
+            }
+            Class::NotProxied => Box::pin(self.serve_admin(session)).await?,
+        }
+        Ok(context.passthrough.is_none())
+    }
+
+    fn persist_connection_context(
+        &self,
+        _: &Session,
+        context: &Context,
+    ) -> Option<Box<dyn Any + Send + Sync>> {
+        Some(Box::new(context.caller.clone()?))
+    }
+
+    fn on_connection_reuse(&self, _: &mut Session, context: &mut Context, kept: Box<dyn Any + Send + Sync>) {
+        context.caller = kept.downcast().ok().map(|caller| *caller);
+    }
+
+    async fn upstream_peer(&self, _: &mut Session, context: &mut Context) -> Result<Box<HttpPeer>> {
+        let endpoint = &context.passthrough()?.member.backend.endpoint;
+        let addresses = endpoint.addresses().await.or_err(ErrorType::ConnectNoRoute, "resolving");
+        let address = addresses.map_err(Error::into_up)?.first().copied();
+        Ok(Box::new(
+            self.fleet
+                .transport
+                .peer(endpoint, address.ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?),
+        ))
+    }
+
+    async fn upstream_request_filter(
+        &self,
+        _: &mut Session,
+        request: &mut RequestHeader,
+        context: &mut Context,
+    ) -> Result<()> {
+        context.passthrough()?.adapt_request(request)
+    }
+
+    async fn response_filter(
+        &self,
+        session: &mut Session,
+        response: &mut ResponseHeader,
+        context: &mut Context,
+    ) -> Result<()> {
+        let passthrough = context.passthrough()?;
+        if let Some(id) = passthrough.ends.filter(|_| response.status.is_success()) {
+            self.live.ended(id, &passthrough.member, &Outcome::Cancelled);
+        }
+        passthrough.adapt_response(session.req_header(), response)
+    }
+
+    async fn fail_to_proxy(
+        &self,
+        session: &mut Session,
+        error: &Error,
+        context: &mut Context,
+    ) -> FailToProxy {
+        let (status, message) = match (error.esource(), &context.passthrough) {
+            (ErrorSource::Upstream, Some(passthrough)) => {
+                let cause = CallError::from(Error::new(error.etype().clone()));
+                note_failure(&passthrough.member, &cause);
+                (
+                    StatusCode::BAD_GATEWAY,
+                    format!("backend {} did not answer: {cause}", passthrough.member.name()),
+                )
+            }
+            (ErrorSource::Internal, _) => {
+                tracing::error!("a request failed inside Segue: {}", error.etype().as_str());
+                (StatusCode::INTERNAL_SERVER_ERROR, error.etype().as_str().to_owned())
+            }
+            _ if error.etype() == &ErrorType::ReadTimedout => {
+                (StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive".to_owned())
+            }
+            _ => (StatusCode::BAD_REQUEST, "the request is malformed or incomplete".to_owned()),
+        };
+        if session.response_written().is_none_or(|written| written.status.is_informational()) {
+            session.set_keepalive(None);
+            let _ = respond_text(session.as_downstream_mut(), status, message).await;
+        }
+        FailToProxy { error_code: status.as_u16(), can_reuse_downstream: false }
+    }
+
+    /// Pingora's own lines would hold the URI, whose slug is a secret, and report every client that leaves.
+    fn suppress_error_log(&self, _: &Session, _: &Context, _: &Error) -> bool {
+        true
+    }
+
+    fn request_summary(&self, session: &Session, _: &Context) -> String {
+        session.req_header().method.to_string()
+    }
+}
+
+impl Context {
+    fn passthrough(&self) -> Result<&Passthrough> {
+        self.passthrough.as_deref().ok_or_else(|| Error::new_in(ErrorType::InternalError))
+    }
+}
+
+impl Gateway {
+    fn set_timeouts(&self, session: &mut ServerSession) {
+        let timeouts = &self.config.timeouts;
+        session.set_read_timeout(Some(timeouts.client));
+        session.set_write_timeout(Some(timeouts.client));
+        session.set_total_drain_timeout(Some(LINGER));
+        if session.get_keepalive().is_some() {
+            session.set_keepalive(Some(timeouts.idle.as_secs().max(1)));
+        }
+    }
+
+    async fn serve_admin(&self, session: &mut ServerSession) -> Result<()> {
+        let mut body = match self
+            .bodies
+            .read(session, MAX_ADMIN_BODY.min(self.config.limits.statement_memory))
+            .await
+        {
+            Ok(body) => body,
+            Err(BodyError::Client(error)) => return Err(error),
+            Err(BodyError::TooLarge) => {
+                return respond_text(session, StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB")
+                    .await;
+            }
+            Err(BodyError::NoMemory) => {
+                return respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "too many large requests")
+                    .await;
+            }
+        };
+        let request = http::Request::from_parts(
+            session.req_header().as_owned_parts(),
+            std::mem::take(&mut body.bytes).into(),
+        );
+        let (response, body) = self.admin.call(request, peer_address(session)).await.into_parts();
+        respond(session, response.status, response.headers, &body).await
+    }
+}

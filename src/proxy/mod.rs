@@ -1,0 +1,58 @@
+//! The query port. It translates between HTTP and the modules that decide.
+//!
+//! Statements and polls take a direct exchange, driven from `request_filter`: that is faster than
+//! Pingora's stock flow, and the only way to see a whole statement before choosing its backend.
+//! Other cluster traffic takes the stock flow.
+
+mod caller;
+mod codec;
+mod downstream;
+mod follow_up;
+mod headers;
+mod hooks;
+mod passthrough;
+mod relay;
+mod request_body;
+mod submit;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use caller::{client_address, is_forwarding_header};
+
+use crate::config::Config;
+use crate::fleet::Fleet;
+use crate::queries::{LiveQueries, Locator};
+use request_body::BodyBudget;
+
+/// The most that an admin route accepts, on either listener.
+pub const MAX_ADMIN_BODY: usize = 1 << 20;
+
+/// Answers the paths that are not a cluster's, where presto-gateway's scripts expect its API.
+#[async_trait::async_trait]
+pub trait AdminRoutes: Send + Sync {
+    async fn call(&self, request: http::Request<Bytes>, peer: IpAddr) -> http::Response<Bytes>;
+}
+
+pub struct Gateway {
+    config: Arc<Config>,
+    fleet: Arc<Fleet>,
+    live: Arc<LiveQueries>,
+    locator: Locator,
+    bodies: BodyBudget,
+    admin: Box<dyn AdminRoutes>,
+}
+
+impl Gateway {
+    pub fn new(
+        config: Arc<Config>,
+        fleet: Arc<Fleet>,
+        live: Arc<LiveQueries>,
+        admin: Box<dyn AdminRoutes>,
+    ) -> Self {
+        let locator = Locator::new(fleet.clone(), live.clone());
+        Self { bodies: BodyBudget::new(&config), config, fleet, live, locator, admin }
+    }
+}

@@ -1,0 +1,113 @@
+//! Cluster traffic other than statements and polls: status, kills, the web UI and logins.
+
+use std::sync::Arc;
+
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, HOST, SET_COOKIE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName};
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::{ErrorType, OrErr, Result};
+
+use super::caller::Caller;
+use super::{Gateway, headers};
+use crate::client::Forwarding;
+use crate::engine::{ClientHeaders, QueryId, Tag};
+use crate::fleet::{Health, Member};
+
+/// Keeps a browser on one cluster, since the UI's assets and login name no query.
+const PIN_COOKIE: &str = "segue-cluster=";
+
+pub struct Passthrough {
+    pub caller: Arc<Caller>,
+    pub member: Arc<Member>,
+    /// The query that this request ends, if it succeeds.
+    pub ends: Option<QueryId>,
+}
+
+impl Gateway {
+    /// For a request that names no query: the pinned backend, else a healthy one of the caller's group.
+    pub(super) fn any_backend(&self, request: &RequestHeader) -> Option<Arc<Member>> {
+        let snapshot = self.fleet.snapshot();
+        let tag =
+            Tag::take_from(request.uri.path_and_query()?.as_str()).0.or_else(|| pinned(&request.headers));
+        if let Some(member) =
+            tag.and_then(|tag| snapshot.tagged(tag)).filter(|member| !member.health.is_down())
+        {
+            return Some(member.clone());
+        }
+        let client = ClientHeaders::new(&request.headers);
+        let group =
+            snapshot.group(client.routing_group().as_deref().unwrap_or(&snapshot.routing.default_group));
+        let rank = |member: &&Arc<Member>| {
+            let in_group = group.is_some_and(|group| group.name == member.group);
+            (!in_group, client.family.is_some_and(|family| member.engine != Some(family)), !member.active)
+        };
+        snapshot.members.iter().filter(|member| member.health == Health::Healthy).min_by_key(rank).cloned()
+    }
+}
+
+fn pinned(headers: &HeaderMap) -> Option<Tag> {
+    let cookies = headers.get_all(COOKIE).into_iter().filter_map(|value| value.to_str().ok());
+    cookies
+        .flat_map(|cookies| cookies.split(';'))
+        .find_map(|cookie| Tag::parse(cookie.trim().strip_prefix(PIN_COOKIE)?))
+}
+
+impl Passthrough {
+    pub fn adapt_request(&self, request: &mut RequestHeader) -> Result<()> {
+        let endpoint = &self.member.backend.endpoint;
+        let forwarding =
+            if endpoint.takes_forwarding_headers() { Forwarding::Include } else { Forwarding::Omit };
+        let mut headers = headers::for_backend(
+            headers::for_cluster(&request.headers),
+            &self.caller,
+            &self.member,
+            forwarding,
+        );
+        headers.insert(HOST, endpoint.url.authority.clone());
+        // These bodies pass untouched in both directions.
+        for name in [CONTENT_LENGTH, TRANSFER_ENCODING, ACCEPT_ENCODING] {
+            match request.headers.get(&name) {
+                Some(value) => headers.insert(name, value.clone()),
+                None => headers.remove(name),
+            };
+        }
+        let (_, target) = Tag::take_from(request.uri.path_and_query().map_or("", |target| target.as_str()));
+        let mut parts = request.as_owned_parts();
+        parts.uri = [endpoint.url.prefix.as_str(), &target]
+            .concat()
+            .parse()
+            .or_err(ErrorType::HTTPStatus(400), "bad path")?;
+        parts.headers = headers;
+        *request = parts.into();
+        Ok(())
+    }
+
+    pub fn adapt_response(&self, request: &RequestHeader, response: &mut ResponseHeader) -> Result<()> {
+        let rewritten =
+            |name: &HeaderName, value| headers::pointed_at_segue(name, value, &self.caller, &self.member);
+        let original = response.headers.clone();
+        for name in original.keys() {
+            let values = original.get_all(name);
+            if values.iter().any(|value| rewritten(name, value).is_some()) {
+                response.remove_header(name);
+                for value in values {
+                    response.append_header(
+                        name.clone(),
+                        rewritten(name, value).unwrap_or_else(|| value.clone()),
+                    )?;
+                }
+            }
+        }
+        let tag = self.member.backend.tag;
+        let path = request.uri.path();
+        // A page that is polling in the background must not take the pin from the one just opened.
+        let opens_a_page = !path.starts_with("/v1/") && !path.starts_with("/ui/api/");
+        if opens_a_page && pinned(&request.headers) != Some(tag) {
+            response.append_header(
+                SET_COOKIE,
+                format!("{PIN_COOKIE}{}; Path=/; HttpOnly; SameSite=Lax", tag.as_str()),
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! Passes a backend's reply to the client. A page's head is rewritten, and the rest streams through.
+
+use std::sync::Arc;
+
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING, VARY};
+use http::{HeaderValue, Method, StatusCode, Version};
+use pingora::protocols::http::ServerSession;
+use pingora::{Error, ErrorType, Result};
+
+use super::caller::Caller;
+use super::codec::{Encoder, PlainBody};
+use super::{Gateway, downstream, headers};
+use crate::client::{CallError, Reply};
+use crate::engine::page::{Head, HeadError, Link, MAX_HEAD};
+use crate::engine::tail::Tail;
+use crate::engine::{BaseUrl, QueryId};
+use crate::fleet::Member;
+use crate::queries::Outcome;
+use crate::telemetry::METRICS;
+
+/// A page below this is not worth compressing, and goes out whole with its length.
+const SMALL_PAGE: usize = 8 * 1024;
+const NOT_A_PAGE: CallError = CallError::Invalid("its answer is not a page of results");
+
+/// A reply of which nothing has gone to the client yet.
+pub struct Relay<'e> {
+    from: &'e Arc<Member>,
+    body: PlainBody<'e>,
+    start: Vec<u8>,
+    size: Option<usize>,
+    /// Present if the page is a query's last, or if only its brackets can show that it is whole.
+    tail: Option<Box<Tail>>,
+    pub page: Option<PageFacts>,
+}
+
+pub struct PageFacts {
+    pub id: QueryId,
+    /// The backend of the next poll; `None` on the last page.
+    pub next: Option<Arc<Member>>,
+}
+
+impl Gateway {
+    /// For a reply that is a page unless its status says otherwise.
+    pub(super) async fn open_page<'e>(
+        &self,
+        reply: Reply<'e>,
+        from: &'e Arc<Member>,
+        caller: &Caller,
+    ) -> Result<Relay<'e>, CallError> {
+        let mut relay = Relay::plain(reply, from)?;
+        if relay.body.reply.status != StatusCode::OK {
+            return Ok(relay);
+        }
+        let mut held = Vec::new();
+        let head = loop {
+            held.extend_from_slice(relay.body.read().await?.unwrap_or_default());
+            let done = relay.body.is_done();
+            if done || held.len() >= SMALL_PAGE || relay.size.is_some_and(|size| size >= SMALL_PAGE) {
+                match Head::parse(&held) {
+                    Ok(head) => break head,
+                    Err(HeadError::Incomplete) if !done && held.len() < MAX_HEAD => {}
+                    Err(_) => return Err(NOT_A_PAGE),
+                }
+            }
+        };
+
+        let next = head.next_uri().map(|uri| self.leads_to(uri, from, caller));
+        relay.start = head.rewrite(&held, |link, uri, out| {
+            let holder = next.as_ref().unwrap_or(from);
+            let target =
+                holder.backend.url().without_prefix(BaseUrl::split(uri).map_or(uri, |(_, target)| target));
+            out.extend_from_slice(caller.origin.as_bytes());
+            match link {
+                // The cluster's pages take their whole query string for the id.
+                Link::Info => out.extend_from_slice(target.as_bytes()),
+                Link::Next | Link::PartialCancel => holder.backend.tag.append_to(target, out),
+            }
+        });
+        let original_size = if relay.body.is_done() { Some(held.len()) } else { relay.size };
+        relay.size = original_size.map(|size| size - held.len() + relay.start.len());
+
+        let headers = relay.body.reply.headers();
+        let framed = headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRANSFER_ENCODING);
+        if next.is_none() || !framed {
+            let tail = relay.tail.insert(Box::default());
+            tail.feed(&held);
+            if relay.body.is_done() && !tail.is_whole() {
+                return Err(CallError::Dropped);
+            }
+        }
+        relay.page = Some(PageFacts { id: head.id, next });
+        Ok(relay)
+    }
+
+    /// A URI on a host that is no known backend's stays with its issuer, which may just not know the
+    /// name that it is reached by.
+    fn leads_to(&self, uri: &str, issuer: &Arc<Member>, caller: &Caller) -> Arc<Member> {
+        let authority =
+            BaseUrl::split(uri).map(|(authority, _)| authority).filter(|found| !caller.has_authority(found));
+        let snapshot = self.fleet.snapshot();
+        authority.and_then(|authority| snapshot.at_authority(authority, issuer)).unwrap_or(issuer).clone()
+    }
+
+    /// Sends the reply, and notes the end of the query if this is its last page. An error leaves the
+    /// body unterminated and closes the connection, so that it cannot pass for complete.
+    pub(super) async fn relay(
+        &self,
+        session: &mut ServerSession,
+        mut relay: Relay<'_>,
+        caller: &Caller,
+    ) -> Result<()> {
+        let encoder = relay.write_header(session, caller, self.config.compression).await?;
+        relay.write_body(session, encoder).await?;
+        if let Some(page) = relay.page {
+            METRICS.polls.inc();
+            METRICS.page_bytes_received.inc_by(relay.body.reply.bytes_received() as u64);
+            METRICS.page_bytes_sent.inc_by(session.body_bytes_sent() as u64);
+            if let (None, Some(tail)) = (page.next, relay.tail) {
+                self.live.ended(page.id, relay.from, &Outcome::of_last_page(tail.into_error_name()));
+            }
+        }
+        relay.body.reply.release().await;
+        Ok(())
+    }
+}
+
+impl<'e> Relay<'e> {
+    pub fn plain(reply: Reply<'e>, from: &'e Arc<Member>) -> Result<Self, CallError> {
+        let mut body = PlainBody::new(reply)?;
+        let size = if body.is_done() { Some(0) } else { body.size() };
+        Ok(Self { from, body, start: Vec::new(), size, tail: None, page: None })
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.body.reply.status
+    }
+
+    async fn write_header(
+        &mut self,
+        session: &mut ServerSession,
+        caller: &Caller,
+        may_compress: bool,
+    ) -> Result<Option<Box<Encoder>>> {
+        let request = session.req_header();
+        let mut headers = headers::for_client(self.body.reply.headers(), caller, self.from);
+        // HTTP/1.0 has no chunks, so only a length can show it a body that was cut short.
+        let has_chunks = request.version != Version::HTTP_10;
+        let is_large_page = self.page.is_some() && self.size.is_none_or(|size| size >= SMALL_PAGE);
+        let encoder = (may_compress && is_large_page && (has_chunks || self.size.is_none()))
+            .then(|| Encoder::for_request(&request.headers).map(Box::new))
+            .flatten();
+        if let Some(encoder) = &encoder {
+            headers.insert(CONTENT_ENCODING, encoder.name());
+            headers.insert(VARY, HeaderValue::from_static("Accept-Encoding"));
+        }
+        match self.size.filter(|_| encoder.is_none()) {
+            _ if request.method == Method::HEAD || self.status() == StatusCode::NO_CONTENT => None,
+            Some(size) => headers.insert(CONTENT_LENGTH, size.into()),
+            None if has_chunks => headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+            None => None,
+        };
+        downstream::write_header(session, self.status(), headers).await?;
+        Ok(encoder)
+    }
+
+    async fn write_body(
+        &mut self,
+        session: &mut ServerSession,
+        mut encoder: Option<Box<Encoder>>,
+    ) -> Result<()> {
+        let from = self.from;
+        let cut_short = |cause: CallError| {
+            note_failure(from, &cause);
+            Error::new_up(ErrorType::ReadError)
+        };
+        write_piece(session, &mut encoder, &std::mem::take(&mut self.start)).await?;
+        while !self.body.is_done() {
+            let Some(piece) = self.body.read().await.map_err(cut_short)? else { break };
+            if let Some(tail) = &mut self.tail {
+                tail.feed(piece);
+            }
+            write_piece(session, &mut encoder, piece).await?;
+        }
+        if self.tail.as_ref().is_some_and(|tail| !tail.is_whole()) {
+            return Err(cut_short(CallError::Dropped));
+        }
+        if let Some(encoder) = encoder {
+            downstream::write_body(session, &encoder.finish().map_err(compression_failed)?).await?;
+        }
+        downstream::finish(session).await
+    }
+}
+
+async fn write_piece(
+    session: &mut ServerSession,
+    encoder: &mut Option<Box<Encoder>>,
+    piece: &[u8],
+) -> Result<()> {
+    let Some(encoder) = encoder else { return downstream::write_body(session, piece).await };
+    let packed = encoder.compress(piece).map_err(compression_failed)?;
+    downstream::write_body(session, packed).await?;
+    packed.clear();
+    // A piece takes up to half a millisecond, and other clients' polls share this thread.
+    tokio::task::yield_now().await;
+    Ok(())
+}
+
+fn compression_failed(cause: std::io::Error) -> Box<Error> {
+    Error::because(ErrorType::InternalError, "compressing a page", cause)
+}
+
+pub fn note_failure(member: &Member, cause: &CallError) {
+    METRICS.backend_errors.with_label_values(&[member.name()]).inc();
+    tracing::warn!(backend = member.name(), "a request failed: {cause}");
+}

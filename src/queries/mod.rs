@@ -1,0 +1,7 @@
+//! The queries that this process has seen, and how to find the backend of any other.
+
+mod locate;
+mod table;
+
+pub use locate::{Locator, NotLocated};
+pub use table::{LiveQueries, Outcome};

@@ -1,0 +1,73 @@
+//! Picks one of a group's eligible backends. Every balancer honours weights.
+
+use std::hash::Hasher;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use fastrand::Rng;
+
+use crate::config::Balancer;
+use crate::fleet::{Group, Member};
+
+/// `eligible` holds no backend of weight 0. A `dry_run` takes nobody's turn.
+pub fn pick<'s>(
+    group: &Group,
+    eligible: &[&'s Arc<Member>],
+    user: &str,
+    dry_run: bool,
+    rng: &mut Rng,
+) -> Option<&'s Arc<Member>> {
+    let total: u64 = eligible.iter().map(|member| u64::from(member.weight)).sum();
+    if total == 0 {
+        return None;
+    }
+    match group.settings.balancer {
+        Balancer::LeastLoaded if eligible.iter().any(|member| member.backend.load() > 0) => {
+            // The fraction breaks ties, and keeps an idle canary from drawing every query.
+            lowest(eligible, |member| f64::from(member.backend.load()) + rng.f64())
+        }
+        Balancer::LeastLoaded | Balancer::Random => holder_of(eligible, rng.u64(..total)),
+        Balancer::RoundRobin => {
+            let turn = group.turn.fetch_add(u64::from(!dry_run), Ordering::Relaxed);
+            holder_of(eligible, turn % total * stride(total) % total)
+        }
+        // Weighted rendezvous hashing: a user moves only if their own backend leaves, or to a new one.
+        Balancer::UserHash => lowest(eligible, |member| -affinity(user, member.name()).ln()),
+    }
+}
+
+fn lowest<'s>(eligible: &[&'s Arc<Member>], mut cost: impl FnMut(&Member) -> f64) -> Option<&'s Arc<Member>> {
+    let scored = eligible.iter().map(|member| (cost(member) / f64::from(member.weight), *member));
+    scored.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, member)| member)
+}
+
+/// Each backend holds as many consecutive slots as its weight.
+fn holder_of<'s>(eligible: &[&'s Arc<Member>], slot: u64) -> Option<&'s Arc<Member>> {
+    let mut end = 0;
+    eligible.iter().copied().find(|member| {
+        end += u64::from(member.weight);
+        slot < end
+    })
+}
+
+/// A step that visits every slot once in a cycle. Near the golden ratio, it spreads a heavy
+/// backend's turns instead of bunching them.
+fn stride(total: u64) -> u64 {
+    let coprime = |step: &u64| {
+        let (mut a, mut b) = (*step, total);
+        while b != 0 {
+            (a, b) = (b, a % b);
+        }
+        a == 1
+    };
+    ((total as f64 * 0.618) as u64..total).find(coprime).unwrap_or(1)
+}
+
+/// A number in (0, 1) that is the same on every instance.
+fn affinity(user: &str, backend: &str) -> f64 {
+    let mut hasher = siphasher::sip::SipHasher13::new();
+    for part in [user.as_bytes(), b"\0", backend.as_bytes()] {
+        hasher.write(part);
+    }
+    ((hasher.finish() >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+}

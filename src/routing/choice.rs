@@ -1,0 +1,239 @@
+//! From a group to a backend: who is eligible, and where to fall back.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::balancer;
+use crate::client::CallError;
+use crate::engine::error_page::{ErrorKind, QueryError};
+use crate::engine::{Engine, Tag};
+use crate::fleet::{Group, Health, Member, Snapshot};
+
+/// What a statement needs of a backend.
+#[derive(Clone, Copy, Default)]
+pub struct Wanted<'a> {
+    pub family: Option<Engine>,
+    pub user: &'a str,
+    /// Backends that have had their chance at it, and how each failed.
+    pub tried: &'a [(Tag, CallError)],
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ineligible {
+    Deactivated,
+    Unhealthy(Health),
+    WeightZero,
+    OtherEngine(Engine),
+    Failed(CallError),
+}
+
+impl fmt::Display for Ineligible {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deactivated => f.write_str("is deactivated"),
+            Self::Unhealthy(health) => write!(f, "is {health}"),
+            Self::WeightZero => f.write_str("has weight 0"),
+            Self::OtherEngine(engine) => write!(f, "runs {engine}, which is not the client's engine"),
+            Self::Failed(cause) => write!(f, "did not take the statement ({cause})"),
+        }
+    }
+}
+
+/// Why each backend of a group and its fallbacks was passed over.
+#[derive(Debug)]
+pub struct NoBackend {
+    pub group: String,
+    pub reasons: Vec<(String, Ineligible)>,
+}
+
+impl From<NoBackend> for QueryError {
+    fn from(NoBackend { group, reasons }: NoBackend) -> Self {
+        let reasons: Vec<_> = reasons.iter().map(|(backend, reason)| format!("{backend} {reason}")).collect();
+        let detail = if reasons.is_empty() { "it has no backends".to_owned() } else { reasons.join("; ") };
+        Self::new(ErrorKind::NoNodes, format!("no backend in group '{group}' can take the query: {detail}"))
+    }
+}
+
+/// `None` asks for the default group.
+pub fn find_group<'s>(snapshot: &'s Snapshot, asked: Option<&str>) -> Result<&'s Group, QueryError> {
+    let routing = &snapshot.routing;
+    let name = asked.unwrap_or(&routing.default_group);
+    snapshot
+        .group(name)
+        .or_else(|| snapshot.group(&routing.default_group).filter(|_| routing.unknown_group_is_default))
+        .ok_or_else(|| {
+            QueryError::new(ErrorKind::Rejected, format!("there is no routing group named '{name}'"))
+        })
+}
+
+/// Tries the group, then each of its fallbacks in order. A fallback's own fallbacks don't apply.
+pub fn choose<'s>(
+    snapshot: &'s Snapshot,
+    group: &'s Group,
+    wanted: &Wanted,
+    rng: &mut Rng,
+) -> Result<&'s Arc<Member>, NoBackend> {
+    let required = required_engine(group, wanted.family);
+    for candidate in candidates(snapshot, group) {
+        let members = candidate.members.iter();
+        let eligible: Vec<_> =
+            members.filter(|member| ineligible(member, required, wanted).is_none()).collect();
+        if let Some(member) = balancer::pick(candidate, &eligible, wanted.user, wanted.dry_run, rng) {
+            return Ok(member);
+        }
+    }
+    let members = candidates(snapshot, group).flat_map(|candidate| &candidate.members);
+    let reasons =
+        members.filter_map(|member| Some((member.name().to_owned(), ineligible(member, required, wanted)?)));
+    Err(NoBackend { group: group.name.clone(), reasons: reasons.collect() })
+}
+
+fn candidates<'s>(snapshot: &'s Snapshot, group: &'s Group) -> impl Iterator<Item = &'s Group> {
+    let fallbacks = group.settings.fallback.iter().filter_map(|name| snapshot.group(name));
+    [group].into_iter().chain(fallbacks.filter(|fallback| fallback.name != group.name))
+}
+
+/// The SQL dialects differ, so an outage must never change a query's engine. That is the client's
+/// own, unless the group has only the other: Trino can be set up to read Presto's headers.
+fn required_engine(group: &Group, family: Option<Engine>) -> Option<Engine> {
+    let may_be_own =
+        |member: &Arc<Member>| member.engine == family || (member.engine.is_none() && member.active);
+    if group.members.iter().any(may_be_own) {
+        return family;
+    }
+    let mut engines = group.members.iter().filter_map(|member| member.engine);
+    engines.next().filter(|first| engines.all(|other| other == *first)).or(family)
+}
+
+fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Option<Ineligible> {
+    if let Some(engine) = member.engine.filter(|engine| required.is_some_and(|required| required != *engine))
+    {
+        Some(Ineligible::OtherEngine(engine))
+    } else if !member.active {
+        Some(Ineligible::Deactivated)
+    } else if member.health != Health::Healthy {
+        Some(Ineligible::Unhealthy(member.health.clone()))
+    } else if member.weight == 0 {
+        Some(Ineligible::WeightZero)
+    } else {
+        let failure = wanted.tried.iter().find(|(tag, _)| *tag == member.backend.tag);
+        failure.map(|(_, cause)| Ineligible::Failed(cause.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::tests::snapshot;
+
+    /// Backends are written `name[:more settings]`, and separated by `;`.
+    fn fleet(backends: &str, rest: &str, down: &[&str]) -> Snapshot {
+        let backends = backends.split(';').map(|backend| {
+            let (name, more) = backend.trim().split_once(':').unwrap_or((backend.trim(), ""));
+            format!("  - {{name: {name}, url: 'http://{name}', {more}}}\n")
+        });
+        snapshot(&format!("backends:\n{}{rest}", backends.collect::<String>()), down)
+    }
+
+    fn route(snapshot: &Snapshot, group: Option<&str>, wanted: &Wanted, rng: &mut Rng) -> String {
+        find_group(snapshot, group)
+            .and_then(|group| Ok(choose(snapshot, group, wanted, rng)?))
+            .map_or_else(|error| error.message, |member| member.name().to_owned())
+    }
+
+    fn route_once(snapshot: &Snapshot, group: Option<&str>) -> String {
+        route(snapshot, group, &Wanted::default(), &mut Rng::with_seed(1))
+    }
+
+    fn route_users(snapshot: &Snapshot, count: usize) -> Vec<String> {
+        let mut rng = Rng::with_seed(1);
+        let route_user =
+            |n| route(snapshot, None, &Wanted { user: &format!("u{n}"), ..Wanted::default() }, &mut rng);
+        (0..count).map(route_user).collect()
+    }
+
+    #[test]
+    fn every_balancer_gives_a_canary_one_query_in_a_hundred() {
+        for balancer in ["least_loaded", "round_robin", "random", "user_hash"] {
+            let groups = format!("groups: {{adhoc: {{balancer: {balancer}}}}}");
+            let snapshot = fleet("canary: weight: 1; main: weight: 99", &groups, &[]);
+            let share = route_users(&snapshot, 20_000).iter().filter(|name| *name == "canary").count();
+            assert!((160..=240).contains(&share), "{balancer}: {share}");
+        }
+    }
+
+    #[test]
+    fn round_robin_is_exact_and_not_bursty() {
+        let snapshot = fleet("a: weight: 5; b: weight: 5", "groups: {adhoc: {balancer: round_robin}}", &[]);
+        let order = route_users(&snapshot, 100).concat();
+        assert_eq!(order.matches('a').count(), 50);
+        assert!(!order.contains("aaa") && !order.contains("bbb"), "{order}");
+    }
+
+    #[test]
+    fn user_hash_moves_only_the_users_of_a_backend_that_left() {
+        let groups = "groups: {adhoc: {balancer: user_hash}}";
+        let before = route_users(&fleet("a; b; c", groups, &[]), 1000);
+        let after = route_users(&fleet("a; b; c", groups, &["b"]), 1000);
+        assert!(before.contains(&"b".to_owned()));
+        assert!(before.iter().zip(&after).all(|(before, after)| (before == "b") == (before != after)));
+    }
+
+    #[test]
+    fn least_loaded_spreads_a_burst_by_weight() {
+        let snapshot = fleet("a: weight: 3; b", "", &[]);
+        let mut rng = Rng::with_seed(1);
+        let mut running = Vec::new();
+        for _ in 0..400 {
+            let name = route(&snapshot, None, &Wanted::default(), &mut rng);
+            running.push(snapshot.named(&name).unwrap().backend.count_query());
+        }
+        assert!(snapshot.named("a").unwrap().backend.load().abs_diff(300) <= 2);
+    }
+
+    #[test]
+    fn weight_zero_gets_nothing() {
+        assert_eq!(
+            route_once(&fleet("a: weight: 0; b: weight: 0", "", &[]), None),
+            "no backend in group 'adhoc' can take the query: a has weight 0; b has weight 0"
+        );
+        assert!(
+            route_users(&fleet("a: weight: 0; b: weight: 5", "", &[]), 50).iter().all(|name| name == "b")
+        );
+    }
+
+    #[test]
+    fn a_query_leaves_its_group_only_by_its_fallback() {
+        let backends = "any; s: group: secure; o: group: online; n: group: analytics";
+        let snapshot =
+            fleet(backends, "groups: {online: {fallback: [gone, secure, analytics]}}", &["s", "o"]);
+        assert_eq!(
+            route_once(&snapshot, Some("secure")),
+            "no backend in group 'secure' can take the query: s is down (connection refused)"
+        );
+        assert_eq!(route_once(&snapshot, Some("Online")), "n");
+    }
+
+    #[test]
+    fn an_unknown_group_is_an_error_unless_the_file_says_otherwise() {
+        assert_eq!(route_once(&fleet("a", "", &[]), Some("etl")), "there is no routing group named 'etl'");
+        assert_eq!(route_once(&fleet("a", "routing: {unknown_group: default}", &[]), Some("etl")), "a");
+    }
+
+    #[test]
+    fn an_outage_never_changes_the_engine() {
+        let presto_client = Wanted { family: Some(Engine::Presto), ..Wanted::default() };
+        let route = |snapshot| route(&snapshot, None, &presto_client, &mut Rng::with_seed(1));
+        let mixed = "p: engine: presto; t: engine: trino";
+        assert_eq!(route(fleet(mixed, "", &[])), "p");
+        assert!(route(fleet(mixed, "", &["p"])).contains("t runs trino"));
+        assert_eq!(route(fleet("t: engine: trino", "", &[])), "t");
+        let spare = "t: engine: trino; p: engine: presto, group: spare";
+        assert!(
+            route(fleet(spare, "groups: {adhoc: {fallback: [spare]}}", &["t"])).contains("p runs presto")
+        );
+    }
+}

@@ -1,0 +1,159 @@
+//! The fleet's tables.
+
+use sea_orm::sea_query::OnConflict;
+use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder};
+
+use super::entities::{backend, backend_override, known_backend};
+use super::pool::{begin_alone, retrying};
+use super::{Store, StoreError};
+use crate::engine::Tag;
+use crate::fleet::{KnownBackend, Override, RETIRED_FOR, Stored, StoredBackend};
+
+pub enum BackendEdit {
+    /// A `weight` of `None` leaves it as it is.
+    Save {
+        backend: StoredBackend,
+        weight: Option<u32>,
+        may_replace: bool,
+    },
+    Delete {
+        name: String,
+    },
+    SetActive {
+        name: String,
+        active: bool,
+        in_file: bool,
+    },
+}
+
+impl Store {
+    pub(super) async fn read_fleet(&self) -> Result<Stored, StoreError> {
+        self.with(async |db| {
+            let backends = backend::Entity::find().order_by_asc(backend::Column::Name).all(&db).await?;
+            let overrides = backend_override::Entity::find()
+                .order_by_asc(backend_override::Column::Name)
+                .all(&db)
+                .await?;
+            let known =
+                known_backend::Entity::find().order_by_asc(known_backend::Column::Tag).all(&db).await?;
+            let backends = backends.into_iter().map(|row| StoredBackend {
+                name: row.name,
+                url: row.backend_url,
+                external_url: row.external_url,
+                group: row.routing_group,
+                active: row.active.unwrap_or(false),
+            });
+            let overrides = overrides.into_iter().map(|row| Override {
+                name: row.name,
+                active: row.active,
+                weight: row.weight.and_then(|weight| weight.try_into().ok()),
+            });
+            let known = known.into_iter().filter_map(|row| {
+                Some(KnownBackend { url: row.url.parse().ok()?, name: row.name, last_used: row.last_used })
+            });
+            Ok(Stored {
+                backends: backends.collect(),
+                overrides: overrides.collect(),
+                known: known.collect(),
+            })
+        })
+        .await
+    }
+
+    /// Notes that these are in use, and forgets those that have long been out of it.
+    pub(super) async fn record_known(&self, used: &[&KnownBackend]) -> Result<(), StoreError> {
+        use known_backend::{Column, Entity, Model};
+        self.with(async |db| {
+            let rows = used.iter().map(|known| {
+                let tag = Tag::new(&known.name, &known.url).as_str().to_owned();
+                Model {
+                    tag,
+                    name: known.name.clone(),
+                    url: known.url.to_string(),
+                    last_used: known.last_used,
+                }
+                .into_active_model()
+            });
+            let on_conflict = OnConflict::column(Column::Tag).update_column(Column::LastUsed).to_owned();
+            Entity::insert_many(rows).on_conflict(on_conflict).exec_without_returning(&db).await?;
+            let expired = Column::LastUsed.lt(chrono::Utc::now().timestamp() - RETIRED_FOR);
+            Entity::delete_many().filter(expired).exec(&db).await?;
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn edit_backend(&self, edit: &BackendEdit) -> Result<(), StoreError> {
+        retrying(|| {
+            self.with(async |db| {
+                let transaction = begin_alone(&db).await?;
+                edit.apply(&transaction).await?;
+                Ok(transaction.commit().await?)
+            })
+        })
+        .await
+    }
+}
+
+impl BackendEdit {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Save { backend: StoredBackend { name, .. }, .. }
+            | Self::Delete { name }
+            | Self::SetActive { name, .. } => name,
+        }
+    }
+
+    async fn apply(&self, db: &DatabaseTransaction) -> Result<(), StoreError> {
+        use backend::{Column, Entity, Model};
+        let name = self.name();
+        let existing = Entity::find_by_id(name).one(db).await?;
+        let row = match (self, existing) {
+            (Self::Delete { .. }, _) => {
+                Entity::delete_by_id(name).exec(db).await?;
+                backend_override::Entity::delete_by_id(name).exec(db).await?;
+                return Ok(());
+            }
+            (Self::SetActive { active, in_file: true, .. }, _) => {
+                return set_override(db, name, Some(*active), None).await;
+            }
+            (Self::SetActive { .. }, None) => {
+                return Err(StoreError::NotFound(format!("there is no backend named '{name}'")));
+            }
+            (Self::SetActive { active, .. }, Some(row)) => Model { active: Some(*active), ..row },
+            (Self::Save { may_replace: false, .. }, Some(row)) => {
+                return Err(StoreError::Conflict(format!(
+                    "name: there is a backend named '{}' already",
+                    row.name
+                )));
+            }
+            (Self::Save { backend, weight, .. }, existing) => {
+                // MySQL may have matched it in another letter case.
+                let name = existing.map_or_else(|| name.to_owned(), |row| row.name);
+                if weight.is_some() {
+                    set_override(db, &name, None, *weight).await?;
+                }
+                let StoredBackend { url, external_url, group, active, .. } = backend.clone();
+                Model { name, routing_group: group, backend_url: url, external_url, active: Some(active) }
+            }
+        };
+        let columns = [Column::RoutingGroup, Column::BackendUrl, Column::ExternalUrl, Column::Active];
+        let on_conflict = OnConflict::column(Column::Name).update_columns(columns).to_owned();
+        Entity::insert(row.into_active_model()).on_conflict(on_conflict).exec_without_returning(db).await?;
+        Ok(())
+    }
+}
+
+async fn set_override(
+    db: &DatabaseTransaction,
+    name: &str,
+    active: Option<bool>,
+    weight: Option<u32>,
+) -> Result<(), StoreError> {
+    use backend_override::{Column, Entity, Model};
+    let row = Model { name: name.to_owned(), active, weight: weight.map(u32::cast_signed) };
+    let on_conflict =
+        OnConflict::column(Column::Name).update_columns([Column::Active, Column::Weight]).to_owned();
+    Entity::insert(row.into_active_model()).on_conflict(on_conflict).exec_without_returning(db).await?;
+    Ok(())
+}

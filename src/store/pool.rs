@@ -1,0 +1,136 @@
+//! Connections to one database, with a deadline on every use.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sea_orm::{
+    ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr,
+    IsolationLevel, SqliteTransactionMode, Statement, TransactionOptions, TransactionTrait,
+};
+use sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous};
+
+use super::StoreError;
+use crate::config::DatabaseUrl;
+
+const DEADLINE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const MIGRATION_DEADLINE: Duration = Duration::from_secs(120);
+
+pub struct Pool {
+    pub url: DatabaseUrl,
+    size: u32,
+    open: Mutex<Option<DatabaseConnection>>,
+}
+
+impl Pool {
+    pub fn new(url: DatabaseUrl, size: u32) -> Self {
+        Self { url, size, open: Mutex::new(None) }
+    }
+
+    pub async fn with<T, F>(&self, work: impl FnOnce(DatabaseConnection) -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let attempt = async {
+            let open = self.open.lock().clone();
+            let connection = match open {
+                Some(connection) => connection,
+                None => {
+                    let connection = self.connect(self.size).await?;
+                    self.open.lock().get_or_insert(connection).clone()
+                }
+            };
+            work(connection).await
+        };
+        tokio::time::timeout(DEADLINE, attempt).await.unwrap_or_else(|_| {
+            // A connection to a server that has vanished would hold its place in the pool for good.
+            *self.open.lock() = None;
+            Err(timed_out())
+        })
+    }
+
+    /// Runs `steps` while no other instance is running its own.
+    pub async fn migrate(
+        &self,
+        steps: impl AsyncFnOnce(&DatabaseTransaction) -> Result<(), DbErr>,
+    ) -> Result<(), StoreError> {
+        let attempt = async {
+            // MySQL's lock lasts as long as its connection, so this one is not shared.
+            let connection = self.connect(1).await?;
+            let transaction = begin(&connection, None).await?;
+            let lock = match connection.get_database_backend() {
+                DbBackend::MySql => Some("SELECT GET_LOCK('segue_migration', 3600)"),
+                DbBackend::Postgres => {
+                    Some("SELECT pg_advisory_xact_lock(hashtext('segue_migration'))::text")
+                }
+                _ => None,
+            };
+            if let Some(lock) = lock {
+                transaction
+                    .query_one_raw(Statement::from_string(connection.get_database_backend(), lock))
+                    .await?;
+            }
+            steps(&transaction).await?;
+            transaction.commit().await?;
+            Ok(connection.close().await?)
+        };
+        tokio::time::timeout(MIGRATION_DEADLINE, attempt).await.unwrap_or_else(|_| Err(timed_out()))
+    }
+
+    async fn connect(&self, size: u32) -> Result<DatabaseConnection, DbErr> {
+        let mut options = match &self.url {
+            DatabaseUrl::Server(url) => ConnectOptions::new(url.as_str()),
+            DatabaseUrl::Sqlite(path) => {
+                let path = path.clone();
+                let mut options = ConnectOptions::new("sqlite://unused");
+                options.map_sqlx_sqlite_opts(move |sqlite| {
+                    let sqlite = sqlite.filename(&path).create_if_missing(true).busy_timeout(CONNECT_TIMEOUT);
+                    sqlite.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full)
+                });
+                options
+            }
+        };
+        options.max_connections(size).acquire_timeout(CONNECT_TIMEOUT).sqlx_logging(false);
+        Database::connect(options).await
+    }
+}
+
+/// A transaction that acts as if no other ran beside it. Its work may fail with `Contended`.
+pub async fn begin_alone(connection: &DatabaseConnection) -> Result<DatabaseTransaction, DbErr> {
+    let is_sqlite = connection.get_database_backend() == DbBackend::Sqlite;
+    begin(connection, (!is_sqlite).then_some(IsolationLevel::Serializable)).await
+}
+
+async fn begin(
+    connection: &DatabaseConnection,
+    isolation_level: Option<IsolationLevel>,
+) -> Result<DatabaseTransaction, DbErr> {
+    let sqlite_transaction_mode = Some(SqliteTransactionMode::Immediate);
+    connection
+        .begin_with_options(TransactionOptions {
+            isolation_level,
+            access_mode: None,
+            sqlite_transaction_mode,
+        })
+        .await
+}
+
+/// Repeats a transaction that lost to another.
+pub async fn retrying<T, F>(transaction: impl Fn() -> F) -> Result<T, StoreError>
+where
+    F: Future<Output = Result<T, StoreError>>,
+{
+    for attempt in 1..=10 {
+        match transaction().await {
+            Err(StoreError::Contended) => {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..20 * attempt))).await
+            }
+            done => return done,
+        }
+    }
+    Err(StoreError::Contended)
+}
+
+fn timed_out() -> StoreError {
+    StoreError::Unavailable("it did not answer in time".to_owned())
+}

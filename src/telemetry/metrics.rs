@@ -1,0 +1,70 @@
+//! Every metric. Labels hold only names that an operator chose, never a client's text.
+
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+macro_rules! metrics {
+    ($($field:ident: $kind:ty = $name:literal $([$($label:literal),*])?, $help:literal;)*) => {
+        pub struct Metrics {
+            registry: Registry,
+            $(#[doc = $help] pub $field: $kind,)*
+        }
+
+        impl Metrics {
+            fn new() -> Self {
+                let registry = Registry::new();
+                Self { $($field: register(&registry, metrics!(@new $kind, $name, $help $(, [$($label),*])?)),)* registry }
+            }
+        }
+    };
+    (@new $kind:ty, $name:literal, $help:literal) => { <$kind>::new($name, $help) };
+    (@new $kind:ty, $name:literal, $help:literal, $labels:expr) => { <$kind>::new(Opts::new($name, $help).into(), &$labels) };
+}
+
+metrics! {
+    requests_in_flight: IntGauge = "segue_requests_in_flight", "Requests being served.";
+    polls: IntCounter = "segue_polls_total", "Result pages relayed.";
+    page_bytes_received: IntCounter = "segue_page_received_bytes_total", "Bytes of result pages received from backends.";
+    page_bytes_sent: IntCounter = "segue_page_sent_bytes_total", "Bytes of result pages sent to clients.";
+    submitted: IntCounterVec = "segue_queries_submitted_total" ["group", "backend"], "Statements that a backend accepted.";
+    ended: IntCounterVec = "segue_queries_ended_total" ["group", "backend", "outcome"], "Queries seen to end.";
+    refused: IntCounterVec = "segue_queries_refused_total" ["error"], "Statements that Segue itself refused.";
+    live_queries: IntGauge = "segue_queries_live", "Queries that this instance is following.";
+    backend_errors: IntCounterVec = "segue_backend_errors_total" ["backend"], "Requests that a backend failed to answer in full.";
+    backend_healthy: IntGaugeVec = "segue_backend_healthy" ["group", "backend"], "1 if probes find the backend able to run queries.";
+    backend_active: IntGaugeVec = "segue_backend_active" ["group", "backend"], "1 unless an operator deactivated the backend.";
+    backend_running: IntGaugeVec = "segue_backend_running_queries" ["group", "backend"], "Running queries, as the backend reports.";
+    backend_queued: IntGaugeVec = "segue_backend_queued_queries" ["group", "backend"], "Queued queries, as the backend reports.";
+    backend_workers: IntGaugeVec = "segue_backend_workers" ["group", "backend"], "Workers, as the backend reports.";
+    database_up: IntGauge = "segue_database_up", "1 if the latest read of the database succeeded.";
+}
+
+fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("metric names are valid");
+    registry.register(Box::new(metric.clone())).expect("metric names are distinct");
+    metric
+}
+
+pub struct InFlight(());
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        METRICS.requests_in_flight.dec();
+    }
+}
+
+impl Metrics {
+    /// Segue does not stop while the result is kept.
+    pub fn begin_request(&self) -> InFlight {
+        self.requests_in_flight.inc();
+        InFlight(())
+    }
+
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
