@@ -1,0 +1,35 @@
+export SEGUE_CACHE ?= $(HOME)/.cache/segue
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+export PATH := $(PATH):/usr/sbin:$(SEGUE_CACHE)/cmake/bin
+# Wire tests mostly wait, so more of them can run at once than there are cores.
+export RUST_TEST_THREADS ?= 4
+
+SEGUE := $(CARGO_TARGET_DIR)/release/segue
+PYTHON_BIN := $(SEGUE_CACHE)/python/bin
+ESLINT := $(SEGUE_CACHE)/node/node_modules/.bin/eslint
+
+.PHONY: run build test lint bench
+
+run: build
+	@scripts/run $(SEGUE) $(BACKEND)
+
+build:
+	@scripts/setup build
+	cargo build --release --locked
+
+test: lint
+	cargo test --locked
+
+lint:
+	@scripts/setup build engines test
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck scripts/* .ci/run
+	$(PYTHON_BIN)/ruff check --no-cache .
+	$(PYTHON_BIN)/ruff format --no-cache --check .
+	$(PYTHON_BIN)/mypy --strict --cache-dir=$(SEGUE_CACHE)/mypy load-tests
+	cd tests/clients && NODE_PATH=$(SEGUE_CACHE)/node/node_modules $(ESLINT) .
+
+bench: build
+	@scripts/setup engines bench
+	python3 load-tests/run.py $(SEGUE) $(ONLY)

@@ -1,0 +1,165 @@
+"""Starts servers on loopback, stops them afterwards, and reports figures."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
+QUERY_ID = "20261231_100953_00013_j85aw"
+PAGES = f"/v1/statement/executing/{QUERY_ID}/y6e87ea21c269f876fcc058d2075704ff31452666"
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def fetch(url: str, body: str | None = None, headers: dict[str, str] | None = None) -> bytes:
+    request = urllib.request.Request(url, None if body is None else body.encode(), headers or {})
+    with DIRECT.open(request, timeout=120) as reply:
+        return bytes(reply.read())
+
+
+def fetch_json(url: str, body: str | None = None, headers: dict[str, str] | None = None) -> Any:
+    return json.loads(fetch(url, body, headers))
+
+
+def wait_until(holds: Callable[[], object], seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        try:
+            if holds():
+                return
+        except OSError:
+            pass
+        time.sleep(0.02)
+    raise TimeoutError(f"not within {seconds} s")
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen[bytes]
+    port: int
+    admin: str = ""
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def peak_mib(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+@dataclass
+class Bench:
+    binary: Path
+    folder: Path
+    cleanup: ExitStack
+    missed: int = 0
+
+    def report(
+        self, what: str, value: float, at_most: float | None = None, at_least: float | None = None
+    ) -> None:
+        verdict = ""
+        if at_most is not None or at_least is not None:
+            met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
+            target = f"at most {at_most:g}" if at_least is None else f"at least {at_least:g}"
+            verdict = f"  ({target}: {'met' if met else 'MISSED'})"
+            self.missed += not met
+        print(f"  {what:<66}{value:>10.2f}{verdict}", flush=True)
+
+    def spawn(self, command: list[str], core: int | None = None) -> subprocess.Popen[bytes]:
+        pinned = [] if core is None else ["taskset", "-c", str(core)]
+        log = self.cleanup.enter_context((self.folder / "log").open("ab"))
+        process = subprocess.Popen(pinned + command, cwd=self.folder, stdout=log, stderr=log)
+        self.cleanup.callback(process.wait)
+        self.cleanup.callback(process.kill)
+        return process
+
+    def segue(self, config: str, core: int | None = None, port: int | None = None) -> Server:
+        port, admin = port or free_port(), f"127.0.0.1:{free_port()}"
+        file = self.folder / f"segue-{port}.yml"
+        file.write_text(f"listen: 127.0.0.1:{port}\nadmin: {{listen: '{admin}'}}\n{config}")
+        server = Server(
+            self.spawn([str(self.binary), "serve", "--config", str(file)], core), port, f"http://{admin}"
+        )
+        wait_until(lambda: fetch(f"{server.admin}/readyz") and fetch(f"{server.url}/readyz"))
+        return server
+
+    def nginx(self, port: int, server: str, upstream: str = "", core: int | None = None) -> Server:
+        """One process, which is also the one worker."""
+        file = self.folder / f"nginx-{port}.conf"
+        temporary = " ".join(
+            f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        )
+        file.write_text(
+            f"daemon off; master_process off; pid {port}.pid; events {{ worker_connections 4096; }}"
+            f"http {{ access_log off; keepalive_requests 100000000; client_max_body_size 0; {temporary}"
+            f"  {upstream} server {{ listen 127.0.0.1:{port}; {server} }} }}"
+        )
+        nginx = Server(
+            self.spawn(["nginx", "-p", str(self.folder), "-e", "stderr", "-c", str(file)], core), port
+        )
+        wait_until(lambda: fetch(f"{nginx.url}/v1/info"))
+        return nginx
+
+    def nginx_proxy(self, origin: int, extra: str = "", core: int | None = None) -> Server:
+        """Unbuffered, with upstream keep-alive. The cluster builds its URIs from the client's Host."""
+        return self.nginx(
+            free_port(),
+            "location / { proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection '';"
+            f"proxy_set_header Host $http_host; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; {extra} }}",
+            f"upstream origin {{ server 127.0.0.1:{origin}; keepalive 128; keepalive_requests 100000000; }}",
+            core,
+        )
+
+    def origin(self, sizes: list[int], core: int | None = None) -> Server:
+        """A coordinator made of files. The page of each size is at PAGES/SIZE."""
+        port = free_port()
+        base = f"http://127.0.0.1:{port}"
+        head = f'{{"id":"{QUERY_ID}","infoUri":"{base}/ui/query.html?{QUERY_ID}","nextUri":"{base}{PAGES}/0",'
+        (self.folder / PAGES[1:]).mkdir(parents=True, exist_ok=True)
+        for size in sizes:
+            row = '[1234567,"a row of some text",12.5],'
+            rows = row * ((size - len(head) - 40) // len(row))
+            (self.folder / PAGES[1:] / str(size)).write_text(
+                f'{head}"data":[{rows}[0]],"stats":{{}}}}'.ljust(size)
+            )
+        return self.nginx(
+            port,
+            f"root {self.folder}; sendfile on; tcp_nopush on; open_file_cache max=10; etag off; default_type application/json;"
+            """location = /v1/info { return 200 '{"nodeVersion":{"version":"434"},"starting":false}'; }"""
+            f"""location = /v1/statement {{ return 200 '{head}"stats":{{}}}}'; }}""",
+            core=core,
+        )
+
+    def engine(self, name: str, port: int | None = None, **environment: str) -> int:
+        port = port or free_port()
+        self.cleanup.callback(subprocess.call, [str(SCRIPTS / "engines"), "kill", str(port)])
+        start = [str(SCRIPTS / "engines"), "start", name, str(port)]
+        subprocess.run(start, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
+        return port
+
+
+def one_backend(port: int) -> str:
+    return f"backends: [{{name: a, url: 'http://127.0.0.1:{port}'}}]\n"
+
+
+def page_url(proxy: Server, size: int) -> str:
+    """The origin's page of that size, as the proxy would hand it out."""
+    next_uri: str = fetch_json(f"{proxy.url}/v1/statement", "SELECT 1")["nextUri"]
+    return next_uri.replace(f"{PAGES}/0", f"{PAGES}/{size}")

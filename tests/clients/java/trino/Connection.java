@@ -1,0 +1,50 @@
+import io.trino.client.ClientSession;
+import io.trino.client.StatementClient;
+import io.trino.client.StatementClientFactory;
+import io.airlift.units.Duration;
+import java.net.URI;
+import java.time.ZoneId;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.concurrent.TimeUnit;
+import okhttp3.OkHttpClient;
+
+final class Connection {
+    private final OkHttpClient http = new OkHttpClient.Builder().readTimeout(60, TimeUnit.SECONDS).build();
+    private final URI server;
+    private String transaction;
+
+    Connection(URI server) {
+        this.server = server;
+    }
+
+    /** With {@code cancel}, it stops at the first row: closing a running client cancels its query. */
+    List<List<Object>> run(String sql, boolean cancel) {
+        List<List<Object>> rows = new ArrayList<>();
+        try (StatementClient client = StatementClientFactory.newStatementClient(http, session(), sql)) {
+            for (; client.isRunning(); client.advance()) {
+                if (client.currentData().getData() != null) {
+                    client.currentData().getData().forEach(rows::add);
+                }
+                if (cancel && !rows.isEmpty()) {
+                    return rows;
+                }
+            }
+            if (client.finalStatusInfo().getError() != null) {
+                throw new IllegalStateException(client.finalStatusInfo().getError().getMessage());
+            }
+            if (client.getStartedTransactionId() != null || client.isClearTransactionId()) {
+                transaction = client.getStartedTransactionId();
+            }
+        }
+        return rows;
+    }
+
+    private ClientSession session() {
+        return ClientSession.builder().server(server).user(Optional.of("ann")).source("java")
+                .timeZone(ZoneId.of("UTC")).locale(Locale.ENGLISH).transactionId(transaction)
+                .clientRequestTimeout(Duration.valueOf("2m")).build();
+    }
+}

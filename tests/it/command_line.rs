@@ -1,0 +1,58 @@
+//! Starting, checking and stopping.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn one_flag_is_enough_to_serve() {
+    let sim = Sim::start("a", Trino);
+    let mut segue = Segue::prepare("");
+    let (listen, admin) = (segue.address.to_string(), segue.admin.replace("http://", ""));
+    segue.command =
+        segue_command(&["serve", "--backend", &sim.url, "--listen", &listen, "--admin-listen", &admin]);
+    segue.command.current_dir(&segue.folder);
+    segue.launch().await;
+    assert_eq!(segue.client(Trino).backend().await, "a");
+    assert!(segue.file("segue.db").exists());
+
+    let second = segue.command.stderr(std::process::Stdio::piped()).output().unwrap();
+    assert!(!second.status.success());
+    assert_contains(&String::from_utf8_lossy(&second.stderr), &format!("listen: cannot listen on {listen}"));
+}
+
+#[tokio::test]
+async fn check_reads_a_file_as_windows_saves_it_and_names_what_is_wrong() {
+    let folder = tempfile::tempdir().unwrap();
+    let check = |bytes: Vec<u8>| {
+        std::fs::write(folder.path().join("segue.yml"), bytes).unwrap();
+        let output =
+            segue_command(&["check", "--config", "segue.yml"]).current_dir(&folder).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let sample = std::fs::read_to_string(project_file("conf/segue.yml")).unwrap();
+    let clean = check(sample.clone().into());
+    assert!(clean.0);
+    assert_contains(&clean.1, "trino1 at http://trino1.example.com:8080, weight 2");
+    let from_notepad = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
+    assert_eq!(check(from_notepad.encode_utf16().flat_map(u16::to_le_bytes).collect()), clean);
+    assert_eq!(check(from_notepad.into()), clean);
+
+    let expected =
+        "segue.yml:3: groups.etl.balancer: expected one of least_loaded, round_robin, random, user_hash\n";
+    assert_eq!(check("groups:\n  etl:\n    balancer: fastest\n".into()), (false, expected.to_owned()));
+}
+
+#[tokio::test]
+async fn stopping_lets_the_requests_in_flight_end() {
+    let sim = Sim::start("a", Trino);
+    let mut segue = Segue::in_front_of(&[&sim]).await;
+    let mut query = segue.client(Trino).submit("SELECT 1").await;
+    sim.fault("GET /v1/statement", Fault::Delay(Duration::from_secs(2)), 1);
+    let stop = async {
+        eventually("the poll is in flight", async || sim.faults_left() == 0).await;
+        segue.signal("TERM");
+    };
+    tokio::join!(query.poll(), stop);
+    segue.exited().await;
+}

@@ -1,0 +1,217 @@
+//! The simulator's statement protocol, after the replies in tests/captures.
+//!
+//! Any statement gives rows of `[simulator's name, row number, padding]`. Words such as `pages=3` in it
+//! shape the result: `pages`, `rows` on each, `width` of the padding, and `wait` pages before the first row.
+
+use std::convert::Infallible;
+
+use axum::body::Body;
+use axum::http::{Response, StatusCode};
+use axum::response::IntoResponse;
+
+use super::sim::{Coordinator, SLUG_MARK, Seen, State};
+use super::{Engine, json};
+
+const COLUMNS: &str = r#""columns":[{"name":"backend","type":"varchar"},{"name":"n","type":"bigint"},{"name":"pad","type":"varchar"}]"#;
+
+pub struct SimQuery {
+    sql: String,
+    transaction: String,
+    started: bool,
+    ended: bool,
+    error: Option<String>,
+    latest_token: usize,
+}
+
+impl SimQuery {
+    pub fn is_running(&self) -> bool {
+        self.started && !self.ended
+    }
+
+    fn setting(&self, name: &str, default: usize) -> usize {
+        let value = self
+            .sql
+            .split_whitespace()
+            .take(50)
+            .find_map(|word| word.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
+        value.unwrap_or(default)
+    }
+
+    fn fail(&mut self, name: &str) {
+        if !self.ended {
+            (self.ended, self.error) = (true, Some(name.to_owned()));
+        }
+    }
+}
+
+impl Coordinator {
+    pub(super) fn answer_about_query(&self, state: &mut State, seen: &Seen, path: &str) -> Response<Body> {
+        let origin = state.advertises.clone().unwrap_or_else(|| format!("http://{}", seen.header("host")));
+        let segments: Vec<_> = path.split('/').skip(2).collect();
+        let id = segments
+            .iter()
+            .find(|segment| segment.starts_with("2026"))
+            .map_or("", |id| id.split('.').next().unwrap());
+        let query = state.queries.get_mut(id);
+        match (seen.method.as_str(), segments.as_slice(), query) {
+            ("POST", ["statement"], _) => self.accept(state, seen, &origin),
+            ("GET", ["query", _], Some(query)) if query.started => {
+                axum::Json(json!({"queryId": id, "on": self.name})).into_response()
+            }
+            ("GET", ["query", _], _) => StatusCode::GONE.into_response(),
+            ("DELETE", ["query", _], None)
+            | ("DELETE", ["stage", _] | ["statement", _, "partialCancel", ..], Some(_)) => {
+                StatusCode::NO_CONTENT.into_response()
+            }
+            ("PUT", ["query", _, "killed"], Some(query)) => {
+                query.fail("ADMINISTRATIVELY_KILLED");
+                StatusCode::ACCEPTED.into_response()
+            }
+            (_, ["statement", ..], _) if !seen.target.contains(&slug(id)) => {
+                (StatusCode::NOT_FOUND, "Query not found").into_response()
+            }
+            ("DELETE", _, Some(query)) => {
+                query.fail("USER_CANCELED");
+                StatusCode::NO_CONTENT.into_response()
+            }
+            ("GET" | "HEAD", ["statement", "queued", ..], Some(_)) => self.dispatch(state, id, &origin),
+            ("GET" | "HEAD", ["statement", "executing", .., token], Some(query)) => {
+                self.page(query, id, token.parse().unwrap(), &origin)
+            }
+            _ => (StatusCode::NOT_FOUND, "Query not found").into_response(),
+        }
+    }
+
+    fn accept(&self, state: &mut State, seen: &Seen, origin: &str) -> Response<Body> {
+        let header = |suffix| seen.header(&format!("x-{}-{suffix}", self.engine));
+        let transaction = header("transaction-id").replace("NONE", "");
+        if header("user").is_empty() || ![0, 36].contains(&transaction.len()) {
+            return (StatusCode::BAD_REQUEST, "User must be set, and a transaction id must be a UUID")
+                .into_response();
+        }
+        let id = format!("20261231_100953_{:05}_{}", state.queries.len(), state.suffix);
+        let sql = String::from_utf8_lossy(&seen.body).into_owned();
+        state.queries.insert(
+            id.clone(),
+            SimQuery { sql, transaction, started: false, ended: false, error: None, latest_token: 0 },
+        );
+        json_reply(format!(
+            "{}{},{}",
+            head(&id, origin),
+            self.next_uri(&id, "queued", 1, origin),
+            tail("QUEUED", None)
+        ))
+    }
+
+    fn dispatch(&self, state: &mut State, id: &str, origin: &str) -> Response<Body> {
+        let query = state.queries.get_mut(id).unwrap();
+        if !query.transaction.is_empty() && !state.transactions.contains(&query.transaction) {
+            query.fail("UNKNOWN_TRANSACTION");
+        }
+        if let Some(error) = &query.error {
+            return json_reply(format!("{},{}", head(id, origin), tail("FAILED", Some(error))));
+        }
+        if !std::mem::replace(&mut query.started, true) {
+            state.started.push(query.sql.clone());
+            match query.sql.as_str() {
+                "START TRANSACTION" => {
+                    query.transaction = format!("{:08x}-6d1c-4b5e-9a57-3f1f6f6f8a11", fastrand::u32(..));
+                    state.transactions.insert(query.transaction.clone());
+                }
+                "COMMIT" | "ROLLBACK" => drop(state.transactions.remove(&query.transaction)),
+                _ => {}
+            }
+        }
+        json_reply(format!(
+            "{}{},{}",
+            head(id, origin),
+            self.next_uri(id, "executing", 0, origin),
+            tail("QUEUED", None)
+        ))
+    }
+
+    fn page(&self, query: &mut SimQuery, id: &str, token: usize, origin: &str) -> Response<Body> {
+        if token < query.latest_token {
+            return StatusCode::GONE.into_response();
+        }
+        query.latest_token = token;
+        let (wait, pages, rows) =
+            (query.setting("wait", 0), query.setting("pages", 1), query.setting("rows", 2));
+        if query.error.is_some() || token >= wait + pages {
+            query.ended = true;
+            let state = if query.error.is_some() { "FAILED" } else { "FINISHED" };
+            return json_reply(format!(
+                "{},{COLUMNS},{}",
+                head(id, origin),
+                tail(state, query.error.as_deref())
+            ));
+        }
+        let partial_cancel = match self.engine {
+            Engine::Trino => {
+                format!("{origin}/v1/statement/executing/partialCancel/{id}/1/{}/{token}", slug(id))
+            }
+            Engine::Presto => format!("http://node.invalid:8080/v1/stage/{id}.1"),
+        };
+        let next = self.next_uri(id, "executing", token + 1, origin);
+        let start = format!(r#"{},"partialCancelUri":"{partial_cancel}"{next},{COLUMNS},"#, head(id, origin));
+        let (name, padding) = (self.name.clone(), "x".repeat(query.setting("width", 0)));
+        let first = token.saturating_sub(wait) * rows;
+        let numbers = if token < wait { 0..0 } else { first..first + rows };
+        let data = numbers.map(move |n| {
+            let (before, after) =
+                (if n == first { r#""data":["# } else { "" }, if n + 1 == first + rows { "]," } else { "," });
+            format!(r#"{before}["{name}",{n},"{padding}"]{after}"#)
+        });
+        let pieces = [start].into_iter().chain(data).chain([tail("RUNNING", None)]);
+        // The engines send large pages in chunks, and small ones with their length.
+        let mut reply = match query.setting("width", 0) {
+            0 => json_reply(pieces.collect::<String>()),
+            _ => json_reply(Body::from_stream(futures::stream::iter(pieces.map(Ok::<_, Infallible>)))),
+        };
+        let effect = match query.sql.split_once(' ').unwrap_or((&query.sql, "")) {
+            ("START", _) => Some(("started-transaction-id", query.transaction.clone())),
+            ("COMMIT" | "ROLLBACK", _) => Some(("clear-transaction-id", "true".to_owned())),
+            ("PREPARE", prepared) => Some(("added-prepare", prepared.replace(" FROM ", "="))),
+            _ => None,
+        };
+        if let Some((suffix, value)) = effect {
+            let name: axum::http::HeaderName = format!("x-{}-{suffix}", self.engine).parse().unwrap();
+            reply.headers_mut().insert(name, value.parse().unwrap());
+        }
+        reply
+    }
+
+    fn next_uri(&self, id: &str, phase: &str, token: usize, origin: &str) -> String {
+        match self.engine {
+            Engine::Trino => {
+                format!(r#","nextUri":"{origin}/v1/statement/{phase}/{id}/{}/{token}""#, slug(id))
+            }
+            Engine::Presto => {
+                format!(r#","nextUri":"{origin}/v1/statement/{phase}/{id}/{token}?slug={}""#, slug(id))
+            }
+        }
+    }
+}
+
+fn slug(id: &str) -> String {
+    format!(
+        "y{SLUG_MARK}{}",
+        id.chars().rev().filter(char::is_ascii_alphanumeric).take(10).collect::<String>()
+    )
+}
+
+fn head(id: &str, origin: &str) -> String {
+    format!(r#"{{"id":"{id}","infoUri":"{origin}/ui/query.html?{id}""#)
+}
+
+fn tail(state: &str, error: Option<&str>) -> String {
+    let error = error.map(
+        |name| json!({"message": "simulated", "errorCode": 1, "errorName": name, "errorType": "USER_ERROR"}),
+    );
+    let error = error.map_or_else(String::new, |error| format!(r#","error":{error}"#));
+    format!(r#""stats":{{"state":"{state}"}}{error},"warnings":[]}}"#)
+}
+
+fn json_reply(body: impl Into<Body>) -> Response<Body> {
+    Response::builder().header("content-type", "application/json").body(body.into()).unwrap()
+}
