@@ -11,6 +11,7 @@ pub mod fleet;
 pub mod proxy;
 pub mod queries;
 pub mod routing;
+pub mod sql;
 pub mod store;
 pub mod telemetry;
 

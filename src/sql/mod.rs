@@ -1,0 +1,53 @@
+//! What a statement is and what it names, from one pass over its tokens.
+//!
+//! This is no parser. It takes linear time, never recurses, and tolerates syntax that it has never seen;
+//! what it cannot follow, it does not call a read.
+
+mod kinds;
+mod lexer;
+mod mask;
+mod relations;
+mod statement;
+
+use std::collections::BTreeSet;
+
+pub use kinds::{Category, Kind};
+pub use mask::mask_literals;
+pub use statement::analyze;
+
+/// What the statement's headers add to its text.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub catalog: Option<&'a str>,
+    pub schema: Option<&'a str>,
+    /// The text of the prepared statement of this name.
+    pub prepared: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Context<'_> {
+    pub const NONE: Context<'static> = Context { catalog: None, schema: None, prepared: &|_| None };
+}
+
+/// Names are in lower case, as the engines hold them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// For `EXECUTE`, the kind of what it executes.
+    pub kind: Kind,
+    /// True only if running it twice surely changes nothing.
+    pub only_reads: bool,
+    /// Catalog DDL or a `CALL`, whose literals may be passwords.
+    pub may_hold_secrets: bool,
+    /// Catalog, schema and name. Views are not expanded.
+    pub tables: BTreeSet<[String; 3]>,
+    pub schemas: BTreeSet<[String; 2]>,
+    pub catalogs: BTreeSet<String>,
+    /// The same for statements that differ only in literals, comments, spacing and letter case.
+    pub fingerprint: u64,
+    /// The id that a `kill_query` names.
+    pub kills: Option<String>,
+    /// Why the names may be incomplete.
+    pub problem: Option<&'static str>,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,316 @@
+//! Finds the tables in the body of a statement, with a stack of brackets in place of recursion.
+
+use std::collections::HashMap;
+
+use super::kinds::{Category, Kind};
+use super::lexer::{Class, Token, Tokens};
+use super::{Context, Facts};
+
+/// These bound memory. The engines give up long before.
+const MAX_DEPTH: usize = 2000;
+const MAX_NAMES: usize = 10_000;
+const MAX_DEFAULT_NAME: usize = 256;
+
+/// What has been found so far.
+pub struct Names {
+    pub facts: Facts,
+    pub may_be_read: bool,
+    catalog: Option<String>,
+    schema: Option<String>,
+}
+
+impl Names {
+    pub fn new(context: &Context) -> Self {
+        let default =
+            |name: Option<&str>| name.filter(|name| name.len() <= MAX_DEFAULT_NAME).map(str::to_lowercase);
+        Self {
+            facts: Facts::default(),
+            may_be_read: true,
+            catalog: default(context.catalog),
+            schema: default(context.schema),
+        }
+    }
+
+    pub fn give_up(&mut self, problem: &'static str) {
+        self.may_be_read = false;
+        self.facts.problem.get_or_insert(problem);
+    }
+
+    pub fn add_table(&mut self, name: &[String]) {
+        let Some(table) = self.add_routine(name) else { return };
+        if self.facts.tables.len() < MAX_NAMES {
+            self.facts.tables.insert(table);
+        } else {
+            self.give_up("it names more than 10,000 tables");
+        }
+    }
+
+    /// Notes the schema of a name that has one, and completes the name.
+    pub fn add_routine(&mut self, name: &[String]) -> Option<[String; 3]> {
+        let (last, qualifier) = name.split_last()?;
+        let [catalog, schema] = self.add_schema(qualifier)?;
+        Some([catalog, schema, last.clone()])
+    }
+
+    pub fn add_catalog(&mut self, name: Option<&str>) {
+        self.facts.catalogs.extend(name.or(self.catalog.as_deref()).map(str::to_owned));
+    }
+
+    pub fn add_schema(&mut self, name: &[String]) -> Option<[String; 2]> {
+        let completed = match (name, &self.catalog, &self.schema) {
+            ([catalog, schema], ..) | ([schema], Some(catalog), _) | ([], Some(catalog), Some(schema)) => {
+                [catalog.clone(), schema.clone()]
+            }
+            _ => {
+                self.facts
+                    .problem
+                    .get_or_insert("a name has too many parts, or needs a default catalog or schema");
+                return None;
+            }
+        };
+        if self.facts.schemas.len() < MAX_NAMES && !self.facts.schemas.contains(&completed) {
+            self.facts.catalogs.insert(completed[0].clone());
+            self.facts.schemas.insert(completed.clone());
+        }
+        Some(completed)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Expect {
+    #[default]
+    Anything,
+    Query,
+    Relation,
+}
+
+/// How far a `WITH` list has come.
+#[derive(Default)]
+enum With {
+    #[default]
+    Outside,
+    Named(String),
+    InBody(String),
+    AfterBody,
+}
+
+/// One level of brackets.
+#[derive(Default)]
+struct Frame {
+    expect: Expect,
+    /// Without a `SELECT` at this level, a `FROM` is that of `EXTRACT`, `TRIM` or `SUBSTRING`.
+    selects: bool,
+    in_from: bool,
+    with: With,
+    recursive: bool,
+    /// The `WITH` names that end with this frame.
+    defined: Vec<String>,
+}
+
+struct Walk<'w, 'a> {
+    tokens: &'w mut Tokens<'a>,
+    names: &'w mut Names,
+    frame: Frame,
+    outer: Vec<Frame>,
+    /// How many frames define each `WITH` name.
+    in_scope: HashMap<String, usize>,
+    awaits_merge_source: bool,
+    has_top_level_as: bool,
+}
+
+/// Reads to the end. True if there was an `AS` outside all brackets.
+pub fn walk(tokens: &mut Tokens, names: &mut Names, kind: Kind) -> bool {
+    let frame = Frame {
+        expect: if kind == Kind::QUERY { Expect::Query } else { Expect::Anything },
+        ..Frame::default()
+    };
+    let awaits_merge_source = kind.category == Category::Merge;
+    let mut walk = Walk {
+        tokens,
+        names,
+        frame,
+        outer: Vec::new(),
+        in_scope: HashMap::new(),
+        awaits_merge_source,
+        has_top_level_as: false,
+    };
+    while walk.step().is_some() {}
+    if !walk.outer.is_empty() {
+        walk.names.give_up("a bracket is not closed");
+    }
+    walk.has_top_level_as
+}
+
+impl Walk<'_, '_> {
+    #[inline]
+    fn step(&mut self) -> Option<()> {
+        let token = self.tokens.peek()?;
+        let mut expect = std::mem::take(&mut self.frame.expect);
+        let after_with_body = matches!(self.frame.with, With::AfterBody);
+        if after_with_body && !token.is_symbol(b',') {
+            (self.frame.with, expect) = (With::Outside, Expect::Query);
+        }
+        if expect == Expect::Query && !token.starts_query() {
+            self.names.give_up("a query was expected, and something else was found");
+        }
+        if expect == Expect::Relation
+            && matches!(token.class, Class::Word | Class::Quoted)
+            && !token.starts_query()
+        {
+            self.take_relation();
+            return Some(());
+        }
+        self.tokens.next();
+        let is_field = |next: Token| next.class == Class::Word && !is_reserved_for_writes(next.text);
+        match token.class {
+            Class::Word => self.keyword(token, expect),
+            Class::Symbol(b'(' | b'[') => self.open(expect)?,
+            Class::Symbol(b')' | b']') => self.close(),
+            Class::Symbol(b',') if after_with_body => self.take_with_name(),
+            Class::Symbol(b',') if self.frame.in_from => self.frame.expect = Expect::Relation,
+            // A field may have any name.
+            Class::Symbol(b'.') if self.tokens.peek().is_some_and(is_field) => _ = self.tokens.next(),
+            Class::Symbol(b';') if self.tokens.peek().is_some() => {
+                self.names.give_up("it holds more than one statement")
+            }
+            Class::Symbol(b'`' | b'$' | b'\\' | b'#') => {
+                self.names.give_up("it holds a character that Segue does not expect in SQL")
+            }
+            Class::Unclosed => self.names.give_up("a quote or a comment is not closed"),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn keyword(&mut self, token: Token, expect: Expect) {
+        let mut buffer = [0; 9];
+        let Some(word) = buffer.get_mut(..token.text.len()) else { return };
+        word.iter_mut().zip(token.text).for_each(|(upper, byte)| *upper = byte.to_ascii_uppercase());
+        let frame = &mut self.frame;
+        match &*word {
+            b"SELECT" => (frame.selects, frame.in_from) = (true, false),
+            b"FROM" if frame.selects => (frame.in_from, frame.expect) = (true, Expect::Relation),
+            b"JOIN" => frame.expect = Expect::Relation,
+            b"IS" => {
+                _ = self.tokens.take_words("DISTINCT FROM") || self.tokens.take_words("NOT DISTINCT FROM")
+            }
+            b"WHERE" | b"GROUP" | b"HAVING" | b"ORDER" | b"VALUES" | b"UNION" | b"INTERSECT" | b"EXCEPT" => {
+                frame.in_from = false
+            }
+            // Not reserved, so it may also be a column or an alias.
+            b"WINDOW" if self.tokens.peek_second().is_some_and(|second| second.is("AS")) => {
+                frame.in_from = false
+            }
+            b"AS" => {
+                self.has_top_level_as |= self.outer.is_empty();
+                if let With::Named(name) = std::mem::take(&mut frame.with) {
+                    frame.with = With::InBody(name);
+                }
+            }
+            b"WITH" if expect != Expect::Anything || !(frame.selects || frame.in_from) => {
+                self.take_with(expect)
+            }
+            b"TABLE" if self.tokens.at_symbol(b'(') => self.take_table_function(),
+            b"TABLE" => frame.expect = Expect::Relation,
+            b"USING" if self.outer.is_empty() && std::mem::take(&mut self.awaits_merge_source) => {
+                frame.expect = Expect::Relation
+            }
+            word if is_reserved_for_writes(word) => self.names.may_be_read = false,
+            _ => {}
+        }
+    }
+
+    fn take_relation(&mut self) {
+        self.names.may_be_read &= !self.tokens.peek().is_some_and(|first| is_reserved_for_writes(first.text));
+        let name = self.tokens.take_name();
+        // Such as UNNEST, LATERAL and JSON_TABLE.
+        let is_call = self.tokens.at_symbol(b'(');
+        if !is_call && !matches!(name.as_slice(), [bare] if self.in_scope.contains_key(bare)) {
+            self.names.add_table(&name);
+        }
+    }
+
+    /// A table function can do anything, such as pass a write to the database behind a connector.
+    fn take_table_function(&mut self) {
+        self.names.may_be_read = false;
+        let mut inside = self.tokens.clone();
+        inside.next();
+        if inside.peek().is_none_or(|first| first.starts_query()) {
+            return;
+        }
+        match (inside.take_name(), inside.at_symbol(b'(')) {
+            (name, true) if name.len() == 3 => _ = self.names.add_routine(&name),
+            (_, true) => {}
+            (name, false) => self.names.add_table(&name),
+        }
+    }
+
+    fn take_with(&mut self, expect: Expect) {
+        self.frame.recursive = self.tokens.take_words("RECURSIVE");
+        let is_name =
+            self.tokens.peek().is_some_and(|name| matches!(name.class, Class::Word | Class::Quoted));
+        if is_name
+            && self.tokens.peek_second().is_some_and(|second| second.is("AS") || second.is_symbol(b'('))
+        {
+            self.frame.in_from = false;
+            self.take_with_name();
+        } else if expect != Expect::Anything {
+            // Such as WITH FUNCTION.
+            self.names.may_be_read = false;
+        }
+    }
+
+    fn take_with_name(&mut self) {
+        let Some(name) = self.tokens.next().and_then(|name| name.name()) else {
+            return self.names.give_up("a name was expected after WITH");
+        };
+        if self.frame.recursive {
+            self.define(name.clone());
+        }
+        self.frame.with = With::Named(name);
+    }
+
+    fn define(&mut self, name: String) {
+        if self.in_scope.len() >= MAX_NAMES || self.frame.defined.len() >= MAX_NAMES {
+            return self.names.give_up("it has more than 10,000 WITH names");
+        }
+        *self.in_scope.entry(name.clone()).or_default() += 1;
+        self.frame.defined.push(name);
+    }
+
+    fn open(&mut self, expect: Expect) -> Option<()> {
+        if self.outer.len() >= MAX_DEPTH {
+            self.names.give_up("its brackets are more than 2,000 deep");
+            return None;
+        }
+        let expect = if matches!(self.frame.with, With::InBody(_)) { Expect::Query } else { expect };
+        let inner = Frame { expect, in_from: expect == Expect::Relation, ..Frame::default() };
+        self.outer.push(std::mem::replace(&mut self.frame, inner));
+        Some(())
+    }
+
+    fn close(&mut self) {
+        let Some(outer) = self.outer.pop() else {
+            return self.names.give_up("a bracket is closed that was not open");
+        };
+        for name in std::mem::replace(&mut self.frame, outer).defined {
+            match self.in_scope.get_mut(&name) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => _ = self.in_scope.remove(&name),
+            }
+        }
+        // Only now: inside its own body, the name is still that of a table.
+        if let With::InBody(name) = &mut self.frame.with {
+            let name = std::mem::take(name);
+            self.frame.with = With::AfterBody;
+            self.define(name);
+        }
+    }
+}
+
+/// No query can hold one of these as a bare word.
+fn is_reserved_for_writes(word: &[u8]) -> bool {
+    ["INSERT", "INTO", "DELETE", "CREATE", "DROP", "ALTER", "EXECUTE"]
+        .iter()
+        .any(|reserved| word.eq_ignore_ascii_case(reserved.as_bytes()))
+}
