@@ -11,7 +11,9 @@ from pathlib import Path
 
 import cpu
 import detection
+import history
 import memory
+import outage
 import transfer
 from harness import Bench
 
@@ -19,6 +21,8 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "cpu": cpu.run,
     "memory": memory.run,
     "detection": detection.run,
+    "history": history.run,
+    "outage": outage.run,
     "transfer": transfer.run,
 }
 

@@ -5,6 +5,8 @@
 //! step is safe to repeat.
 
 mod m01_backends;
+mod m02_history;
+pub mod resource_groups;
 
 use sea_orm::DbBackend;
 use sea_orm_migration::prelude::*;
@@ -13,7 +15,7 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(m01_backends::Migration)]
+        vec![Box::new(m01_backends::Migration), Box::new(m02_history::Migration)]
     }
 
     fn migration_table_name() -> DynIden {

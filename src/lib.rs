@@ -8,6 +8,7 @@ pub mod client;
 pub mod config;
 pub mod engine;
 pub mod fleet;
+pub mod notices;
 pub mod proxy;
 pub mod queries;
 pub mod routing;

@@ -2,16 +2,24 @@
 
 use std::net::IpAddr;
 
-use axum::extract::{Extension, Request};
-use axum::http::header::{HOST, ORIGIN, USER_AGENT, VIA};
+use argon2::{Argon2, PasswordVerifier};
+use axum::extract::{Extension, FromRequestParts, OriginalUri, Request};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT, VIA};
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
+use tokio::sync::Semaphore;
 
 use super::{ApiError, Reply, State};
-use crate::config::Config;
-use crate::proxy::is_forwarding_header;
+use crate::config::{AdminSettings, Config, Grant};
+use crate::engine::basic_login;
+use crate::proxy::{client_address, is_forwarding_header};
+use crate::store::Author;
+
+/// Each takes a core and 19 MiB, which guesses at a password must not take from queries.
+static PASSWORD_CHECKS: Semaphore = Semaphore::const_new(1);
 
 /// How a request reached Segue.
 #[derive(Clone, Copy)]
@@ -23,13 +31,80 @@ pub struct Arrival {
 pub async fn guard(
     admin: State,
     Extension(arrival): Extension<Arrival>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Reply<Response> {
+    let (config, headers) = (&admin.config, request.headers());
     let refuse = |reason| ApiError::new(StatusCode::FORBIDDEN, reason);
-    check_browser(arrival, request.headers()).map_err(refuse)?;
-    check_local(&admin.config, arrival, request.headers()).map_err(refuse)?;
+    check_browser(arrival, headers).map_err(refuse)?;
+    let address = client_address(arrival.peer, headers, &config.trusted_proxies);
+    let grant = if config.admin.is_local_only() {
+        check_local(config, arrival, headers).map_err(refuse)?;
+        Some(Grant { name: "local".to_owned(), may_edit: true, see_sql: true })
+    } else if let Some(authorization) = headers.get(AUTHORIZATION) {
+        match config.admin.token_in(authorization.as_bytes()) {
+            Some(grant) => Some(grant.clone()),
+            None => by_password(&config.admin, headers).await,
+        }
+    } else {
+        by_network(config, arrival, address, headers)
+    };
+    let grant = grant
+        .ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "the credentials are missing or wrong"))?;
+    request.extensions_mut().insert(grant);
+    request.extensions_mut().insert(address);
     Ok(next.run(request).await)
+}
+
+/// The store makes no change without an author, and only an admin can be one.
+impl<S: Sync> FromRequestParts<S> for Author {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        let author = || {
+            let grant = parts.extensions.get::<Grant>().filter(|grant| grant.may_edit)?;
+            let request = parts.extensions.get::<OriginalUri>()?.path_and_query()?.to_string();
+            Some(Self { name: grant.name.clone(), address: *parts.extensions.get()?, request })
+        };
+        author().ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, "a change needs the role admin"))
+    }
+}
+
+async fn by_password(settings: &AdminSettings, headers: &HeaderMap) -> Option<Grant> {
+    let (name, password) = basic_login(headers)?;
+    let user = settings.users.iter().find(|(_, grant)| grant.name == name);
+    // An unknown name takes as long as a known one.
+    let hash = user.or(settings.users.first())?.0.clone();
+    let turn = PASSWORD_CHECKS.acquire().await.ok()?;
+    let matches = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        Argon2::default().verify_password(password.as_bytes(), hash.0.as_str()).is_ok()
+    });
+    matches.await.ok()?.then_some(user?.1.clone())
+}
+
+fn by_network(config: &Config, arrival: Arrival, address: IpAddr, headers: &HeaderMap) -> Option<Grant> {
+    // Through a proxy that is not trusted, the client could be anyone.
+    let is_hidden = is_forwarded(headers) && address == arrival.peer;
+    // Another site can point its own name at this address, and then its pages are of the same origin.
+    let is_named = host(headers).is_none_or(|host| host != "localhost" && host.parse::<IpAddr>().is_err());
+    if is_hidden || (is_browser(headers) && is_named) {
+        return None;
+    }
+    let containing = config.admin.networks.iter().filter(|(network, _)| network.contains(&address));
+    containing.max_by_key(|(network, _)| network.prefix_len()).map(|(_, grant)| grant.clone())
+}
+
+fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| is_forwarding_header(name) || name == VIA || name == "x-real-ip")
+}
+
+fn is_browser(headers: &HeaderMap) -> bool {
+    // PowerShell also calls itself Mozilla.
+    header(headers, USER_AGENT)
+        .is_some_and(|agent| agent.starts_with("Mozilla/") && !agent.contains("PowerShell"))
+        || headers.contains_key(ORIGIN)
+        || headers.contains_key("sec-fetch-site")
 }
 
 fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
@@ -38,13 +113,8 @@ fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 
 fn check_browser(arrival: Arrival, headers: &HeaderMap) -> Result<(), &'static str> {
     let origin = header(headers, ORIGIN);
-    // PowerShell also calls itself Mozilla.
-    let agent_is_browser = header(headers, USER_AGENT)
-        .is_some_and(|agent| agent.starts_with("Mozilla/") && !agent.contains("PowerShell"));
     // The clusters' own scripts are served from the query port, so there even its own origin is not trusted.
-    if arrival.on_query_port
-        && (origin.is_some() || agent_is_browser || headers.contains_key("sec-fetch-site"))
-    {
+    if arrival.on_query_port && is_browser(headers) {
         return Err("admin routes on the query port do not answer browsers; use the admin listener");
     }
     if origin.is_some_and(|origin| {
@@ -62,11 +132,9 @@ fn check_local(config: &Config, arrival: Arrival, headers: &HeaderMap) -> Result
             "the query port is public, so admin routes on it need admin.tokens, admin.users or admin.allow_networks",
         );
     }
-    let is_forwarded =
-        headers.keys().any(|name| is_forwarding_header(name) || name == VIA || name == "x-real-ip");
     let names_loopback = host(headers)
         .is_some_and(|host| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()));
-    if arrival.peer.is_loopback() && names_loopback && !is_forwarded {
+    if arrival.peer.is_loopback() && names_loopback && !is_forwarded(headers) {
         return Ok(());
     }
     Err(

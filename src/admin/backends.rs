@@ -13,7 +13,7 @@ use super::{Admin, ApiError, Reply, Routes, State};
 use crate::config::{MAX_WEIGHT, Name};
 use crate::engine::BaseUrl;
 use crate::fleet::StoredBackend;
-use crate::store::BackendEdit;
+use crate::store::{Author, BackendEdit};
 
 /// Fields that the replaced gateways accept or give out, and that mean nothing here.
 const IGNORED: &[&str] = &[
@@ -103,7 +103,7 @@ fn declared_in(admin: &Admin, name: &str) -> Option<String> {
 }
 
 /// Returns with the edit in force, and the backend probed.
-async fn apply(admin: &Admin, edit: BackendEdit) -> Reply<()> {
+async fn apply(admin: &Admin, author: &Author, edit: BackendEdit) -> Reply<()> {
     let name = edit.name();
     if let Some(source) = declared_in(admin, name).filter(|_| !matches!(edit, BackendEdit::SetActive { .. }))
     {
@@ -111,7 +111,7 @@ async fn apply(admin: &Admin, edit: BackendEdit) -> Reply<()> {
             format!("backend '{name}' is declared in {source}; the API can only activate and deactivate it");
         return Err(ApiError::new(StatusCode::CONFLICT, message));
     }
-    admin.store.edit_backend(&edit).await?;
+    admin.store.edit_backend(&edit, author).await?;
     admin.sync.refresh().await?;
     if !matches!(edit, BackendEdit::SetActive { active: false, .. }) {
         admin.fleet.probe_now(name).await;
@@ -119,7 +119,7 @@ async fn apply(admin: &Admin, edit: BackendEdit) -> Reply<()> {
     Ok(())
 }
 
-pub async fn save(admin: &Admin, body: &[u8], may_replace: bool) -> Reply<Backend> {
+pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool) -> Reply<Backend> {
     let url = |text: &str| {
         fields::text(256)(text.parse::<BaseUrl>()?.as_str())
             .map(|_| text.trim().trim_end_matches('/').to_owned())
@@ -142,13 +142,13 @@ pub async fn save(admin: &Admin, body: &[u8], may_replace: bool) -> Reply<Backen
         };
         Ok((backend, fields.get("weight", crate::config::number(0..=MAX_WEIGHT))?))
     })?;
-    apply(admin, BackendEdit::Save { backend: backend.clone(), weight, may_replace }).await?;
+    apply(admin, author, BackendEdit::Save { backend: backend.clone(), weight, may_replace }).await?;
     Ok(describe(admin, backend))
 }
 
-async fn set_active(admin: &Admin, name: String, active: bool) -> Reply<()> {
+async fn set_active(admin: &Admin, author: &Author, name: String, active: bool) -> Reply<()> {
     let in_file = declared_in(admin, &name).is_some();
-    apply(admin, BackendEdit::SetActive { name, active, in_file }).await
+    apply(admin, author, BackendEdit::SetActive { name, active, in_file }).await
 }
 
 /// Answers `ok`.
@@ -183,31 +183,31 @@ async fn public_backend(admin: State, Path(name): Path<String>) -> Reply<Json<Ba
 
 /// Lets a backend take new queries.
 #[utoipa::path(post, path = "/gateway/backend/activate/{name}", tag = "backends", responses((status = 200)))]
-async fn activate(admin: State, Path(name): Path<String>) -> Reply<()> {
-    set_active(&admin, name, true).await
+async fn activate(admin: State, author: Author, Path(name): Path<String>) -> Reply<()> {
+    set_active(&admin, &author, name, true).await
 }
 
 /// Stops new queries going to a backend. It still serves those that it has.
 #[utoipa::path(post, path = "/gateway/backend/deactivate/{name}", tag = "backends", responses((status = 200)))]
-async fn deactivate(admin: State, Path(name): Path<String>) -> Reply<()> {
-    set_active(&admin, name, false).await
+async fn deactivate(admin: State, author: Author, Path(name): Path<String>) -> Reply<()> {
+    set_active(&admin, &author, name, false).await
 }
 
 /// Adds a backend whose name is new.
 #[utoipa::path(post, path = "/gateway/backend/modify/add", tag = "backends", request_body = Backend, responses((status = 200, body = Backend)))]
-async fn add_backend(admin: State, body: Bytes) -> Reply<Json<Backend>> {
-    save(&admin, &body, false).await.map(Json)
+async fn add_backend(admin: State, author: Author, body: Bytes) -> Reply<Json<Backend>> {
+    save(&admin, &author, &body, false).await.map(Json)
 }
 
 /// Replaces a backend, or adds it.
 #[utoipa::path(post, path = "/gateway/backend/modify/update", tag = "backends", request_body = Backend, responses((status = 200, body = Backend)))]
-async fn update_backend(admin: State, body: Bytes) -> Reply<Json<Backend>> {
-    save(&admin, &body, true).await.map(Json)
+async fn update_backend(admin: State, author: Author, body: Bytes) -> Reply<Json<Backend>> {
+    save(&admin, &author, &body, true).await.map(Json)
 }
 
 /// Deletes the backend that the body names. It still serves the queries that it has.
 #[utoipa::path(post, path = "/gateway/backend/modify/delete", tag = "backends", request_body = String, responses((status = 200)))]
-async fn delete_backend(admin: State, body: Bytes) -> Reply<()> {
+async fn delete_backend(admin: State, author: Author, body: Bytes) -> Reply<()> {
     let body = String::from_utf8_lossy(&body);
     // Another gateway may have stored a name with spaces around it, or any other character.
     let name = match find(&admin, &body) {
@@ -217,5 +217,5 @@ async fn delete_backend(admin: State, body: Bytes) -> Reply<()> {
         }
         Err(_) => Name::check(body.trim()).map_err(|problem| ApiError::bad_field("name", problem))?,
     };
-    apply(&admin, BackendEdit::Delete { name }).await
+    apply(&admin, &author, BackendEdit::Delete { name }).await
 }

@@ -8,9 +8,13 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::{ApiError, Reply, Routes, State, backends};
+use super::fields::Fields;
+use super::resource_groups::{Target, UseSchema};
+use super::{ApiError, Reply, Routes, State, backends, resource_group_bodies};
+use crate::store::Author;
+use crate::store::resource_groups::Edit;
 
-const TYPES: [&str; 1] = ["GATEWAY_BACKEND"];
+const TYPES: [&str; 3] = ["GATEWAY_BACKEND", "RESOURCE_GROUP", "SELECTOR"];
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(entity_types, save_entity)).routes(routes!(list_entities))
@@ -35,19 +39,33 @@ async fn entity_types() -> Json<&'static [&'static str]> {
 }
 
 /// Every object of a type.
-#[utoipa::path(get, path = "/entity/{entityType}", tag = "entities", params(("entityType" = String, Path)), responses((status = 200, body = [Object])))]
-async fn list_entities(admin: State, Path(kind): Path<String>) -> Reply<Response> {
+#[utoipa::path(get, path = "/entity/{entityType}", tag = "entities", params(("entityType" = String, Path), UseSchema), responses((status = 200, body = [Object])))]
+async fn list_entities(admin: State, target: Target, Path(kind): Path<String>) -> Reply<Response> {
     match kind.as_str() {
         "GATEWAY_BACKEND" => Ok(Json(backends::list(&admin)).into_response()),
+        "RESOURCE_GROUP" => Ok(Json(target.read().await?.groups).into_response()),
+        "SELECTOR" => Ok(Json(target.read().await?.selectors).into_response()),
         _ => Err(unknown_type()),
     }
 }
 
 /// Replaces an object, or adds it.
-#[utoipa::path(post, path = "/entity", tag = "entities", params(Kind), request_body = Object, responses((status = 200)))]
-async fn save_entity(admin: State, Query(kind): Query<Kind>, body: Bytes) -> Reply<()> {
+#[utoipa::path(post, path = "/entity", tag = "entities", params(Kind, UseSchema), request_body = Object, responses((status = 200)))]
+async fn save_entity(
+    admin: State,
+    target: Target,
+    author: Author,
+    Query(kind): Query<Kind>,
+    body: Bytes,
+) -> Reply<()> {
     match kind.entity_type.as_deref() {
-        Some("GATEWAY_BACKEND") => backends::save(&admin, &body, true).await.map(drop),
+        Some("GATEWAY_BACKEND") => backends::save(&admin, &author, &body, true).await.map(drop),
+        Some("RESOURCE_GROUP") => target.save_group(&author, &body, true).await.map(drop),
+        Some("SELECTOR") => {
+            target
+                .edit(&author, Edit::SetSelector(Fields::parse(&body, resource_group_bodies::selector)?))
+                .await
+        }
         _ => Err(unknown_type()),
     }
 }

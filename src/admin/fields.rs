@@ -30,6 +30,13 @@ impl Fields {
         self.unread.keys().next().map_or(Ok(value), |name| Err(self.error(name, "there is no such field")))
     }
 
+    pub fn object<T>(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Reply<T>) -> Reply<T> {
+        match self.unread.remove(name) {
+            Some(Value::Object(unread)) => Self { prefix: format!("{name}."), unread }.read_all(read),
+            _ => Err(self.error(name, "expected an object")),
+        }
+    }
+
     pub fn error(&self, name: &str, problem: impl std::fmt::Display) -> ApiError {
         ApiError::bad_field(&format!("{}{name}", self.prefix), problem)
     }
@@ -70,6 +77,10 @@ pub fn text(length: usize) -> impl Fn(&str) -> Result<String, String> {
         true => Ok(text.to_owned()),
         false => Err(format!("expected at most {length} characters, none of them NUL")),
     }
+}
+
+pub fn integer<T: std::str::FromStr>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("expected a whole number of at most {} bits", size_of::<T>() * 8))
 }
 
 pub fn flag(text: &str) -> Result<bool, &'static str> {

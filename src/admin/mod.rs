@@ -6,8 +6,12 @@ mod entity;
 mod error;
 mod fields;
 mod fleet_status;
+mod history;
 mod listener;
 mod monitoring;
+mod openapi;
+mod resource_group_bodies;
+mod resource_groups;
 
 use std::sync::Arc;
 
@@ -24,7 +28,7 @@ use crate::fleet::Fleet;
 use crate::proxy::MAX_ADMIN_BODY;
 use crate::queries::LiveQueries;
 use crate::store::{FleetSync, Store};
-use error::ApiError;
+pub use error::ApiError;
 
 pub struct Admin {
     pub config: Arc<Config>,
@@ -42,9 +46,13 @@ pub fn router(admin: Arc<Admin>) -> Router {
     let guarded = backends::routes()
         .merge(entity::routes())
         .merge(fleet_status::routes())
+        .merge(history::routes())
+        .merge(resource_groups::routes());
+    let document = openapi::document(guarded.clone().merge(monitoring::routes()).get_openapi());
+    let guarded = guarded
+        .route(openapi::PATH, axum::routing::get(async || axum::Json(document)))
         .route_layer(axum::middleware::from_fn_with_state(admin.clone(), access::guard));
-    let (router, _) = guarded.merge(monitoring::routes()).split_for_parts();
-    router
+    Router::from(guarded.merge(monitoring::routes()))
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "Segue neither serves this path nor passes it to a cluster")
         })

@@ -1,11 +1,16 @@
 //! The command line, with one file for each subcommand.
 
+mod admin_api;
+mod backend;
 mod check;
+mod hash_password;
+mod import;
 mod serve;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// One address in front of a fleet of Presto and Trino clusters.
 #[derive(Parser)]
@@ -21,12 +26,28 @@ enum Command {
     Serve(serve::Args),
     /// Check a configuration file without serving
     Check(check::Args),
+    /// List and change the backends of a running gateway
+    Backend(backend::Args),
+    /// Print Segue's configuration for another gateway's
+    Import(import::Args),
+    /// Read a password and print its hash, for admin.users
+    HashPassword,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn run() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(&args),
+        Command::Backend(args) => backend::run(args),
+        Command::Import(args) => import::run(&args),
+        Command::HashPassword => hash_password::run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "segue", &mut script);
+            std::io::stdout().write_all(&script).map_err(Into::into)
+        }
     };
     result.map_or_else(
         |error| {

@@ -20,7 +20,7 @@ use crate::engine::BaseUrl;
 use crate::fleet::{Fleet, SavedCopy};
 use crate::proxy::Gateway;
 use crate::queries::LiveQueries;
-use crate::store::{FleetSync, Store};
+use crate::store::{FleetSync, HistoryWriter, Store};
 use crate::telemetry::{self, METRICS};
 
 /// After this, the fleet starts from its copy on disk.
@@ -82,14 +82,17 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .enable_all()
         .build()?;
     let fleet = Arc::new(Fleet::new(&config));
-    let live = Arc::new(LiveQueries::new(config.timeouts.abandoned_query));
     let store = Arc::new(Store::new(config.database.clone()));
+    let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
+    let live = Arc::new(LiveQueries::new(config.timeouts.abandoned_query, history.clone()));
     let sync = Arc::new(FleetSync::new(
         store.clone(),
         fleet.clone(),
         SavedCopy::new(&config.state_dir, &config.database),
     ));
     control.spawn(live.clone().expire_regularly());
+    control.spawn(history.clone().run());
+    control.spawn(crate::notices::watch(config.clone(), fleet.clone(), store.clone()));
     control.spawn(watch_fleet(fleet.clone(), sync.clone()));
 
     let router = admin::router(Arc::new(Admin {
@@ -123,7 +126,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     server.add_service(queries);
     server.add_service(admin);
 
-    control.spawn(exit_when_idle(server.watch_execution_phase()));
+    control.spawn(exit_when_idle(server.watch_execution_phase(), history));
     tracing::info!(
         "queries on http://{}, admin on http://{}, database {}",
         config.listen,
@@ -161,7 +164,7 @@ async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>) {
 }
 
 /// Pingora would sleep through its whole grace period, even when idle.
-async fn exit_when_idle(mut phases: broadcast::Receiver<ExecutionPhase>) {
+async fn exit_when_idle(mut phases: broadcast::Receiver<ExecutionPhase>, history: Arc<HistoryWriter>) {
     while !matches!(
         phases.recv().await,
         Ok(ExecutionPhase::ShutdownGracePeriod) | Err(broadcast::error::RecvError::Closed)
@@ -169,6 +172,9 @@ async fn exit_when_idle(mut phases: broadcast::Receiver<ExecutionPhase>) {
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
         if METRICS.requests_in_flight.get() == 0 {
+            if let Err(error) = history.flush().await {
+                tracing::warn!("the history that was waiting is lost: {error}");
+            }
             std::process::exit(0);
         }
     }

@@ -7,3 +7,9 @@ mod transport;
 pub use endpoint::Endpoint;
 pub use probe::Prober;
 pub use transport::{CallError, Forwarding, Reply, Transport};
+
+/// For services that are not clusters. It follows no redirect, and ignores the environment's proxies.
+pub fn web_client() -> reqwest::Result<reqwest::Client> {
+    pingora::tls::install_default_crypto_provider();
+    reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()
+}

@@ -1,8 +1,11 @@
 //! Checked settings, and how the file becomes them. docs/configuration.md describes every key.
 
+mod access;
 mod checker;
 mod database;
 mod fleet;
+mod java_regex;
+mod notices;
 mod server;
 mod values;
 pub mod yaml;
@@ -13,10 +16,13 @@ use std::path::{Path, PathBuf};
 use ipnet::IpNet;
 use serde::Deserialize;
 
+pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
 pub use database::{DatabaseKind, DatabaseUrl};
 pub use fleet::{BackendSettings, Balancer, Credentials, GroupSettings, ProbeSettings, RoutingSettings};
-pub use server::{AdminSettings, Limits, Timeouts};
+pub use java_regex::JavaPattern;
+pub use notices::{MailSecurity, MailSettings, NoticeSettings};
+pub use server::{HistorySettings, Limits, Timeouts};
 pub use values::{MAX_WEIGHT, Name, Secret, address, number};
 
 use crate::engine::BaseUrl;
@@ -37,6 +43,8 @@ pub struct Config {
     pub probes: ProbeSettings,
     pub timeouts: Timeouts,
     pub limits: Limits,
+    pub history: HistorySettings,
+    pub notices: NoticeSettings,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,13 +57,15 @@ struct File {
     database: Value,
     state_dir: Value,
     compression: Value,
-    admin: Option<server::AdminSection>,
+    admin: Option<access::AdminSection>,
     backends: Option<Vec<serde_saphyr::Spanned<fleet::BackendSection>>>,
     groups: Option<fleet::GroupSections>,
     routing: Option<fleet::RoutingSection>,
     probes: Option<fleet::ProbesSection>,
     timeouts: Option<server::TimeoutsSection>,
     limits: Option<server::LimitsSection>,
+    history: Option<server::HistorySection>,
+    notices: Option<notices::NoticesSection>,
 }
 
 impl Config {
@@ -105,6 +115,8 @@ impl File {
             routing,
             probes: self.probes.unwrap_or_default().check(checker),
             timeouts: self.timeouts.unwrap_or_default().check(checker),
+            history: self.history.unwrap_or_default().check(checker),
+            notices: self.notices.unwrap_or_default().check(checker),
             limits: self.limits.unwrap_or_default().check(checker),
         }
     }

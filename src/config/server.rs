@@ -1,6 +1,5 @@
-//! Settings of the process itself: the admin listener, timeouts and limits.
+//! Settings of the process itself: history, timeouts and limits.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -8,21 +7,30 @@ use serde::Deserialize;
 use super::checker::{Checker, Value};
 use super::values;
 
-#[derive(Debug)]
-pub struct AdminSettings {
-    pub listen: SocketAddr,
+#[derive(Clone, Copy, Debug)]
+pub struct HistorySettings {
+    pub retention: Duration,
+    /// Only if the operator chose the retention.
+    pub purges_old_gateway: bool,
+    /// Bytes that may wait for the database.
+    pub buffer: usize,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct AdminSection {
-    listen: Value,
+pub(super) struct HistorySection {
+    retention: Value,
+    buffer: Value,
 }
 
-impl AdminSection {
-    pub fn check(self, checker: &mut Checker) -> AdminSettings {
-        let listen = checker.get("admin.listen", &self.listen, values::address);
-        AdminSettings { listen: listen.unwrap_or(([127, 0, 0, 1], 8090).into()) }
+impl HistorySection {
+    pub fn check(self, checker: &mut Checker) -> HistorySettings {
+        let retention = checker.get("history.retention", &self.retention, values::duration);
+        HistorySettings {
+            retention: retention.unwrap_or(Duration::from_secs(30 * 86_400)),
+            purges_old_gateway: retention.is_some(),
+            buffer: checker.get("history.buffer", &self.buffer, values::size).unwrap_or(64 << 20),
+        }
     }
 }
 

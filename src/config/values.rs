@@ -109,3 +109,9 @@ pub fn choice<T: Copy>(options: &'static [(&'static str, T)]) -> impl Fn(&str) -
         })
     }
 }
+
+/// A URL whose path or query may be a credential.
+pub fn web_url(text: &str) -> Result<Secret, &'static str> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.map(|url| Secret(url.into())).ok_or("expected a URL that starts with http:// or https://")
+}

@@ -7,6 +7,7 @@ pub mod page;
 pub mod probe;
 mod query_id;
 pub mod request;
+mod session;
 mod tag;
 pub mod tail;
 pub mod transaction;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use base_url::BaseUrl;
 pub use headers::{ClientHeaders, HeaderNames};
 pub use query_id::{CoordinatorId, QueryId};
+pub use session::basic_login;
 pub use tag::Tag;
 
 /// An engine, and so the family of headers that it and its clients use.

@@ -18,6 +18,8 @@ pub const TRINO_METRICS_PATH: &str = "/metrics\
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Info {
     pub version: Option<String>,
+    /// `node.environment`, which selects its resource groups.
+    pub environment: Option<String>,
     pub starting: bool,
     pub shutting_down: bool,
     pub is_worker: bool,
@@ -32,6 +34,7 @@ impl Info {
             node_version: Version,
             #[serde(default)]
             starting: bool,
+            environment: Option<String>,
             coordinator: Option<bool>,
             coordinator_id: Option<String>,
         }
@@ -44,6 +47,7 @@ impl Info {
         let state: String = serde_json::from_slice(state).unwrap_or_default();
         Some(Self {
             version: Some(reply.node_version.version),
+            environment: reply.environment,
             starting: reply.starting,
             shutting_down: matches!(state.as_str(), "SHUTTING_DOWN" | "DRAINING" | "DRAINED"),
             is_worker: reply.coordinator == Some(false),

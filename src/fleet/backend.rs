@@ -116,6 +116,7 @@ pub struct Member {
     pub retired: bool,
     pub engine: Option<Engine>,
     pub version: Option<String>,
+    pub environment: Option<String>,
     pub external_url: Option<String>,
     /// The file or flag that declares it; `None` for a row of the table.
     pub declared_in: Option<String>,

@@ -65,7 +65,7 @@ impl Registry {
     /// Applies a probe's result. True if the snapshot is out of date afterwards.
     pub fn observe(&mut self, tag: Tag, record: impl FnOnce(&mut Entry)) -> bool {
         let Some(entry) = self.entries.get_mut(&tag) else { return false };
-        let before = (entry.seen.health(), entry.engine, entry.version());
+        let before = (entry.seen.health(), entry.engine, entry.version(), entry.environment());
         record(entry);
         let health = entry.seen.health();
         if health.code() != before.0.code() {
@@ -75,7 +75,7 @@ impl Registry {
                 _ => tracing::warn!(backend, "backend is {health}"),
             }
         }
-        before != (health, entry.engine, entry.version())
+        before != (health, entry.engine, entry.version(), entry.environment())
     }
 
     /// Notes which backends are in use. True if one is due to be forgotten.
@@ -155,6 +155,10 @@ impl Entry {
         self.seen.info.as_ref()?.version.clone()
     }
 
+    fn environment(&self) -> Option<String> {
+        self.seen.info.as_ref()?.environment.clone()
+    }
+
     fn retired(&self) -> Member {
         Member {
             backend: self.backend.clone(),
@@ -165,6 +169,7 @@ impl Entry {
             retired: true,
             engine: self.engine,
             version: self.version(),
+            environment: self.environment(),
             external_url: None,
             declared_in: None,
             gzip: false,

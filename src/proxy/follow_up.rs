@@ -39,7 +39,12 @@ impl Gateway {
             std::mem::replace(session.req_header_mut(), http::Request::new(()).into_parts().0.into());
         let call = async {
             let headers = |forwarding| {
-                headers::for_backend(headers::for_cluster(&request.headers), caller, &owner, forwarding)
+                headers::for_backend(
+                    headers::for_cluster(&request.headers, &self.config.admin),
+                    caller,
+                    &owner,
+                    forwarding,
+                )
             };
             let reply = self
                 .fleet

@@ -5,6 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::caller::{Caller, is_forwarding_header};
 use crate::client::Forwarding;
+use crate::config::AdminSettings;
 use crate::engine::{BaseUrl, Engine, transaction};
 use crate::fleet::Member;
 
@@ -12,12 +13,13 @@ use crate::fleet::Member;
 const OWN_COOKIE_PREFIX: &str = "segue-";
 
 /// The request's headers that go on to any cluster. The body's framing and encoding are not among them.
-pub fn for_cluster(request: &HeaderMap) -> HeaderMap {
+pub fn for_cluster(request: &HeaderMap, admin: &AdminSettings) -> HeaderMap {
     // With room for `for_backend` and `Host`.
     let mut headers = HeaderMap::with_capacity(request.len() + 4);
     for (name, value) in end_to_end(request) {
         match *name {
             header::HOST | header::EXPECT | header::ACCEPT_ENCODING => {}
+            header::AUTHORIZATION if admin.token_in(value.as_bytes()).is_some() => {}
             COOKIE => headers.extend(without_own_cookies(value).map(|value| (COOKIE, value))),
             // That one makes Presto wrap its URIs in base64.
             _ if is_forwarding_header(name) || name.as_str() == "x-presto-prefix-url" => {}

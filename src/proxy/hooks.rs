@@ -119,7 +119,7 @@ impl ProxyHttp for Gateway {
         request: &mut RequestHeader,
         context: &mut Context,
     ) -> Result<()> {
-        context.passthrough()?.adapt_request(request)
+        context.passthrough()?.adapt_request(request, &self.config.admin)
     }
 
     async fn response_filter(

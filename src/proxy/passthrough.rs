@@ -10,6 +10,7 @@ use pingora::{ErrorType, OrErr, Result};
 use super::caller::Caller;
 use super::{Gateway, headers};
 use crate::client::Forwarding;
+use crate::config::AdminSettings;
 use crate::engine::{ClientHeaders, QueryId, Tag};
 use crate::fleet::{Health, Member};
 
@@ -53,12 +54,12 @@ fn pinned(headers: &HeaderMap) -> Option<Tag> {
 }
 
 impl Passthrough {
-    pub fn adapt_request(&self, request: &mut RequestHeader) -> Result<()> {
+    pub fn adapt_request(&self, request: &mut RequestHeader, admin: &AdminSettings) -> Result<()> {
         let endpoint = &self.member.backend.endpoint;
         let forwarding =
             if endpoint.takes_forwarding_headers() { Forwarding::Include } else { Forwarding::Omit };
         let mut headers = headers::for_backend(
-            headers::for_cluster(&request.headers),
+            headers::for_cluster(&request.headers, admin),
             &self.caller,
             &self.member,
             forwarding,

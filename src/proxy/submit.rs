@@ -12,7 +12,7 @@ use pingora::protocols::http::ServerSession;
 use super::caller::Caller;
 use super::downstream::{respond_json, while_client_waits};
 use super::relay::{Relay, note_failure};
-use super::request_body::BodyError;
+use super::request_body::{Body, BodyError};
 use super::{Gateway, headers};
 use crate::client::CallError;
 use crate::engine::error_page::{ErrorKind, QueryError};
@@ -20,6 +20,7 @@ use crate::engine::request::{Class, classify};
 use crate::engine::transaction::Transaction;
 use crate::engine::{BaseUrl, ClientHeaders, QueryId};
 use crate::fleet::Member;
+use crate::queries::{Event, Outcome, Started};
 use crate::routing::{self, Wanted};
 use crate::telemetry::METRICS;
 
@@ -32,6 +33,22 @@ struct Submission<'a> {
     /// As they go to a cluster.
     headers: HeaderMap,
     sql: &'a [u8],
+    /// Why it goes where it does.
+    reason: Option<String>,
+}
+
+impl Submission<'_> {
+    fn started(&self, owner: Option<&Arc<Member>>) -> Event {
+        let client = ClientHeaders::new(&self.headers);
+        Event::Started(Box::new(Started {
+            sql: self.sql.to_vec(),
+            user: client.user().map(Into::into),
+            family: client.family,
+            headers: client.without_credentials(),
+            owner: owner.cloned(),
+            reason: self.reason.clone(),
+        }))
+    }
 }
 
 /// What a backend made of a statement.
@@ -55,19 +72,42 @@ impl From<QueryError> for Failure {
 
 impl Gateway {
     pub(super) async fn submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
-        let error = match self.try_submit(session, caller).await {
+        let body = self.read_statement(session).await;
+        let request = session.req_header();
+        let mut submission = Submission {
+            caller,
+            method: request.method.clone(),
+            target: request.uri.path_and_query().map_or_else(String::new, ToString::to_string),
+            headers: headers::for_cluster(&request.headers, &self.config.admin),
+            sql: b"",
+            reason: None,
+        };
+        let kept;
+        let result = match body {
+            Ok(body) => {
+                kept = body;
+                submission.sql = &kept.bytes;
+                self.try_submit(session, &mut submission).await
+            }
+            Err(failure) => Err(failure),
+        };
+        let error = match result {
             Ok(()) => return Ok(()),
             Err(Failure::Client(error)) => return Err(error),
             Err(Failure::Refused(error)) => error,
             Err(Failure::Backend(cause)) => QueryError::new(ErrorKind::NoNodes, cause.to_string()),
         };
+        let id = QueryId::generate();
         METRICS.refused.with_label_values(&[error.kind.name()]).inc();
-        respond_json(session, &error.queued_page(QueryId::generate(), &caller.origin)).await
+        submission.reason = Some(error.message.clone());
+        self.live.journal.record(id, submission.started(None));
+        self.live.journal.record(id, Event::Ended(Outcome::Failed(error.kind.name().to_owned())));
+        respond_json(session, &error.queued_page(id, &caller.origin)).await
     }
 
-    async fn try_submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<(), Failure> {
+    async fn read_statement(&self, session: &mut ServerSession) -> Result<Body<'_>, Failure> {
         let limit = self.config.limits.statement_size;
-        let body = self.bodies.read(session, limit).await.map_err(|error| match error {
+        self.bodies.read(session, limit).await.map_err(|error| match error {
             BodyError::Client(error) => Failure::Client(error),
             BodyError::TooLarge => {
                 let message = format!(
@@ -80,15 +120,14 @@ impl Gateway {
                     "too many large statements are arriving at once (limits.statement_memory); try again";
                 QueryError::new(ErrorKind::Overloaded, message).into()
             }
-        })?;
-        let request = session.req_header();
-        let submission = Submission {
-            caller,
-            method: request.method.clone(),
-            target: request.uri.path_and_query().map_or_else(String::new, ToString::to_string),
-            headers: headers::for_cluster(&request.headers),
-            sql: &body.bytes,
-        };
+        })
+    }
+
+    async fn try_submit(
+        &self,
+        session: &mut ServerSession,
+        submission: &mut Submission<'_>,
+    ) -> Result<(), Failure> {
         let client = ClientHeaders::new(&submission.headers);
         if client.names_two_users() {
             return Err(QueryError::new(
@@ -98,7 +137,7 @@ impl Gateway {
             .into());
         }
         match Transaction::of(&client) {
-            Some(Transaction::Untagged) => self.submit_to_group(session, &submission).await,
+            Some(Transaction::Untagged) => self.submit_to_group(session, submission).await,
             Some(transaction) => self.submit_in_transaction(session, submission, &transaction).await,
             None => {
                 Err(QueryError::new(ErrorKind::UnknownTransaction, "the transaction id is not valid").into())
@@ -109,7 +148,7 @@ impl Gateway {
     async fn submit_in_transaction(
         &self,
         session: &mut ServerSession,
-        mut submission: Submission<'_>,
+        submission: &mut Submission<'_>,
         transaction: &Transaction,
     ) -> Result<(), Failure> {
         let owner = match transaction {
@@ -124,7 +163,7 @@ impl Gateway {
         })?;
         owner.mark_used();
         transaction.untag(&mut submission.headers, owner.engine);
-        self.offer(session, &submission, owner.clone()).await.map_err(|failure| match failure {
+        self.offer(session, submission, owner.clone()).await.map_err(|failure| match failure {
             Failure::Backend(cause) => {
                 let (name, group) = (owner.name(), &owner.group);
                 let message = format!("the transaction is on backend {name} of group '{group}', which did not take the statement: {cause}");
@@ -141,7 +180,7 @@ impl Gateway {
     ) -> Result<(), Failure> {
         self.fleet.wait_until_ready().await;
         let client = ClientHeaders::new(&submission.headers);
-        let (group, user) = (client.routing_group(), client.text(&client.names().user).unwrap_or_default());
+        let (group, user) = (client.routing_group(), client.user().unwrap_or_default());
         let mut tried = Vec::new();
         loop {
             let member = {
@@ -179,18 +218,18 @@ impl Gateway {
             };
             let answer = while_client_waits(session, call).await.map_err(Failure::Client)?;
             drop(on_its_way);
-            let next = match answer
-                .inspect_err(|cause| note_failure(&member, cause))
-                .map_err(Failure::Backend)?
-            {
-                Answer::Redirect(to, target) => (to, target),
-                Answer::Final(relay) => {
-                    if let Some(page) = &relay.page {
-                        self.live.submitted(page.id, page.next.as_ref().unwrap_or(&member), Instant::now());
+            let next =
+                match answer.inspect_err(|cause| note_failure(&member, cause)).map_err(Failure::Backend)? {
+                    Answer::Redirect(to, target) => (to, target),
+                    Answer::Final(relay) => {
+                        if let Some(page) = &relay.page {
+                            let owner = page.next.as_ref().unwrap_or(&member);
+                            self.live.journal.record(page.id, submission.started(Some(owner)));
+                            self.live.submitted(page.id, owner, Instant::now());
+                        }
+                        return self.relay(session, *relay, submission.caller).await.map_err(Failure::Client);
                     }
-                    return self.relay(session, *relay, submission.caller).await.map_err(Failure::Client);
-                }
-            };
+                };
             (member, target) = next;
         }
         Err(Failure::Backend(CallError::Invalid("it redirects without end")))

@@ -1,7 +1,9 @@
 //! The queries that this process has seen, and how to find the backend of any other.
 
+mod journal;
 mod locate;
 mod table;
 
+pub use journal::{Event, Journal, Started};
 pub use locate::{Locator, NotLocated};
 pub use table::{LiveQueries, Outcome};

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 
+use super::{Event, Journal};
 use crate::engine::QueryId;
 use crate::fleet::{CountedQuery, Member};
 use crate::telemetry::METRICS;
@@ -42,6 +43,7 @@ impl Outcome {
 struct LiveQuery {
     owner: Arc<Member>,
     last_seen: Instant,
+    last_journalled: Instant,
     /// Only for a query submitted here; another instance counts its own.
     _load: Option<CountedQuery>,
 }
@@ -51,11 +53,12 @@ pub struct LiveQueries {
     /// `DashMap::len` would lock every shard.
     count: AtomicUsize,
     abandoned_after: Duration,
+    pub journal: Arc<dyn Journal>,
 }
 
 impl LiveQueries {
-    pub fn new(abandoned_after: Duration) -> Self {
-        Self { queries: DashMap::new(), count: AtomicUsize::new(0), abandoned_after }
+    pub fn new(abandoned_after: Duration, journal: Arc<dyn Journal>) -> Self {
+        Self { queries: DashMap::new(), count: AtomicUsize::new(0), abandoned_after, journal }
     }
 
     /// Call before the reply reaches the client, which may act on it at once.
@@ -63,7 +66,12 @@ impl LiveQueries {
         METRICS.submitted.with_label_values(&[&owner.group, owner.name()]).inc();
         self.insert(
             id,
-            LiveQuery { owner: owner.clone(), last_seen: now, _load: Some(owner.backend.count_query()) },
+            LiveQuery {
+                owner: owner.clone(),
+                last_seen: now,
+                last_journalled: now,
+                _load: Some(owner.backend.count_query()),
+            },
         );
     }
 
@@ -73,9 +81,17 @@ impl LiveQueries {
             && query.owner.backend.tag == owner.backend.tag
         {
             query.last_seen = now;
+            if now.duration_since(query.last_journalled) >= self.abandoned_after / 10 {
+                query.last_journalled = now;
+                self.journal.record(id, Event::Seen);
+            }
             return;
         }
-        self.insert(id, LiveQuery { owner: owner.clone(), last_seen: now, _load: None });
+        self.journal.record(id, Event::Seen);
+        self.insert(
+            id,
+            LiveQuery { owner: owner.clone(), last_seen: now, last_journalled: now, _load: None },
+        );
     }
 
     fn insert(&self, id: QueryId, query: LiveQuery) {
@@ -86,6 +102,7 @@ impl LiveQueries {
     }
 
     pub fn ended(&self, id: QueryId, owner: &Member, outcome: &Outcome) {
+        self.journal.record(id, Event::Ended(outcome.clone()));
         let removed = self.queries.remove(&id);
         if removed.is_some() {
             self.count.fetch_sub(1, Ordering::Relaxed);
@@ -136,11 +153,13 @@ mod tests {
         let owner = snapshot("backends: [{name: a, url: 'http://a'}]", &[]).members[0].clone();
         let (polled, abandoned) = ("polled".parse().unwrap(), "abandoned".parse().unwrap());
         let (start, minute) = (Instant::now(), Duration::from_secs(60));
-        let queries = LiveQueries::new(10 * minute);
+        let journal = Arc::new(parking_lot::Mutex::new(Vec::new()));
+        let queries = LiveQueries::new(10 * minute, journal.clone());
         queries.submitted(polled, &owner, start);
         queries.submitted(abandoned, &owner, start);
         queries.seen(polled, &owner, start + 9 * minute);
-        assert_eq!(owner.backend.load(), 2);
+        queries.seen(polled, &owner, start + 9 * minute);
+        assert_eq!((owner.backend.load(), journal.lock().len()), (2, 1));
 
         queries.expire(start + 11 * minute);
         assert!(queries.owner(polled).is_some() && queries.owner(abandoned).is_none());

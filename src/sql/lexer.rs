@@ -250,6 +250,6 @@ impl Fingerprint {
         let mix = |hash: u64, byte: &u8| {
             (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
         };
-        self.value = mix(if is_literal { b"?" } else { token.text }.iter().fold(self.value, mix), &b' ');
+        self.value = if is_literal { b"?" } else { token.text }.iter().chain(b" ").fold(self.value, mix);
     }
 }

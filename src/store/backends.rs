@@ -5,10 +5,12 @@ use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, IntoActiveModel, Qu
 
 use super::entities::{backend, backend_override, known_backend};
 use super::pool::{begin_alone, retrying};
-use super::{Store, StoreError};
+use super::{Author, Store, StoreError};
 use crate::engine::Tag;
 use crate::fleet::{KnownBackend, Override, RETIRED_FOR, Stored, StoredBackend};
 
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum BackendEdit {
     /// A `weight` of `None` leaves it as it is.
     Save {
@@ -83,11 +85,12 @@ impl Store {
         .await
     }
 
-    pub async fn edit_backend(&self, edit: &BackendEdit) -> Result<(), StoreError> {
+    pub async fn edit_backend(&self, edit: &BackendEdit, author: &Author) -> Result<(), StoreError> {
         retrying(|| {
             self.with(async |db| {
                 let transaction = begin_alone(&db).await?;
                 edit.apply(&transaction).await?;
+                author.record(&transaction, edit).await?;
                 Ok(transaction.commit().await?)
             })
         })

@@ -1,11 +1,12 @@
 //! The tables. Each lists only the columns that Segue uses, so any others keep their values.
 
 macro_rules! entity {
-    ($module:ident, $table:literal, { $($fields:tt)* }) => {
+    ($module:ident, $table:literal, $(#[$more:meta])* { $($fields:tt)* }) => {
         pub mod $module {
             use sea_orm::entity::prelude::*;
 
             #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+            $(#[$more])*
             #[sea_orm(table_name = $table)]
             pub struct Model { $($fields)* }
 
@@ -39,4 +40,112 @@ entity!(known_backend, "segue_known_backend", {
     pub name: String,
     pub url: String,
     pub last_used: i64,
+});
+
+entity!(query, "segue_query", #[derive(Default)] {
+    #[sea_orm(primary_key)]
+    pub id: i64,
+    pub query_id: String,
+    pub created: i64,
+    pub seen_at: i64,
+    pub outcome: Option<String>,
+    pub error_name: Option<String>,
+    pub ended: Option<i64>,
+    pub user_name: Option<String>,
+    pub source: Option<String>,
+    pub routing_group: Option<String>,
+    pub backend: Option<String>,
+    pub catalog_name: Option<String>,
+    pub schema_name: Option<String>,
+    pub time_zone: Option<String>,
+    pub engine: Option<String>,
+    pub backend_url: Option<String>,
+    pub reason: Option<String>,
+    pub client_tags: Option<String>,
+    pub session_properties: Option<String>,
+    pub prepared_statements: Option<String>,
+    pub query_text: Option<String>,
+});
+
+entity!(old_query, "query_history", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub query_id: String,
+    pub created: Option<i64>,
+    pub query_text: Option<String>,
+    pub backend_url: Option<String>,
+    pub user_name: Option<String>,
+    pub source: Option<String>,
+});
+
+entity!(notice, "segue_notice", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub subject: String,
+    pub state: String,
+});
+
+/// An entity whose rows the API shows as they are.
+macro_rules! shown_entity {
+    ($module:ident, $table:literal, $name:ident, { $($fields:tt)* }) => {
+        entity!($module, $table,
+            #[derive(Default, serde::Serialize, utoipa::ToSchema)]
+            #[serde(rename_all = "camelCase")]
+            #[schema(as = $name)]
+            { $($fields)* });
+    };
+}
+
+shown_entity!(change, "segue_change", Change, {
+    #[sea_orm(primary_key)]
+    pub id: i64,
+    /// Milliseconds since 1970.
+    pub changed_at: i64,
+    pub author: String,
+    pub address: String,
+    pub request: String,
+    /// The edit, as JSON.
+    pub detail: String,
+});
+
+shown_entity!(group, "resource_groups", Group, {
+    #[sea_orm(primary_key)]
+    pub resource_group_id: i64,
+    pub name: String,
+    pub parent: Option<i64>,
+    pub jmx_export: Option<bool>,
+    pub scheduling_policy: Option<String>,
+    pub scheduling_weight: Option<i32>,
+    pub soft_memory_limit: Option<String>,
+    pub max_queued: i32,
+    pub hard_concurrency_limit: i32,
+    pub soft_concurrency_limit: Option<i32>,
+    pub soft_cpu_limit: Option<String>,
+    pub hard_cpu_limit: Option<String>,
+    pub environment: Option<String>,
+});
+
+// The table may have no key. sea-orm needs one named, and Segue never finds a row by it.
+shown_entity!(selector, "selectors", Selector, {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub resource_group_id: i64,
+    pub priority: i64,
+    pub user_regex: Option<String>,
+    pub source_regex: Option<String>,
+    pub query_type: Option<String>,
+    pub client_tags: Option<String>,
+    pub selector_resource_estimate: Option<String>,
+});
+
+shown_entity!(property, "resource_groups_global_properties", Property, {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub name: String,
+    pub value: Option<String>,
+});
+
+shown_entity!(exact, "exact_match_source_selectors", ExactSelector, {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub resource_group_id: String,
+    pub update_time: String,
+    pub source: String,
+    pub environment: Option<String>,
+    pub query_type: Option<String>,
 });

@@ -8,6 +8,8 @@ pub enum StoreError {
     /// It lost to another transaction, and can be run again.
     #[error("the database is busy with another change; try again")]
     Contended,
+    #[error("the database is unavailable: {0}")]
+    NoDatabase(String),
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
@@ -24,6 +26,12 @@ impl From<DbErr> for StoreError {
         match cause.kind() {
             ErrorKind::UniqueViolation | ErrorKind::ForeignKeyViolation => Self::Conflict(refusal),
             ErrorKind::NotNullViolation | ErrorKind::CheckViolation => Self::Invalid(refusal),
+            _ if state == "3D000"
+                || refusal.contains("Unknown database")
+                || refusal.contains("' to database '") =>
+            {
+                Self::NoDatabase(cause.message().to_owned())
+            }
             _ if state == "40001" || state == "40P01" => Self::Contended,
             // SQLSTATE class 22 is bad data. MySQL files text that a Latin-1 column can't hold elsewhere.
             _ if (state.len() == 5 && state.starts_with("22"))

@@ -40,6 +40,9 @@ metrics! {
     backend_running: IntGaugeVec = "segue_backend_running_queries" ["group", "backend"], "Running queries, as the backend reports.";
     backend_queued: IntGaugeVec = "segue_backend_queued_queries" ["group", "backend"], "Queued queries, as the backend reports.";
     backend_workers: IntGaugeVec = "segue_backend_workers" ["group", "backend"], "Workers, as the backend reports.";
+    history_waiting: IntGauge = "segue_history_waiting_events", "Starts and ends of queries that wait to be written.";
+    history_dropped: IntCounter = "segue_history_dropped_total", "Starts and ends of queries that history lost.";
+    notices_lost: IntCounter = "segue_notices_lost_total", "Notices that could not be delivered.";
     database_up: IntGauge = "segue_database_up", "1 if the latest read of the database succeeded.";
 }
 

@@ -56,3 +56,27 @@ async fn stopping_lets_the_requests_in_flight_end() {
     tokio::join!(query.poll(), stop);
     segue.exited().await;
 }
+
+#[tokio::test]
+async fn backends_are_managed_from_the_command_line() {
+    let (sim, segue) = (Sim::start("a", Presto), Segue::on("").await);
+    let backend = |args: &[&str]| segue_command(&[&["backend"], args, &["--admin", &segue.admin]].concat());
+    let table = output_of(backend(&["add", "a b", &sim.url, "--weight", "3"])).await;
+    assert!(table.contains("HEALTH") && table.contains("presto 0.284"), "{table}");
+
+    let mut query = segue.client(Presto).submit("SELECT pages=3").await;
+    query.poll_until_rows().await;
+    let drain = tokio::spawn(output_of(backend(&["drain", "a b", "--wait", "--json"])));
+    eventually("it is deactivated", async || segue.status("a b").await["active"] == false).await;
+    assert_eq!(query.finish().await.backend(), "a");
+    let drained: Value = serde_json::from_str(&drain.await.unwrap()).unwrap();
+    assert_eq!((&drained["running"], &drained["weight"]), (&json!(0), &json!(3)));
+
+    output_of(backend(&["remove", "a b"])).await;
+    assert_eq!(output_of(backend(&["list", "--json"])).await, "[]\n");
+    assert_contains(
+        &String::from_utf8_lossy(&backend(&["remove", "a b"]).output().unwrap().stderr),
+        "no backend named 'a b'",
+    );
+    assert_contains(&output_of(segue_command(&["completions", "bash"])).await, "drain");
+}

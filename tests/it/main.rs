@@ -1,12 +1,20 @@
 //! The real binary, over the wire: against the simulated coordinator, and against real engines,
 //! clients and databases. It is one test binary so that it links once and starts each engine once.
 
+mod access;
 mod backend_api;
 mod command_line;
+mod databases;
 mod health;
+mod history;
+mod import;
+mod java_regexes;
 mod limits;
+mod notices;
+mod old_gateway;
 mod pages;
 mod real_engines;
+mod resource_groups;
 mod stickiness;
 mod submission;
 mod support;

@@ -1,4 +1,5 @@
 mod client;
+pub mod database;
 pub mod engines;
 mod segue;
 mod sim;
@@ -27,6 +28,22 @@ pub fn free_address() -> SocketAddr {
             return address;
         }
     }
+}
+
+/// The URL of a server that answers every request with `handler`.
+pub async fn serve<T: 'static>(handler: impl axum::handler::Handler<T, ()>) -> String {
+    let listener = tokio::net::TcpListener::bind(free_address()).await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let service = hyper_util::service::TowerToHyperService::new(axum::Router::new().fallback(handler));
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let stream = hyper_util::rt::TokioIo::new(stream);
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new().serve_connection(stream, service.clone()),
+            );
+        }
+    });
+    url
 }
 
 /// The deadline only ends a test that has failed. It measures nothing.

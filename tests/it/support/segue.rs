@@ -56,6 +56,30 @@ impl Segue {
         segue
     }
 
+    /// Like `start`, and then waits for the database too.
+    pub async fn on(config: &str) -> Self {
+        let segue = Self::start(config).await;
+        segue.until_database_is(true).await;
+        segue
+    }
+
+    pub async fn until_database_is(&self, up: bool) {
+        eventually("the database's state", async || self.metric("segue_database_up").await == f64::from(up))
+            .await;
+    }
+
+    /// Waits until the filter finds exactly this many queries.
+    pub async fn history(&self, filter: &str, count: usize) -> Vec<Value> {
+        let mut found = Vec::new();
+        eventually(&format!("history has {count} for {filter}"), async || {
+            found =
+                self.get(&format!("/api/v1/queries?{filter}")).await["queries"].as_array().unwrap().clone();
+            found.len() == count
+        })
+        .await;
+        found
+    }
+
     pub async fn in_front_of(sims: &[&Sim]) -> Self {
         Self::start(&backends(&sims.iter().map(|sim| (*sim, "")).collect::<Vec<_>>())).await
     }
@@ -114,7 +138,7 @@ impl Segue {
 
     pub async fn get(&self, path: &str) -> Value {
         let reply = http().get(format!("{}{path}", self.admin)).send().await.unwrap();
-        assert_eq!(reply.status(), 200, "{path}");
+        assert_eq!(reply.status(), 200, "{path}: {}", reply.text().await.unwrap());
         reply.json().await.unwrap()
     }
 

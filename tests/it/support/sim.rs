@@ -52,6 +52,7 @@ pub struct State {
     pub no_workers: bool,
     /// Added to the counts that it reports.
     pub other_queries: u32,
+    pub queued: u32,
     pub refuses_statistics: bool,
     /// As Trino 451 and later do by default.
     pub refuses_forwarded: bool,
@@ -262,10 +263,10 @@ impl Coordinator {
                 axum::Json(if state.shutting_down { "SHUTTING_DOWN" } else { "ACTIVE" }).into_response()
             }
             "/v1/cluster" | "/metrics" if state.refuses_statistics => StatusCode::FORBIDDEN.into_response(),
-            "/v1/cluster" | "/ui/api/stats" if is_trino == path.starts_with("/ui") => {
-                axum::Json(json!({"runningQueries": running, "queuedQueries": 0, "activeWorkers": workers}))
-                    .into_response()
-            }
+            "/v1/cluster" | "/ui/api/stats" if is_trino == path.starts_with("/ui") => axum::Json(
+                json!({"runningQueries": running, "queuedQueries": state.queued, "activeWorkers": workers}),
+            )
+            .into_response(),
             "/metrics" if is_trino => format!(
                 "trino_execution_name_QueryManager_RunningQueries {running}.0\n\
                  trino_execution_name_QueryManager_QueuedQueries 0.0\n\

@@ -1,0 +1,203 @@
+//! Query history, in Segue's form and the replaced gateways', and the record of changes.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Extension, Path, Query};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Admin, ApiError, Reply, Routes, State, backends, fields};
+use crate::config::{Grant, number};
+use crate::store::{Change, QueryRecord, Search, now_millis};
+
+const OUTCOMES: [&str; 5] = ["running", "finished", "failed", "cancelled", "abandoned"];
+const PREVIEW: u32 = 2000;
+const OLD_PAGE: u64 = 2000;
+
+pub fn routes() -> Routes {
+    let old =
+        || Routes::new().routes(routes!(old_history)).routes(routes!(distribution)).routes(routes!(active));
+    old()
+        .nest("/trino-gateway", old())
+        .routes(routes!(queries))
+        .routes(routes!(query))
+        .routes(routes!(changes))
+}
+
+/// An empty value is no filter.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Filters {
+    user: Option<String>,
+    source: Option<String>,
+    group: Option<String>,
+    backend: Option<String>,
+    /// `running`, `finished`, `failed`, `cancelled` or `abandoned`.
+    outcome: Option<String>,
+    /// Part of the statement.
+    text: Option<String>,
+    /// RFC 3339, or milliseconds since 1970.
+    from: Option<String>,
+    /// Like `from`, and not included.
+    to: Option<String>,
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// From 1 to 1000; 100 by default.
+    limit: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct QueryPage {
+    queries: Vec<QueryRecord>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+fn parameter<T, E: std::fmt::Display>(
+    name: &str,
+    value: Option<String>,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Reply<Option<T>> {
+    let value = value.filter(|text| !text.is_empty());
+    value.map(|text| parse(&text).map_err(|problem| ApiError::bad_field(name, problem))).transpose()
+}
+
+fn time(text: &str) -> Result<i64, &'static str> {
+    // A + that was not escaped arrives as a space.
+    let written =
+        || chrono::DateTime::parse_from_rfc3339(&text.replace(' ', "+")).map(|time| time.timestamp_millis());
+    text.parse().or_else(|_| written()).map_err(|_| "expected a time such as 2026-01-31T12:00:00Z")
+}
+
+async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<Vec<QueryRecord>> {
+    // Instances note that a query is alive only every tenth of this time.
+    let abandoned_before = now_millis() - admin.config.timeouts.abandoned_query.as_millis() as i64 * 11 / 10;
+    let mut records = admin.store.search_history(&Search { abandoned_before, ..search }).await?;
+    records.iter_mut().filter(|_| !grant.see_sql).for_each(QueryRecord::hide_sql);
+    Ok(records)
+}
+
+/// Searches history, newest first. Statements are cut at 2,000 characters, and sessions left out.
+#[utoipa::path(get, path = "/api/v1/queries", tag = "history", params(Filters), responses((status = 200, body = QueryPage)))]
+async fn queries(
+    admin: State,
+    Extension(grant): Extension<Grant>,
+    Query(filters): Query<Filters>,
+) -> Reply<Json<QueryPage>> {
+    let limit = parameter("limit", filters.limit, number(1..=1000))?.unwrap_or(100);
+    let search = Search {
+        user: parameter("user", filters.user, fields::text(256))?,
+        source: parameter("source", filters.source, fields::text(256))?,
+        group: parameter("group", filters.group, fields::text(256))?,
+        backend: parameter("backend", filters.backend, fields::text(256))?,
+        text: parameter("text", filters.text, fields::text(1000))?,
+        outcome: parameter("outcome", filters.outcome, |text| {
+            let outcome = Some(text.to_lowercase()).filter(|text| OUTCOMES.contains(&text.as_str()));
+            outcome.ok_or(format!("expected one of {}", OUTCOMES.join(", ")))
+        })?,
+        from: parameter("from", filters.from, time)?,
+        to: parameter("to", filters.to, time)?,
+        after: parameter("after", filters.after, str::parse)?,
+        limit: limit as u64 + 1,
+        preview: Some(PREVIEW),
+        ..Search::default()
+    };
+    // Searching for it would spell it out, a letter at a time.
+    if search.text.is_some() && !grant.see_sql {
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "text: searching SQL needs see_sql"));
+    }
+    let mut queries = find(&admin, &grant, search).await?;
+    let next = (queries.len() > limit).then(|| queries[limit - 1].cursor().to_string());
+    queries.truncate(limit);
+    Ok(Json(QueryPage { queries, next }))
+}
+
+/// One query, whole.
+#[utoipa::path(get, path = "/api/v1/queries/{id}", tag = "history", responses((status = 200, body = QueryRecord)))]
+async fn query(
+    admin: State,
+    Extension(grant): Extension<Grant>,
+    Path(id): Path<String>,
+) -> Reply<Json<QueryRecord>> {
+    let search = Search { id: parameter("id", Some(id), fields::text(256))?, limit: 1, ..Search::default() };
+    let found = find(&admin, &grant, search).await?.pop();
+    found.map(Json).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "history has no query with that id"))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct OldQuery {
+    query_id: String,
+    query_text: Option<String>,
+    user: Option<String>,
+    source: Option<String>,
+    backend_url: String,
+    capture_time: i64,
+    routing_group: Option<String>,
+    external_url: String,
+}
+
+/// The latest 2,000 queries that reached a backend.
+#[utoipa::path(get, path = "/api/queryHistory", tag = "history", responses((status = 200, body = [OldQuery])))]
+async fn old_history(admin: State, Extension(grant): Extension<Grant>) -> Reply<Json<Vec<OldQuery>>> {
+    let search = Search { limit: OLD_PAGE, preview: Some(10 * PREVIEW), ..Search::default() };
+    let backends = backends::list(&admin);
+    let rows = find(&admin, &grant, search).await?.into_iter().filter_map(|record| {
+        let backend = backends.iter().find(|backend| backend.proxy_to == record.backend_url);
+        let backend_url = record.backend_url?;
+        Some(OldQuery {
+            query_id: record.id,
+            query_text: record.sql,
+            user: record.user,
+            source: record.source,
+            capture_time: record.created,
+            routing_group: record.group,
+            external_url: backend
+                .and_then(|backend| backend.external_url.clone())
+                .unwrap_or_else(|| backend_url.clone()),
+            backend_url,
+        })
+    });
+    Ok(Json(rows.collect()))
+}
+
+/// How many of those each backend had.
+#[utoipa::path(get, path = "/api/queryHistoryDistribution", tag = "history", responses((status = 200, body = BTreeMap<String, u32>)))]
+async fn distribution(
+    admin: State,
+    Extension(grant): Extension<Grant>,
+) -> Reply<Json<BTreeMap<String, u32>>> {
+    let backends = backends::list(&admin);
+    let mut counts = BTreeMap::new();
+    for record in
+        find(&admin, &grant, Search { limit: OLD_PAGE, preview: Some(0), ..Search::default() }).await?
+    {
+        let Some(url) = record.backend_url else { continue };
+        let backend = backends.iter().find(|backend| backend.proxy_to.as_ref() == Some(&url));
+        *counts.entry(backend.map_or(url, |backend| backend.name.clone())).or_default() += 1;
+    }
+    Ok(Json(counts))
+}
+
+/// The backends that are active, whatever their health.
+#[utoipa::path(get, path = "/api/activeBackends", tag = "backends", responses((status = 200, body = [backends::Backend])))]
+async fn active(admin: State) -> Json<Vec<backends::Backend>> {
+    backends::active_backends(admin).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Before {
+    /// The last `id` of the page before.
+    before: Option<i64>,
+}
+
+/// Who changed what: 200 changes, newest first.
+#[utoipa::path(get, path = "/api/v1/changes", tag = "history", params(Before), responses((status = 200, body = [Change])))]
+async fn changes(admin: State, Query(page): Query<Before>) -> Reply<Json<Vec<Change>>> {
+    Ok(Json(admin.store.changes(page.before, 200).await?))
+}

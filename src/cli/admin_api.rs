@@ -1,0 +1,72 @@
+//! Calls a running Segue's admin API.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use reqwest::Method;
+use serde_json::Value;
+
+use crate::admin::ApiError;
+
+#[derive(clap::Args)]
+pub struct AdminApi {
+    /// The admin listener. Credentials come from SEGUE_TOKEN, or SEGUE_USER and SEGUE_PASSWORD
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "SEGUE_ADMIN",
+        default_value = "http://127.0.0.1:8090"
+    )]
+    admin: crate::engine::BaseUrl,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl AdminApi {
+    /// Null for an empty reply.
+    pub fn call(&self, method: Method, path: &str, body: String) -> anyhow::Result<Value> {
+        let mut request = crate::client::web_client()?.request(method, format!("{}{path}", self.admin));
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        if let Some(token) = variable("SEGUE_TOKEN") {
+            request = request.bearer_auth(token);
+        } else if let Some(user) = variable("SEGUE_USER") {
+            request = request.basic_auth(user, variable("SEGUE_PASSWORD"));
+        }
+        let exchange = async {
+            let reply = request.body(body).timeout(Duration::from_secs(40)).send().await?;
+            reqwest::Result::Ok((reply.status(), reply.bytes().await?))
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (status, body) =
+            runtime.block_on(exchange).with_context(|| format!("no answer from Segue at {}", self.admin))?;
+        if !status.is_success() {
+            let cause = serde_json::from_slice(&body).map(|error: ApiError| error.message);
+            bail!("{status}: {}", cause.unwrap_or_else(|_| format!("is {} an admin listener?", self.admin)));
+        }
+        if body.is_empty() {
+            Ok(Value::Null)
+        } else {
+            serde_json::from_slice(&body).context("the reply is not Segue's")
+        }
+    }
+
+    pub fn print(
+        &self,
+        value: &impl serde::Serialize,
+        for_people: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people() };
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    // Another gateway may have stored a name that would command the terminal.
+    let rows = rows.map(|row| row.map(|cell| cell.replace(char::is_control, "\u{fffd}")));
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.trim_fmt()
+}

@@ -1,0 +1,180 @@
+//! presto-gateway's `gateway-ha-config.yml`, and Trino Gateway's `config.yaml`, which grew out of it.
+
+use anyhow::{Context, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+
+use super::Import;
+use crate::cli::hash_password::hash;
+use crate::config::JavaPattern;
+
+impl Import {
+    pub(super) fn gateway(&mut self) -> anyhow::Result<()> {
+        self.listeners();
+        self.database()?;
+        self.admin_access()?;
+        self.mail();
+        if let Some(hours) = self.take("/dataStore/queryHistoryHoursRetention") {
+            self.set("history.retention", format!("{hours}h"));
+        }
+        if let Some(user) = self.take("/backendState/username") {
+            self.set("probes.credentials.user", user);
+            let password = self.take("/backendState/password").filter(|password| !password.is_empty());
+            self.set("probes.credentials.password", password);
+        }
+        // Both send a query to the default group when its own is unknown or has no backend.
+        let default_group = self.take("/routing/defaultRoutingGroup").unwrap_or("adhoc".to_owned());
+        self.set("routing.default_group", default_group.clone());
+        self.set("routing.unknown_group", "default");
+        self.set("routing.group_defaults.fallback", vec![default_group]);
+        Ok(())
+    }
+
+    fn listeners(&mut self) {
+        let has_tls =
+            self.take_flag("/requestRouter/ssl") | self.take_flag("/serverConfig/http-server.https.enabled");
+        let port =
+            self.take("/requestRouter/port").or_else(|| self.take("/serverConfig/http-server.http.port"));
+        let host = if has_tls { "127.0.0.1" } else { "0.0.0.0" };
+        self.set("listen", format!("{host}:{}", port.as_deref().unwrap_or("8080")));
+        if has_tls {
+            self.note("TLS is NOT carried over, so Segue listens on loopback only. Put a TLS proxy in front, and set trusted_proxies.");
+        }
+        if self.take_flag("/serverConfig/http-server.process-forwarded") {
+            self.note("Forwarding headers count only from trusted_proxies: list your load balancer there.");
+        }
+        if self.theirs.get("requestRouter").is_some() {
+            self.note(
+                "Segue verifies the certificates of https backends. Name a private CA in SSL_CERT_FILE.",
+            );
+        }
+        if let Some(port) = self.take("/server/applicationConnectors/0/port") {
+            self.set("admin.listen", format!("127.0.0.1:{port}"));
+        }
+        if self.take("/server/applicationConnectors/0/type").is_some_and(|kind| kind != "http") {
+            self.note("TLS on the admin port is NOT carried over; it listens on loopback only.");
+        }
+    }
+
+    fn database(&mut self) -> anyhow::Result<()> {
+        let Some(jdbc) = self.take("/dataStore/jdbcUrl") else { return Ok(()) };
+        self.take("/dataStore/driver");
+        if jdbc.starts_with("${") {
+            self.set("database", "${SEGUE_DATABASE}");
+            self.note(format!("dataStore.jdbcUrl is {jdbc}: set SEGUE_DATABASE to mysql://… or postgres://USER:PASSWORD@HOST/NAME."));
+            return Ok(());
+        }
+        let (base, options) = jdbc.split_once('?').unwrap_or((&jdbc, ""));
+        let (scheme, place) = base.trim_start_matches("jdbc:").split_once("://").unwrap_or_default();
+        let (scheme, modes) = match scheme {
+            "mysql" | "mariadb" => {
+                ("mysql", ["disabled", "preferred", "required", "verify_ca", "verify_identity"])
+            }
+            "postgresql" => ("postgres", ["disable", "prefer", "require", "verify-ca", "verify-full"]),
+            _ => bail!("dataStore.jdbcUrl: Segue runs on MySQL, MariaDB, PostgreSQL or SQLite"),
+        };
+        let (mut user, mut password) = (self.take("/dataStore/user"), self.take("/dataStore/password"));
+        let (mut tls, mut named_tls, mut kept) = (None, None, Vec::new());
+        for (name, value) in url::form_urlencoded::parse(options.as_bytes()) {
+            match (name.to_lowercase().as_str(), value.to_lowercase().as_str()) {
+                ("user", _) => user = user.or(Some(value.into())),
+                ("password", _) => password = password.or(Some(value.into())),
+                ("usessl" | "ssl", "false") => tls = tls.max(Some(0)),
+                ("usessl" | "requiressl", "true") => tls = tls.max(Some(2)),
+                ("verifyservercertificate", "true") => tls = tls.max(Some(3)),
+                ("ssl", "true" | "") => tls = Some(4),
+                ("sslmode", mode) => {
+                    let known = [
+                        &["disable"][..],
+                        &["prefer", "allow"],
+                        &["require", "trust"],
+                        &["verify-ca"],
+                        &["verify-full", "verify-identity"],
+                    ];
+                    let level = known.iter().position(|names| {
+                        names.iter().any(|known| mode.replace('_', "-").starts_with(known))
+                    });
+                    named_tls = Some(level.context("dataStore.jdbcUrl: its sslMode is unknown")?);
+                }
+                ("sslrootcert" | "sslcert" | "sslkey", _) => kept.push(format!("{name}={}", escaped(&value))),
+                ("currentschema", _) => kept.push(format!("options[search_path]={}", escaped(&value))),
+                _ => self.note(format!("Not carried over: the option {name} of dataStore.jdbcUrl")),
+            }
+        }
+        kept.extend(named_tls.or(tls).map(|level| format!("sslmode={}", modes[level])));
+        if password.as_ref().is_some_and(|password| password.starts_with("${")) {
+            self.note(
+                "The database password goes into a URL: percent-encode any of @ / ? # % in its variable.",
+            );
+        }
+        let password = password.map(|password| format!(":{}", escaped(&password))).unwrap_or_default();
+        let login = user.map(|user| format!("{}{password}@", escaped(&user))).unwrap_or_default();
+        self.set("database", format!("{scheme}://{login}{place}?{}", kept.join("&")).trim_end_matches('?'));
+        Ok(())
+    }
+
+    fn admin_access(&mut self) -> anyhow::Result<()> {
+        let [admin, api, user] =
+            ["admin", "api", "user"].map(|role| self.take(&format!("/authorization/{role}")));
+        let has_role = |role: &Option<String>, privileges: &str| {
+            let regex = role.as_deref().and_then(|role| JavaPattern::parse(role).ok()?.whole().ok());
+            regex.is_some_and(|regex| regex.is_match(privileges).unwrap_or(false))
+        };
+        let presets = self.theirs["presetUsers"].as_object().into_iter().flatten();
+        for name in presets.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            let at = format!("/presetUsers/{}", name.replace('~', "~0").replace('/', "~1"));
+            let privileges =
+                self.theirs.pointer(&format!("{at}/privileges")).and_then(super::text).unwrap_or_default();
+            let password = self.theirs.pointer(&format!("{at}/password")).and_then(super::text);
+            let role = if has_role(&admin, &privileges) { "admin" } else { "viewer" };
+            let is_known = [&admin, &api, &user].iter().any(|role| has_role(role, &privileges));
+            let Some(password) = password.filter(|password| is_known && !password.starts_with("${")) else {
+                continue;
+            };
+            self.take_value(&at);
+            self.push(
+                "admin.users",
+                json!({"name": name, "password_hash": hash(&password.replace("$${", "${"))?, "role": role}),
+            );
+            if role == "viewer" && has_role(&api, &privileges) {
+                self.note(format!(
+                    "{name} had API but not ADMIN, and is now a viewer: editing backends needs role: admin."
+                ));
+            }
+        }
+        if self.theirs.get("authentication").is_some() {
+            self.note("Sign-in through OAuth or LDAP is NOT carried over: only admin.users and admin.tokens can sign in.");
+        }
+        if self.ours["admin"]["users"].is_null() {
+            self.note("The admin API answers only on this host's admin listener. For scripts elsewhere, add admin.tokens or admin.allow_networks.");
+        }
+        Ok(())
+    }
+
+    fn mail(&mut self) {
+        // presto-gateway sends nothing without the module, whatever the section says.
+        if !self.theirs["modules"].to_string().contains("NotifierModule")
+            || self.count("/notifier/recipients") == 0
+        {
+            return;
+        }
+        let host = self.take("/notifier/smtpHost").unwrap_or("localhost".to_owned());
+        let security = if self.take_flag("/notifier/startTlsEnabled") { "starttls" } else { "none" };
+        let to = self.take_list("/notifier/recipients");
+        self.set("notices.mail", json!({"host": host, "security": security, "to": to}));
+        self.carry("/notifier/smtpPort", "notices.mail.port");
+        self.carry("/notifier/sender", "notices.mail.from");
+        if self.take_flag("/notifier/smtpAuthEnabled") {
+            self.carry("/notifier/smtpUser", "notices.mail.user");
+            self.carry("/notifier/smtpPassword", "notices.mail.password");
+        }
+    }
+}
+
+/// For a URL. A variable stays one.
+fn escaped(text: &str) -> String {
+    match text.starts_with("${") {
+        true => text.to_owned(),
+        false => utf8_percent_encode(&text.replace("$${", "${"), NON_ALPHANUMERIC).to_string(),
+    }
+}

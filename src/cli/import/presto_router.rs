@@ -1,0 +1,38 @@
+//! presto-router's `router-config.json`.
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::Import;
+
+impl Import {
+    pub(super) fn presto_router(&mut self) -> anyhow::Result<()> {
+        let scheduler = self.take("/scheduler").unwrap_or("RANDOM_CHOICE".to_owned());
+        let balancer = match scheduler.trim_start_matches("WEIGHTED_") {
+            "RANDOM_CHOICE" => "random",
+            "ROUND_ROBIN" => "round_robin",
+            "USER_HASH" => "user_hash",
+            _ => {
+                self.note(format!("Not carried over: the scheduler {scheduler}; groups use least_loaded."));
+                "least_loaded"
+            }
+        };
+        self.set("routing.group_defaults.balancer", balancer);
+        for index in 0..self.count("/groups") {
+            let group = self
+                .take(&format!("/groups/{index}/name"))
+                .with_context(|| format!("groups[{index}] has no name"))?;
+            // The other schedulers ignore them, so they stay behind and are listed.
+            let weights = scheduler
+                .starts_with("WEIGHTED_")
+                .then(|| self.take_list(&format!("/groups/{index}/weights")));
+            for (at, url) in self.take_list(&format!("/groups/{index}/members")).into_iter().enumerate() {
+                let weight = weights.as_ref().and_then(|weights| weights.get(at));
+                self.push("backends", json!({"name": format!("{group}-{}", at + 1), "url": url, "group": group, "weight": weight}));
+            }
+            self.place("groups")[&group] = json!({});
+        }
+        self.note("The router's port, TLS and authentication are in its config.properties, and are NOT carried over. Segue listens on loopback until you set listen.");
+        Ok(())
+    }
+}

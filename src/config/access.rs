@@ -1,0 +1,129 @@
+//! The admin listener, and who may use it.
+
+use std::net::SocketAddr;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+use subtle::ConstantTimeEq;
+
+use super::checker::{Checker, Value};
+use super::values::{self, Name, Secret};
+
+#[derive(Debug)]
+pub struct AdminSettings {
+    pub listen: SocketAddr,
+    pub tokens: Vec<(Secret, Grant)>,
+    /// Each with the hash of the password.
+    pub users: Vec<(Secret, Grant)>,
+    pub networks: Vec<(IpNet, Grant)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub name: String,
+    pub may_edit: bool,
+    pub see_sql: bool,
+}
+
+impl AdminSettings {
+    pub fn is_local_only(&self) -> bool {
+        self.tokens.is_empty() && self.users.is_empty() && self.networks.is_empty()
+    }
+
+    /// What the token in this `Authorization` value grants.
+    pub fn token_in(&self, authorization: &[u8]) -> Option<&Grant> {
+        let (_, sent) = authorization
+            .split_at_checked(7)
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))?;
+        let found = self.tokens.iter().find(|(token, _)| token.0.as_bytes().ct_eq(sent.trim_ascii()).into());
+        found.map(|(_, grant)| grant)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AdminSection {
+    listen: Value,
+    tokens: Option<Vec<Spanned<TokenSection>>>,
+    users: Option<Vec<Spanned<UserSection>>>,
+    allow_networks: Option<Vec<Spanned<NetworkSection>>>,
+}
+
+macro_rules! grant_section {
+    ($section:ident { $($field:ident),* }) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct $section {
+            $($field: Value,)*
+            role: Value,
+            see_sql: Value,
+        }
+    };
+}
+
+grant_section!(TokenSection { name, token });
+grant_section!(UserSection { name, password_hash });
+grant_section!(NetworkSection { network });
+
+impl AdminSection {
+    pub fn check(self, checker: &mut Checker) -> AdminSettings {
+        let listen = checker.get("admin.listen", &self.listen, values::address);
+        let listen = listen.unwrap_or(([127, 0, 0, 1], 8090).into());
+        let mut admin = AdminSettings { listen, tokens: vec![], users: vec![], networks: vec![] };
+        for (index, section) in self.tokens.iter().flatten().enumerate() {
+            let (key, TokenSection { name, token, role, see_sql }) =
+                (format!("admin.tokens[{index}]"), &section.value);
+            let name = checker.require(section, &format!("{key}.name"), name, Name::check);
+            let token = checker.require(section, &format!("{key}.token"), token, |text| {
+                if text.len() < 16 || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+                    Err("expected at least 16 ASCII characters with no space, as from `openssl rand -hex 16`")
+                } else if admin.tokens.iter().any(|(other, _)| other.0 == text) {
+                    Err("expected a token that no other entry has")
+                } else {
+                    values::secret(text)
+                }
+            });
+            admin.tokens.extend(token.zip(grant(checker, &key, name, role, see_sql)));
+        }
+        for (index, section) in self.users.iter().flatten().enumerate() {
+            let (key, UserSection { name, password_hash, role, see_sql }) =
+                (format!("admin.users[{index}]"), &section.value);
+            let name = checker.require(section, &format!("{key}.name"), name, |text| {
+                match text.contains(':') || admin.users.iter().any(|(_, other)| other.name == text) {
+                    true => Err("expected a name with no colon that no other user has"),
+                    false => Name::check(text),
+                }
+            });
+            let hash = checker.require(section, &format!("{key}.password_hash"), password_hash, |text| {
+                let parsed = argon2::PasswordHash::new(text).ok();
+                match parsed.filter(|parsed| text.starts_with("$argon2") && parsed.hash.is_some()) {
+                    Some(_) => values::secret(text),
+                    None => Err("expected the output of `segue hash-password`, in quotes"),
+                }
+            });
+            admin.users.extend(hash.zip(grant(checker, &key, name, role, see_sql)));
+        }
+        for (index, section) in self.allow_networks.iter().flatten().enumerate() {
+            let (key, NetworkSection { network, role, see_sql }) =
+                (format!("admin.allow_networks[{index}]"), &section.value);
+            let network = checker.require(section, &format!("{key}.network"), network, values::network);
+            let name = network.map(|network| network.to_string());
+            admin.networks.extend(network.zip(grant(checker, &key, name, role, see_sql)));
+        }
+        admin
+    }
+}
+
+fn grant(
+    checker: &mut Checker,
+    key: &str,
+    name: Option<String>,
+    role: &Value,
+    see_sql: &Value,
+) -> Option<Grant> {
+    let roles = values::choice(&[("admin", true), ("viewer", false)]);
+    let may_edit = checker.get(&format!("{key}.role"), role, roles).unwrap_or(false);
+    let see_sql = checker.get(&format!("{key}.see_sql"), see_sql, values::flag).unwrap_or(may_edit);
+    Some(Grant { name: name?, may_edit, see_sql })
+}

@@ -1,0 +1,154 @@
+//! Reading history, newest first, from both tables.
+
+use std::collections::HashSet;
+
+use sea_orm::sea_query::{Condition, Expr, ExprTrait};
+use sea_orm::{
+    ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, DbErr, EntityTrait, Iterable, QueryFilter,
+    QueryOrder, QuerySelect, Statement,
+};
+
+use super::{Cursor, QueryRecord};
+use crate::store::entities::old_query;
+use crate::store::entities::query::{Column, Entity};
+use crate::store::{Store, StoreError};
+
+/// A text with more candidates than this is common enough to find by reading the newest rows.
+const MAX_CANDIDATES: usize = 5000;
+
+/// Every filter that is set must hold.
+#[derive(Default)]
+pub struct Search {
+    pub id: Option<String>,
+    pub user: Option<String>,
+    pub source: Option<String>,
+    pub group: Option<String>,
+    pub backend: Option<String>,
+    pub outcome: Option<String>,
+    /// Part of the statement, in any letter case.
+    pub text: Option<String>,
+    pub from: Option<i64>,
+    pub to: Option<i64>,
+    pub after: Option<Cursor>,
+    pub limit: u64,
+    /// Keeps a page small: this many characters of each statement, and no session.
+    pub preview: Option<u32>,
+    pub abandoned_before: i64,
+}
+
+impl Store {
+    pub async fn search_history(&self, search: &Search) -> Result<Vec<QueryRecord>, StoreError> {
+        self.with(async |db| {
+            let mut records = search.own_rows(&db).await?;
+            // Another gateway's rows have none of these.
+            if self.has_old_history() && [&search.group, &search.backend, &search.outcome] == [&None; 3] {
+                let own: HashSet<_> = records.iter().map(|record| record.id.clone()).collect();
+                let old = search.old_rows(&db).await?.into_iter().filter(|row| !own.contains(&row.query_id));
+                records.extend(old.map(QueryRecord::from));
+                records.sort_by_cached_key(|record| std::cmp::Reverse(record.cursor()));
+                records.truncate(search.limit as usize);
+            }
+            Ok(records)
+        })
+        .await
+    }
+}
+
+impl Search {
+    async fn own_rows(&self, db: &DatabaseConnection) -> Result<Vec<QueryRecord>, DbErr> {
+        let outcome = self.outcome.as_deref().map(|outcome| match outcome {
+            "running" => Column::Outcome.is_null().and(Column::SeenAt.gte(self.abandoned_before)),
+            "abandoned" => Column::Outcome.is_null().and(Column::SeenAt.lt(self.abandoned_before)),
+            ended => Column::Outcome.eq(ended),
+        });
+        let wanted = self
+            .shared_filters(db.get_database_backend(), Expr::col)
+            .add(Column::QueryText.is_not_null())
+            .add_option(outcome)
+            .add_option(self.group.as_ref().map(|group| Column::RoutingGroup.eq(group)))
+            .add_option(self.backend.as_ref().map(|backend| Column::Backend.eq(backend)))
+            .add_option(self.candidates(db).await?.map(|ids| Column::Id.is_in(ids)));
+        let mut select = Entity::find().select_only().filter(wanted).limit(self.limit);
+        for column in Column::iter() {
+            select = match (column, self.preview) {
+                (Column::QueryText, _) => select.column_as(self.statement(), "query_text"),
+                (Column::SessionProperties | Column::PreparedStatements, Some(_)) => {
+                    select.column_as(Expr::val(None::<String>), column)
+                }
+                _ => select.column(column),
+            };
+        }
+        let rows = select.order_by_desc(Column::Created).order_by_desc(Column::QueryId).all(db).await?;
+        Ok(rows.into_iter().map(|row| QueryRecord::new(row, self.abandoned_before)).collect())
+    }
+
+    async fn old_rows(&self, db: &DatabaseConnection) -> Result<Vec<old_query::Model>, DbErr> {
+        use old_query::{Column, Entity};
+        let backend = db.get_database_backend();
+        let column = |name| match backend {
+            // Its columns may be Latin-1, which MySQL refuses to compare with other letters.
+            DbBackend::MySql => Expr::cust(format!("CONVERT({name} USING utf8mb4)")),
+            _ => Expr::col(name),
+        };
+        let select = Entity::find().select_only().column_as(self.statement(), "query_text");
+        let select = select.columns(Column::iter().filter(|column| !matches!(column, Column::QueryText)));
+        let select = select.filter(self.shared_filters(backend, column)).limit(self.limit);
+        select.order_by_desc(Column::Created).order_by_desc(Column::QueryId).all(db).await
+    }
+
+    fn statement(&self) -> Expr {
+        self.preview.map_or_else(
+            || Expr::col("query_text"),
+            |length| Expr::cust(format!("SUBSTR(query_text, 1, {length})")),
+        )
+    }
+
+    /// On the columns that both tables have.
+    fn shared_filters(&self, backend: DbBackend, text_column: impl Fn(&'static str) -> Expr) -> Condition {
+        let created = || Expr::col("created");
+        let text = self.text.as_ref().map(|text| {
+            let pattern =
+                Expr::val(format!("%{}%", text.replace('!', "!!").replace('%', "!%").replace('_', "!_")));
+            match backend {
+                DbBackend::Postgres => {
+                    Expr::cust_with_exprs("$1 ILIKE $2 ESCAPE '!'", [text_column("query_text"), pattern])
+                }
+                // Its usual collations take any emoji for any other.
+                DbBackend::MySql => Expr::cust_with_exprs(
+                    "LOWER(?) COLLATE utf8mb4_bin LIKE LOWER(?) ESCAPE '!'",
+                    [text_column("query_text"), pattern],
+                ),
+                _ => Expr::cust_with_exprs("? LIKE ? ESCAPE '!'", [text_column("query_text"), pattern]),
+            }
+        });
+        let after = self.after.as_ref().map(|after| {
+            let older = created().lt(after.created).or(Expr::col("query_id").lt(&after.id));
+            created().lte(after.created).and(older)
+        });
+        Condition::all()
+            .add_option(self.id.as_ref().map(|id| Expr::col("query_id").eq(id)))
+            .add_option(self.user.as_ref().map(|user| text_column("user_name").eq(user)))
+            .add_option(self.source.as_ref().map(|source| text_column("source").eq(source)))
+            .add_option(self.from.map(|from| created().gte(from)))
+            .add_option(self.to.map(|to| created().lt(to)))
+            .add_option(after)
+            .add_option(text)
+    }
+
+    /// On SQLite, the rows that have every trigram of a rare text.
+    async fn candidates(&self, db: &DatabaseConnection) -> Result<Option<Vec<i64>>, DbErr> {
+        let letters: Vec<char> = self.text.iter().flat_map(|text| text.chars()).take(64).collect();
+        if letters.len() < 3 || db.get_database_backend() != DbBackend::Sqlite {
+            return Ok(None);
+        }
+        let quoted = |trigram: &[char]| format!("\"{}\"", String::from_iter(trigram).replace('"', "\"\""));
+        let trigrams = letters.windows(3).map(quoted).collect::<Vec<_>>().join(" ");
+        let sql = format!("SELECT rowid FROM segue_query_text(?) LIMIT {MAX_CANDIDATES}");
+        let rows = db
+            .query_all_raw(Statement::from_sql_and_values(DbBackend::Sqlite, sql, [trigrams.into()]))
+            .await?;
+        (rows.len() < MAX_CANDIDATES)
+            .then(|| rows.iter().map(|row| row.try_get_by_index(0)).collect())
+            .transpose()
+    }
+}

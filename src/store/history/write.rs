@@ -1,0 +1,101 @@
+//! Adding rows and purging them.
+
+use sea_orm::sea_query::{Expr, OnConflict};
+use sea_orm::{
+    ActiveValue, ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, IdenStatic,
+    IntoActiveModel, Iterable, QueryFilter, QueryOrder, QuerySelect, Statement,
+};
+
+use super::old_table;
+use super::row::Row;
+use crate::store::entities::query::{ActiveModel, Column, Entity};
+use crate::store::{Store, StoreError};
+
+pub(super) const PURGE_STEP: u64 = 1000;
+
+impl Store {
+    /// Safe to repeat, and any instance may write any part of a query's row first.
+    pub(super) async fn write_history(&self, rows: &mut [Row]) -> Result<(), StoreError> {
+        self.with(async |db| {
+            fit_packet(&db, rows).await?;
+            let models = rows
+                .iter()
+                .map(|row| ActiveModel { id: ActiveValue::NotSet, ..row.clone().into_active_model() });
+            let merge = merge(db.get_database_backend());
+            Entity::insert_many(models).on_conflict(merge).exec_without_returning(&db).await?;
+            if self.has_old_history() {
+                // Segue's own history must not stall on a table that is not its own.
+                if let Err(error) = old_table::copy(&db, rows).await {
+                    tracing::warn!("query_history did not take a copy of new rows: {error}");
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Deletes some rows from before `cutoff`, and says whether more may remain.
+    pub(super) async fn purge_history(&self, cutoff: i64, others_too: bool) -> Result<bool, StoreError> {
+        self.with(async |db| {
+            let old = Entity::find()
+                .filter(Column::Created.lt(cutoff))
+                .order_by_asc(Column::Created)
+                .limit(PURGE_STEP);
+            let old =
+                old.select_only().column(Column::QueryId).column_as(Column::Backend.is_not_null(), "is_own");
+            let old: Vec<(String, bool)> = old.into_tuple().all(&db).await?;
+            let mut more = old.len() as u64 == PURGE_STEP;
+            if self.has_old_history() {
+                // A row with no backend only notes the end of a query that another gateway began.
+                let own = old.iter().filter(|(_, is_own)| *is_own).map(|(id, _)| id.clone());
+                old_table::delete(&db, own.collect()).await?;
+                more |= others_too && old_table::purge(&db, cutoff).await?;
+            }
+            Entity::delete_many()
+                .filter(Column::QueryId.is_in(old.into_iter().map(|(id, _)| id)))
+                .exec(&db)
+                .await?;
+            Ok(more)
+        })
+        .await
+    }
+}
+
+/// What is known stays, and the earliest end wins: clients cancel queries that have finished.
+fn merge(backend: DbBackend) -> OnConflict {
+    let new = |name| {
+        if backend == DbBackend::MySql { format!("VALUES({name})") } else { format!("excluded.{name}") }
+    };
+    let mut merge = OnConflict::column(Column::QueryId);
+    // MySQL assigns in order, and the entity lists `ended` after the columns that depend on it.
+    for column in Column::iter() {
+        let (old, fresh) = (format!("segue_query.{}", column.as_str()), new(column.as_str()));
+        let takes_new = match column {
+            Column::Id | Column::QueryId => continue,
+            Column::Created => format!("{fresh} < {old}"),
+            Column::SeenAt => format!("{fresh} > {old}"),
+            Column::Outcome | Column::ErrorName | Column::Ended => {
+                format!("segue_query.ended IS NULL OR {} < segue_query.ended", new("ended"))
+            }
+            _ => format!("{old} IS NULL"),
+        };
+        merge.value(column, Expr::cust(format!("CASE WHEN {takes_new} THEN {fresh} ELSE {old} END")));
+    }
+    merge
+}
+
+/// MySQL drops the connection on a packet over its limit, which would pass for an endless outage.
+async fn fit_packet(db: &DatabaseConnection, rows: &mut [Row]) -> Result<(), StoreError> {
+    let large = rows.iter_mut().flat_map(Row::long_fields).flatten().filter(|text| text.len() > 1 << 19);
+    for text in large.filter(|_| db.get_database_backend() == DbBackend::MySql).collect::<Vec<_>>() {
+        let ask = Statement::from_string(DbBackend::MySql, "SELECT CAST(@@max_allowed_packet AS SIGNED)");
+        let packet: Option<i64> =
+            db.query_one_raw(ask).await?.map(|row| row.try_get_by_index(0)).transpose()?;
+        let room = packet.map_or(usize::MAX, |packet| packet as usize / 3);
+        if text.len() > room {
+            text.truncate(text.floor_char_boundary(room));
+            text.push_str(" [cut to fit max_allowed_packet]");
+        }
+    }
+    Ok(())
+}

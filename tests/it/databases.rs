@@ -1,0 +1,90 @@
+//! One suite, on each kind of database.
+
+use crate::support::database::{Database, Kind};
+use crate::support::*;
+use crate::{history, old_gateway, resource_groups};
+
+async fn suite(kind: Kind) {
+    let Some(database) = Database::start(kind).await else { return };
+    instances_start_together_and_share_edits(&database).await;
+    resource_groups::the_documented_calls_work(&database).await;
+    resource_groups::what_would_break_an_engine_is_refused(&database).await;
+    resource_groups::edits_at_once_cannot_combine_into_a_fault(&database).await;
+    history::queries_are_recorded_and_found(&database).await;
+    history::a_query_may_end_elsewhere_or_never(&database).await;
+    old_gateway::its_tables_open_with_nothing_lost(&database).await;
+}
+
+async fn instances_start_together_and_share_edits(database: &Database) {
+    let (config, sim) = (database.create("together").await, Sim::start("a", Trino));
+    let mut instances = [(); 3].map(|()| Segue::prepare(&config));
+    instances.iter_mut().for_each(Segue::spawn);
+    for segue in &mut instances {
+        segue.wait_until_ready().await;
+        segue.until_database_is(true).await;
+    }
+    instances[0].add(&sim).await;
+    instances[2].until_health("a", "healthy").await;
+    assert_eq!(instances[2].client(Trino).backend().await, "a");
+    let change = &instances[1].get("/api/v1/changes").await[0];
+    assert_eq!(
+        (&change["author"], &change["request"]),
+        (&json!("local"), &json!("/gateway/backend/modify/add"))
+    );
+}
+
+#[tokio::test]
+async fn sqlite() {
+    suite(Kind::Sqlite).await;
+}
+
+#[tokio::test]
+async fn mariadb() {
+    suite(Kind::MariaDb).await;
+}
+
+#[tokio::test]
+async fn mysql() {
+    suite(Kind::MySql).await;
+}
+
+#[tokio::test]
+async fn postgresql() {
+    suite(Kind::Postgres).await;
+}
+
+#[tokio::test]
+async fn an_outage_costs_no_query_and_no_history() {
+    let Some(mut database) = Database::start(Kind::MariaDb).await else { return };
+    let (sim, mut segue) = (Sim::start("a", Trino), Segue::on(&database.create("outage").await).await);
+    segue.add(&sim).await;
+    let mut count = 0;
+    for frozen in [false, true] {
+        if frozen {
+            database.signal("STOP")
+        } else {
+            database.kill()
+        }
+        if !frozen {
+            segue.kill();
+            segue.launch().await;
+        }
+        let edit = segue.post("/gateway/backend/activate/a", "");
+        let client = segue.client(Trino);
+        let ((status, _), ran) =
+            tokio::join!(edit, futures::future::join_all((0..100).map(|_| client.backend())));
+        assert_eq!((status, ran), (503, vec!["a".to_owned(); 100]));
+        segue.until_database_is(false).await;
+
+        if frozen {
+            database.signal("CONT")
+        } else {
+            database.launch().await
+        }
+        count += 100;
+        segue.until_database_is(true).await;
+        segue.history("outcome=finished&limit=1000", count).await;
+        segue.post_ok("/gateway/backend/activate/a", "").await;
+    }
+    assert_eq!(segue.metric("segue_history_dropped_total").await, 0.0);
+}

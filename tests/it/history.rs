@@ -1,0 +1,78 @@
+//! Query history.
+
+use crate::support::database::Database;
+use crate::support::*;
+
+pub async fn queries_are_recorded_and_found(database: &Database) {
+    let sim = Sim::start("a", Trino);
+    let segue = Segue::on(&(database.create("history").await + &backends(&[(&sim, "")]))).await;
+    let sql = format!("SELECT 'Größe 😀 100%_sure' /* {} */", "long ".repeat(30_000));
+    let client = segue.client(Trino).with("user", "zoe").with("source", "dbt").with("client-tags", "a, b");
+    let client = client.with("catalog", "hive").with("schema", "web").with("time-zone", "Asia/Tokyo");
+    let client =
+        client.with("session", "query_max_run_time=1h,x=a%2Cb").with("extra-credential", "key=hunter2");
+    let client = client.with("prepared-statement", "one=SELECT+1,two=CALL+p%28%27hunter2%27%29");
+    let first = client.header("authorization", "Bearer hunter2").run(&sql).await;
+    segue.client(Trino).run("CREATE CATALOG c USING mysql WITH (password = 'hunter2')").await;
+    segue.client(Trino).with("routing-group", "nowhere").run("SELECT '\0'").await;
+    segue.client(Trino).submit("SELECT 100 x sure").await.send(reqwest::Method::DELETE).await;
+
+    assert_eq!(segue.history("outcome=cancelled", 1).await[0]["sql"], "SELECT 100 x sure");
+    let mut record = segue.get(&format!("/api/v1/queries/{}", first.id)).await;
+    assert!(record["created"].take().as_i64() <= record["ended"].take().as_i64());
+    record["reason"].take();
+    let expected = json!({
+        "id": first.id, "created": null, "ended": null, "outcome": "finished", "errorName": null, "user": "zoe",
+        "source": "dbt", "clientTags": ["a", "b"], "catalog": "hive", "schema": "web", "timeZone": "Asia/Tokyo",
+        "engine": "trino", "group": "adhoc", "backend": "a", "backendUrl": sim.url, "reason": null, "sql": sql,
+        "sessionProperties": {"query_max_run_time": "1h", "x": "a,b"},
+        "preparedStatements": {"one": "SELECT 1", "two": "CALL p('***')"},
+    });
+    assert_eq!(record, expected);
+    assert_eq!(segue.history("outcome=failed", 1).await[0]["errorName"], "QUERY_REJECTED");
+    for (filter, count) in [
+        ("user=zoe&source=dbt", 1),
+        ("backend=a", 3),
+        ("text=0%25_SURE", 1),
+        ("text=😀", 1),
+        ("text=hunter2", 0),
+        ("text=select", 3),
+        ("to=2020-01-01T00:00:00Z", 0),
+    ] {
+        segue.history(filter, count).await;
+    }
+    let page = segue.get("/api/v1/queries?limit=3").await;
+    let rest = segue.get(&format!("/api/v1/queries?limit=3&after={}", page["next"].as_str().unwrap())).await;
+    assert_eq!((&rest["queries"][0]["id"], &rest["next"]), (&json!(first.id), &Value::Null));
+    assert_eq!(segue.get("/trino-gateway/api/queryHistoryDistribution").await, json!({"a": 3}));
+    assert_eq!(segue.get("/api/queryHistory").await[2]["queryId"], first.id);
+}
+
+pub async fn a_query_may_end_elsewhere_or_never(database: &Database) {
+    let sim = Sim::start("a", Trino);
+    let config =
+        database.create("shared").await + &backends(&[(&sim, "")]) + "timeouts: {abandoned_query: 1s}";
+    let (one, other) = (Segue::on(&config).await, Segue::on(&config).await);
+    let moved = one.client(Trino).submit("SELECT moved pages=3").await;
+    let mut late = moved.clone();
+    moved.finish_by_turns(&[&other]).await;
+    assert_eq!(one.history("outcome=finished", 1).await[0]["sql"], "SELECT moved pages=3");
+    late.move_to(&one);
+    late.send(reqwest::Method::DELETE).await;
+    one.client(Trino).submit("SELECT left").await;
+    assert_eq!(other.history("outcome=abandoned", 1).await[0]["sql"], "SELECT left");
+    other.history("outcome=finished", 1).await;
+}
+
+#[tokio::test]
+async fn overflow_is_counted_and_a_stop_writes_what_waits() {
+    let sim = Sim::start("a", Trino);
+    let mut segue = Segue::on(&(backends(&[(&sim, "")]) + "history: {buffer: 8KiB}")).await;
+    assert_eq!(segue.client(Trino).run(&"x".repeat(9000)).await.backend(), "a");
+    assert_eq!(segue.metric("segue_history_dropped_total").await, 1.0);
+    segue.client(Trino).run("SELECT last").await;
+    segue.signal("TERM");
+    segue.exited().await;
+    segue.launch().await;
+    assert_eq!(segue.history("", 1).await[0]["outcome"], "finished");
+}
