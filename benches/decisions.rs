@@ -3,13 +3,14 @@
 use std::hint::black_box;
 use std::path::Path;
 
-use criterion::{Criterion, criterion_group, criterion_main};
-use segue::config::Config;
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use segue::config::{Config, Dialect};
 use segue::engine::Tag;
 use segue::engine::page::Head;
 use segue::engine::request::classify;
 use segue::fleet::Fleet;
-use segue::routing::{self, Wanted};
+use segue::routing::{self, Incoming, Rules, Statement, Wanted};
+use segue::sql::{Context, analyze};
 
 fn poll(criterion: &mut Criterion) {
     let target =
@@ -46,5 +47,55 @@ fn choose(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, poll, choose);
+fn rules(criterion: &mut Criterion) {
+    let rule = |n: usize| {
+        let condition = match n % 4 {
+            0 => format!(r#"request.getHeader("X-Trino-Source") == "source{n}""#),
+            1 => format!(r#"request.getHeader("X-Trino-Client-Tags") contains "team={n}""#),
+            2 => format!(r#"trinoQueryProperties.tablesContains("hive.sales.table{n}")"#),
+            _ => format!(
+                r#"trinoRequestUser.userExistsAndEquals("user{n}") || request.getHeader("X-Trino-User") ~= "svc{n}_.*""#
+            ),
+        };
+        format!(
+            "---\nname: r{n}\ncondition: '{condition}'\nactions: ['result.put(\"routingGroup\", \"g{n}\")']\n"
+        )
+    };
+    let rules =
+        Rules::parse(&(0..100).map(rule).collect::<String>(), Path::new(""), Some(Dialect::Lyft)).unwrap();
+    let headers =
+        [("x-trino-user", "user7"), ("x-trino-source", "source40"), ("x-trino-client-tags", "a,team=13")];
+    let incoming = Incoming {
+        method: http::Method::POST,
+        uri: http::Uri::from_static("/v1/statement"),
+        headers: headers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect(),
+        sql: "SELECT * FROM hive.sales.table98".into(),
+        address: [127, 0, 0, 1].into(),
+        origin: String::new(),
+    };
+    let facts = incoming.facts();
+    let decide = || rules.decide(&Statement::new(black_box(&incoming), &facts, "email"));
+    assert_eq!(decide().fired.len(), 5);
+    criterion.bench_function("decide by 100 rules", |bencher| bencher.iter(decide));
+}
+
+fn lexer(criterion: &mut Criterion) {
+    let select = "SELECT o.customer_id, count(*) AS orders, sum(l.extended_price * (1 - l.discount)) -- net\n\
+        FROM hive.sales.orders o JOIN line_items l ON l.order_id = o.id \
+        WHERE o.status IN ('open', 'shipped') AND o.created > DATE '2026-01-01' GROUP BY 1\nUNION ALL\n";
+    let context = Context { catalog: Some("hive"), schema: Some("sales"), ..Context::NONE };
+    let mut group = criterion.benchmark_group("lex");
+    for size in [10_000, 1_000_000, 10_000_000] {
+        let sql = select.repeat(size / select.len()) + "SELECT 1, 2, 3";
+        group.sample_size(20).throughput(Throughput::BytesDecimal(sql.len() as u64));
+        group.bench_function(size.to_string(), |bencher| {
+            bencher.iter(|| analyze(black_box(sql.as_bytes()), &context))
+        });
+    }
+}
+
+criterion_group!(benches, poll, choose, rules, lexer);
 criterion_main!(benches);

@@ -1,7 +1,6 @@
 # A starting point. Every key is optional; docs/configuration.md describes them all.
 
 listen: 127.0.0.1:8080
-database: sqlite://segue.db
 
 admin:
   listen: 127.0.0.1:8090
@@ -23,3 +22,6 @@ groups:
 
 routing:
   default_group: adhoc
+  rules:
+    file: rules.yml
+    dialect: trino_gateway

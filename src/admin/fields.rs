@@ -1,6 +1,8 @@
 //! Reads JSON bodies as the replaced gateways do: under any Content-Type, with the last of a repeated
 //! key, and with numbers and booleans quoted or not. Every error names its field.
 
+use std::collections::BTreeMap;
+
 use axum::http::StatusCode;
 use serde_json::{Map, Value};
 
@@ -35,6 +37,24 @@ impl Fields {
             Some(Value::Object(unread)) => Self { prefix: format!("{name}."), unread }.read_all(read),
             _ => Err(self.error(name, "expected an object")),
         }
+    }
+
+    /// An object of strings, which may be absent.
+    pub fn map<T, C: FromIterator<T>>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str, &str) -> Result<T, &'static str>,
+    ) -> Reply<C> {
+        let pairs: Option<BTreeMap<String, String>> =
+            serde_json::from_value(self.unread.remove(name).unwrap_or_default())
+                .map_err(|_| self.error(name, "expected an object of strings"))?;
+        pairs
+            .iter()
+            .flatten()
+            .map(|(key, value)| {
+                parse(key, value).map_err(|problem| self.error(&format!("{name}.{key}"), problem))
+            })
+            .collect()
     }
 
     pub fn error(&self, name: &str, problem: impl std::fmt::Display) -> ApiError {

@@ -12,6 +12,7 @@ mod monitoring;
 mod openapi;
 mod resource_group_bodies;
 mod resource_groups;
+mod route;
 
 use std::sync::Arc;
 
@@ -22,11 +23,12 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use fleet_status::BackendStatus;
 pub use listener::{AdminListener, QueryPortRoutes};
+pub use route::{Explanation, Question};
 
 use crate::config::Config;
 use crate::fleet::Fleet;
 use crate::proxy::MAX_ADMIN_BODY;
-use crate::queries::LiveQueries;
+use crate::queries::{LiveQueries, Planner};
 use crate::store::{FleetSync, Store};
 pub use error::ApiError;
 
@@ -34,6 +36,7 @@ pub struct Admin {
     pub config: Arc<Config>,
     pub fleet: Arc<Fleet>,
     pub live: Arc<LiveQueries>,
+    pub planner: Arc<Planner>,
     pub store: Arc<Store>,
     pub sync: Arc<FleetSync>,
 }
@@ -47,7 +50,8 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .merge(entity::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())
-        .merge(resource_groups::routes());
+        .merge(resource_groups::routes())
+        .merge(route::routes());
     let document = openapi::document(guarded.clone().merge(monitoring::routes()).get_openapi());
     let guarded = guarded
         .route(openapi::PATH, axum::routing::get(async || axum::Json(document)))

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use crate::config::Config;
 use crate::fleet::Fleet;
+use crate::routing::Rules;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,6 +14,8 @@ pub struct Args {
 /// Prints how the file was understood. It calls no backend and no database.
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Config::load(Some(&args.config))?;
+    let rules =
+        config.routing.rules.as_ref().map(|rules| Rules::load(&rules.file, rules.dialect)).transpose()?;
     let mut out = std::io::stdout().lock();
     writeln!(out, "The configuration is valid.")?;
     writeln!(
@@ -30,6 +33,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         for member in &group.members {
             writeln!(out, "  {} at {}, weight {}", member.name(), member.backend.url(), member.weight)?;
         }
+    }
+    if let Some(rules) = rules {
+        writeln!(
+            out,
+            "rules in the order of firing ({}): {}",
+            rules.dialect.name(),
+            rules.names().collect::<Vec<_>>().join(", ")
+        )?;
+        rules.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     }
     Ok(())
 }

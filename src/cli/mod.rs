@@ -5,6 +5,7 @@ mod backend;
 mod check;
 mod hash_password;
 mod import;
+mod route;
 mod serve;
 
 use std::io::Write;
@@ -28,6 +29,8 @@ enum Command {
     Check(check::Args),
     /// List and change the backends of a running gateway
     Backend(backend::Args),
+    /// Explain where a running gateway would send a statement
+    Route(route::Args),
     /// Print Segue's configuration for another gateway's
     Import(import::Args),
     /// Read a password and print its hash, for admin.users
@@ -41,6 +44,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(&args),
         Command::Backend(args) => backend::run(args),
+        Command::Route(args) => route::run(args),
         Command::Import(args) => import::run(&args),
         Command::HashPassword => hash_password::run(),
         Command::Completions { shell } => {

@@ -19,7 +19,8 @@ use crate::config::{self, BackendSettings, Config, DatabaseUrl};
 use crate::engine::BaseUrl;
 use crate::fleet::{Fleet, SavedCopy};
 use crate::proxy::Gateway;
-use crate::queries::LiveQueries;
+use crate::queries::{LiveQueries, Locator, Planner};
+use crate::routing::{Router, WatchedRules};
 use crate::store::{FleetSync, HistoryWriter, Store};
 use crate::telemetry::{self, METRICS};
 
@@ -73,6 +74,7 @@ impl Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     telemetry::start_logging(args.log_level);
     let config = Arc::new(args.into_config()?);
+    let router = Arc::new(Router::new(config.clone())?);
     check_host(&config)?;
 
     // Probes, the database and admin requests run here, and never on the threads that serve queries.
@@ -95,15 +97,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     control.spawn(crate::notices::watch(config.clone(), fleet.clone(), store.clone()));
     control.spawn(watch_fleet(fleet.clone(), sync.clone()));
 
+    let planner = Arc::new(Planner {
+        fleet: fleet.clone(),
+        router: router.clone(),
+        locator: Locator::new(fleet.clone(), live.clone()),
+    });
+    std::thread::spawn(move || router.rules.as_ref().map(WatchedRules::watch));
+
     let router = admin::router(Arc::new(Admin {
         config: config.clone(),
         fleet: fleet.clone(),
         live: live.clone(),
+        planner: planner.clone(),
         store,
         sync,
     }));
     let admin_listener = || AdminListener { router: router.clone(), runtime: control.handle().clone() };
-    let gateway = Gateway::new(config.clone(), fleet, live, Box::new(QueryPortRoutes(admin_listener())));
+    let gateway =
+        Gateway::new(config.clone(), fleet, live, planner, Box::new(QueryPortRoutes(admin_listener())));
 
     let mut server = Server::new_with_opt_and_conf(
         None,

@@ -9,6 +9,7 @@ use http::HeaderValue;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+use super::RoutingSettings;
 use super::checker::{Checker, Value};
 use super::values::{self, MAX_WEIGHT, Name, Secret};
 use crate::engine::{BaseUrl, Engine};
@@ -195,7 +196,7 @@ pub(super) struct GroupSection {
 
 impl GroupSection {
     /// What this section leaves out comes from `defaults`.
-    fn check(&self, key: &str, defaults: &GroupSettings, checker: &mut Checker) -> GroupSettings {
+    pub fn check(&self, key: &str, defaults: &GroupSettings, checker: &mut Checker) -> GroupSettings {
         let balancer = checker.get(&format!("{key}.balancer"), &self.balancer, values::choice(BALANCERS));
         GroupSettings {
             balancer: balancer.unwrap_or(defaults.balancer),
@@ -203,49 +204,6 @@ impl GroupSection {
                 Some(_) => checker.list(&format!("{key}.fallback"), &self.fallback, Name::check),
                 None => defaults.fallback.clone(),
             },
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct RoutingSettings {
-    pub default_group: String,
-    /// Send a query for a group that does not exist to the default group, instead of refusing it.
-    pub unknown_group_is_default: bool,
-    pub groups: BTreeMap<String, GroupSettings>,
-    /// For groups that exist only because a backend names them.
-    pub group_defaults: GroupSettings,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RoutingSection {
-    default_group: Value,
-    unknown_group: Value,
-    group_defaults: Option<GroupSection>,
-}
-
-impl RoutingSection {
-    pub fn check(self, groups: GroupSections, checker: &mut Checker) -> RoutingSettings {
-        const UNKNOWN_GROUP: &[(&str, bool)] = &[("error", false), ("default", true)];
-        let default_group = checker.get("routing.default_group", &self.default_group, Name::check);
-        let unknown_group =
-            checker.get("routing.unknown_group", &self.unknown_group, values::choice(UNKNOWN_GROUP));
-        let group_defaults = self.group_defaults.unwrap_or_default().check(
-            "routing.group_defaults",
-            &GroupSettings::default(),
-            checker,
-        );
-        let groups = groups.into_iter().map(|(name, section)| {
-            let settings =
-                section.unwrap_or_default().check(&format!("groups.{name}"), &group_defaults, checker);
-            (name, settings)
-        });
-        RoutingSettings {
-            default_group: default_group.unwrap_or_else(|| "adhoc".to_owned()),
-            unknown_group_is_default: unknown_group.unwrap_or(false),
-            groups: groups.collect(),
-            group_defaults,
         }
     }
 }

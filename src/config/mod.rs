@@ -6,6 +6,7 @@ mod database;
 mod fleet;
 mod java_regex;
 mod notices;
+mod routing;
 mod server;
 mod values;
 pub mod yaml;
@@ -19,9 +20,10 @@ use serde::Deserialize;
 pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
 pub use database::{DatabaseKind, DatabaseUrl};
-pub use fleet::{BackendSettings, Balancer, Credentials, GroupSettings, ProbeSettings, RoutingSettings};
+pub use fleet::{BackendSettings, Balancer, Credentials, GroupSettings, ProbeSettings};
 pub use java_regex::JavaPattern;
 pub use notices::{MailSecurity, MailSettings, NoticeSettings};
+pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
 pub use server::{HistorySettings, Limits, Timeouts};
 pub use values::{MAX_WEIGHT, Name, Secret, address, number};
 
@@ -60,7 +62,7 @@ struct File {
     admin: Option<access::AdminSection>,
     backends: Option<Vec<serde_saphyr::Spanned<fleet::BackendSection>>>,
     groups: Option<fleet::GroupSections>,
-    routing: Option<fleet::RoutingSection>,
+    routing: Option<routing::RoutingSection>,
     probes: Option<fleet::ProbesSection>,
     timeouts: Option<server::TimeoutsSection>,
     limits: Option<server::LimitsSection>,

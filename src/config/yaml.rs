@@ -36,6 +36,12 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problems
     .map_err(|error| problem(path, key, &error))
 }
 
+/// The documents of a stream, without the empty ones.
+pub fn parse_stream<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, Problems> {
+    serde_saphyr::from_multiple_with_options(text, options())
+        .map_err(|error| problem(path, String::new(), &error))
+}
+
 fn options() -> serde_saphyr::Options {
     // A snippet could show a password from a nearby line.
     serde_saphyr::options! { with_snippet: false }

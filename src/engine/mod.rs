@@ -2,7 +2,7 @@
 
 mod base_url;
 pub mod error_page;
-mod headers;
+pub(crate) mod headers;
 pub mod page;
 pub mod probe;
 mod query_id;

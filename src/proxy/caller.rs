@@ -18,6 +18,7 @@ const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 pub struct Caller {
     /// Such as `https://presto.example.com`. It needs no escaping in JSON.
     pub origin: String,
+    pub address: IpAddr,
     /// The one consistent set that a cluster sees.
     pub forwarding_headers: [(&'static HeaderName, HeaderValue); 3],
     /// Behind a trusted proxy, each request on a connection may be another caller's.
@@ -65,7 +66,7 @@ impl Caller {
             (&PROTO, proto.parse().ok()?),
             (&FORWARDED_HOST, host.parse().ok()?),
         ];
-        Some(Self { origin, forwarding_headers, via_proxy })
+        Some(Self { origin, address, forwarding_headers, via_proxy })
     }
 
     pub fn has_authority(&self, authority: &str) -> bool {

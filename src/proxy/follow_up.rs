@@ -89,7 +89,7 @@ impl Gateway {
         {
             return Ok(owner);
         }
-        Box::pin(self.locator.locate(id)).await
+        Box::pin(self.planner.locator.locate(id)).await
     }
 }
 

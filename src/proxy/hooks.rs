@@ -66,7 +66,7 @@ impl ProxyHttp for Gateway {
                 let error = QueryError::decode(error);
                 Box::pin(answer_refused(session, &caller, id, error)).await?;
             }
-            Class::About { id, ends_it } => match Box::pin(self.locator.locate(id)).await {
+            Class::About { id, ends_it } => match Box::pin(self.planner.locator.locate(id)).await {
                 Ok(member) => {
                     context.passthrough =
                         Some(Box::new(Passthrough { caller, member, ends: ends_it.then_some(id) }));

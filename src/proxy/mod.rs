@@ -24,7 +24,7 @@ pub use caller::{client_address, is_forwarding_header};
 
 use crate::config::Config;
 use crate::fleet::Fleet;
-use crate::queries::{LiveQueries, Locator};
+use crate::queries::{LiveQueries, Planner};
 use request_body::BodyBudget;
 
 /// The most that an admin route accepts, on either listener.
@@ -40,7 +40,7 @@ pub struct Gateway {
     config: Arc<Config>,
     fleet: Arc<Fleet>,
     live: Arc<LiveQueries>,
-    locator: Locator,
+    planner: Arc<Planner>,
     bodies: BodyBudget,
     admin: Box<dyn AdminRoutes>,
 }
@@ -50,9 +50,9 @@ impl Gateway {
         config: Arc<Config>,
         fleet: Arc<Fleet>,
         live: Arc<LiveQueries>,
+        planner: Arc<Planner>,
         admin: Box<dyn AdminRoutes>,
     ) -> Self {
-        let locator = Locator::new(fleet.clone(), live.clone());
-        Self { bodies: BodyBudget::new(&config), config, fleet, live, locator, admin }
+        Self { bodies: BodyBudget::new(&config), config, fleet, live, planner, admin }
     }
 }

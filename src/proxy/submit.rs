@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::header::LOCATION;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
@@ -17,22 +17,19 @@ use super::{Gateway, headers};
 use crate::client::CallError;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::request::{Class, classify};
-use crate::engine::transaction::Transaction;
-use crate::engine::{BaseUrl, ClientHeaders, QueryId};
+use crate::engine::{BaseUrl, ClientHeaders, Engine, QueryId};
 use crate::fleet::Member;
-use crate::queries::{Event, Outcome, Started};
-use crate::routing::{self, Wanted};
+use crate::queries::{Destination, Event, Outcome, Plan, Started};
+use crate::routing::{self, Decision, Incoming, Wanted};
 use crate::telemetry::METRICS;
 
 const MAX_REDIRECTS: usize = 3;
 
 struct Submission<'a> {
     caller: &'a Caller,
-    method: Method,
-    target: String,
+    incoming: Incoming,
     /// As they go to a cluster.
     headers: HeaderMap,
-    sql: &'a [u8],
     /// Why it goes where it does.
     reason: Option<String>,
 }
@@ -41,7 +38,7 @@ impl Submission<'_> {
     fn started(&self, owner: Option<&Arc<Member>>) -> Event {
         let client = ClientHeaders::new(&self.headers);
         Event::Started(Box::new(Started {
-            sql: self.sql.to_vec(),
+            sql: self.incoming.sql.to_vec(),
             user: client.user().map(Into::into),
             family: client.family,
             headers: client.without_credentials(),
@@ -72,23 +69,20 @@ impl From<QueryError> for Failure {
 
 impl Gateway {
     pub(super) async fn submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
-        let body = self.read_statement(session).await;
+        let mut body = self.read_statement(session).await;
         let request = session.req_header();
-        let mut submission = Submission {
-            caller,
+        let incoming = Incoming {
             method: request.method.clone(),
-            target: request.uri.path_and_query().map_or_else(String::new, ToString::to_string),
-            headers: headers::for_cluster(&request.headers, &self.config.admin),
-            sql: b"",
-            reason: None,
+            uri: request.uri.clone(),
+            headers: request.headers.clone(),
+            sql: body.as_mut().map(|body| std::mem::take(&mut body.bytes)).unwrap_or_default().into(),
+            address: caller.address,
+            origin: caller.origin.clone(),
         };
-        let kept;
+        let headers = headers::for_cluster(&request.headers, &self.config.admin);
+        let mut submission = Submission { caller, incoming, headers, reason: None };
         let result = match body {
-            Ok(body) => {
-                kept = body;
-                submission.sql = &kept.bytes;
-                self.try_submit(session, &mut submission).await
-            }
+            Ok(_reservation) => self.try_submit(session, &mut submission).await,
             Err(failure) => Err(failure),
         };
         let error = match result {
@@ -128,45 +122,28 @@ impl Gateway {
         session: &mut ServerSession,
         submission: &mut Submission<'_>,
     ) -> Result<(), Failure> {
-        let client = ClientHeaders::new(&submission.headers);
-        if client.names_two_users() {
-            return Err(QueryError::new(
-                ErrorKind::Rejected,
-                "X-Trino-User and X-Presto-User name different users",
-            )
-            .into());
+        let Plan { mut decision, destination, .. } = self.planner.plan(&submission.incoming).await;
+        for (name, value) in decision.headers.drain(..) {
+            submission.headers.insert(name, value);
         }
-        match Transaction::of(&client) {
-            Some(Transaction::Untagged) => self.submit_to_group(session, submission).await,
-            Some(transaction) => self.submit_in_transaction(session, submission, &transaction).await,
-            None => {
-                Err(QueryError::new(ErrorKind::UnknownTransaction, "the transaction id is not valid").into())
-            }
-        }
-    }
-
-    async fn submit_in_transaction(
-        &self,
-        session: &mut ServerSession,
-        submission: &mut Submission<'_>,
-        transaction: &Transaction,
-    ) -> Result<(), Failure> {
-        let owner = match transaction {
-            Transaction::Tagged { backend, .. } => self.fleet.tagged(*backend).await,
-            Transaction::Untagged => None,
+        let Destination::Backend(owner, transaction) = destination? else {
+            return self.submit_to_group(session, submission, &decision).await;
         };
-        let owner = owner.ok_or_else(|| {
-            QueryError::new(
-                ErrorKind::UnknownTransaction,
-                "the backend of this transaction is no longer in the fleet",
-            )
-        })?;
         owner.mark_used();
-        transaction.untag(&mut submission.headers, owner.engine);
+        match transaction {
+            Some(transaction) => transaction.untag(&mut submission.headers, owner.engine),
+            // Any transaction that its client is in belongs to another backend.
+            None => Engine::ALL.iter().for_each(|engine| {
+                if let Some(id) = submission.headers.get_mut(&engine.headers().transaction_id) {
+                    *id = HeaderValue::from_static("NONE");
+                }
+            }),
+        }
+        submission.reason = Some(decision.reason.clone());
         self.offer(session, submission, owner.clone()).await.map_err(|failure| match failure {
             Failure::Backend(cause) => {
-                let (name, group) = (owner.name(), &owner.group);
-                let message = format!("the transaction is on backend {name} of group '{group}', which did not take the statement: {cause}");
+                let (name, group, reason) = (owner.name(), &owner.group, decision.reason);
+                let message = format!("backend {name} of group '{group}', which is {reason}, did not take the statement: {cause}");
                 QueryError::new(ErrorKind::NoNodes, message).into()
             }
             other => other,
@@ -176,20 +153,22 @@ impl Gateway {
     async fn submit_to_group(
         &self,
         session: &mut ServerSession,
-        submission: &Submission<'_>,
+        submission: &mut Submission<'_>,
+        decision: &Decision,
     ) -> Result<(), Failure> {
         self.fleet.wait_until_ready().await;
-        let client = ClientHeaders::new(&submission.headers);
-        let (group, user) = (client.routing_group(), client.user().unwrap_or_default());
-        let mut tried = Vec::new();
+        let (asked, mut tried) = (decision.group.as_deref(), Vec::new());
         loop {
             let member = {
-                let snapshot = self.fleet.snapshot();
+                let (snapshot, client) = (self.fleet.snapshot(), ClientHeaders::new(&submission.headers));
+                let user = client.user().unwrap_or_default();
                 let wanted = Wanted { family: client.family, user: &user, tried: &tried, dry_run: false };
-                let group = routing::find_group(&snapshot, group.as_deref())?;
-                routing::choose(&snapshot, group, &wanted, &mut fastrand::Rng::new())
-                    .map_err(QueryError::from)?
-                    .clone()
+                let group = routing::find_group(&snapshot, asked)?;
+                let member = routing::choose(&snapshot, group, &wanted, &mut fastrand::Rng::new())
+                    .map_err(QueryError::from)?;
+                submission.reason =
+                    Some(routing::full_reason(&decision.reason, &snapshot, asked, member, &tried));
+                member.clone()
             };
             let tag = member.backend.tag;
             match self.offer(session, submission, member).await {
@@ -206,7 +185,8 @@ impl Gateway {
         submission: &Submission<'_>,
         mut member: Arc<Member>,
     ) -> Result<(), Failure> {
-        let mut target = submission.target.clone();
+        let mut target =
+            submission.incoming.uri.path_and_query().map_or_else(String::new, ToString::to_string);
         for _ in 0..=MAX_REDIRECTS {
             // Statements that are on their way count too, or a burst would all see the same load.
             let on_its_way = member.backend.count_query();
@@ -241,7 +221,7 @@ impl Gateway {
         member: &'e Arc<Member>,
         target: &str,
     ) -> Result<Answer<'e>, CallError> {
-        let Submission { caller, method, headers, sql, .. } = submission;
+        let Submission { caller, incoming: Incoming { method, sql, .. }, headers, .. } = submission;
         let headers = |forwarding| headers::for_backend(headers.clone(), caller, member, forwarding);
         let reply = self.fleet.transport.send(&member.backend.endpoint, method, target, headers, sql).await?;
         match reply.status {

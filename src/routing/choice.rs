@@ -85,10 +85,44 @@ pub fn choose<'s>(
             return Ok(member);
         }
     }
-    let members = candidates(snapshot, group).flat_map(|candidate| &candidate.members);
-    let reasons =
-        members.filter_map(|member| Some((member.name().to_owned(), ineligible(member, required, wanted)?)));
+    let reasons = survey(snapshot, group, wanted)
+        .filter_map(|(member, reason)| Some((member.name().to_owned(), reason?)));
     Err(NoBackend { group: group.name.clone(), reasons: reasons.collect() })
+}
+
+/// Each backend of the group and its fallbacks, with any reason why it cannot take the statement.
+pub fn survey<'s>(
+    snapshot: &'s Snapshot,
+    group: &'s Group,
+    wanted: &Wanted,
+) -> impl Iterator<Item = (&'s Arc<Member>, Option<Ineligible>)> {
+    let required = required_engine(group, wanted.family);
+    let members = candidates(snapshot, group).flat_map(|candidate| &candidate.members);
+    members.map(move |member| (member, ineligible(member, required, wanted)))
+}
+
+/// Carries on from why a group was `asked` for to why the statement went to `chosen`.
+pub fn full_reason(
+    start: &str,
+    snapshot: &Snapshot,
+    asked: Option<&str>,
+    chosen: &Member,
+    tried: &[(Tag, CallError)],
+) -> String {
+    let mut steps = vec![start.to_owned()];
+    if asked.is_some_and(|name| snapshot.group(name).is_none()) {
+        steps.push("no such group, so the default".to_owned());
+    }
+    if let Some(group) = find_group(snapshot, asked).ok().filter(|group| group.name != chosen.group) {
+        steps.push(format!("fell back from {}", group.name));
+    }
+    steps.extend(
+        tried
+            .iter()
+            .filter_map(|(tag, cause)| Some(format!("{} failed ({cause})", snapshot.tagged(*tag)?.name()))),
+    );
+    steps.extend(snapshot.group(&chosen.group).map(|group| group.settings.balancer.to_string()));
+    steps.join("; ")
 }
 
 fn candidates<'s>(snapshot: &'s Snapshot, group: &'s Group) -> impl Iterator<Item = &'s Group> {

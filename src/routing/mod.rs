@@ -1,6 +1,14 @@
-//! Which group a statement belongs to, and which backend gets it. Plain functions, with no I/O.
+//! From a statement to a group, and from a group to a backend.
 
 mod balancer;
 mod choice;
+mod external;
+mod incoming;
+mod mvel;
+mod router;
+mod rules;
 
-pub use choice::{Ineligible, NoBackend, Wanted, choose, find_group};
+pub use choice::{Ineligible, NoBackend, Wanted, choose, find_group, full_reason, survey};
+pub use incoming::{Incoming, Statement};
+pub use router::{Decision, Router};
+pub use rules::{Rules, WatchedRules};

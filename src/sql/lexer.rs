@@ -229,7 +229,7 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
-/// FNV-1a over the tokens. History stores it, so it must not change.
+/// FNV-1a over the tokens. Rules may name one, so it must not change.
 #[derive(Clone, Copy)]
 pub struct Fingerprint {
     pub value: u64,

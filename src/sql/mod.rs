@@ -49,5 +49,16 @@ pub struct Facts {
     pub problem: Option<&'static str>,
 }
 
+impl Facts {
+    pub fn table_names(&self) -> Vec<String> {
+        self.tables.iter().map(|parts| parts.join(".")).collect()
+    }
+
+    /// Without their catalogs.
+    pub fn schema_names(&self) -> BTreeSet<&str> {
+        self.schemas.iter().map(|[_, schema]| schema.as_str()).collect()
+    }
+}
+
 #[cfg(test)]
 mod tests;

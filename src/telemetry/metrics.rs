@@ -40,6 +40,9 @@ metrics! {
     backend_running: IntGaugeVec = "segue_backend_running_queries" ["group", "backend"], "Running queries, as the backend reports.";
     backend_queued: IntGaugeVec = "segue_backend_queued_queries" ["group", "backend"], "Queued queries, as the backend reports.";
     backend_workers: IntGaugeVec = "segue_backend_workers" ["group", "backend"], "Workers, as the backend reports.";
+    rules_broken: IntGauge = "segue_rules_broken", "1 while the rule file cannot be loaded, and older rules serve.";
+    rule_errors: IntCounter = "segue_rule_errors_total", "Times that a rule failed as it ran.";
+    external_router_errors: IntCounter = "segue_external_router_errors_total", "Calls to the external router that failed.";
     history_waiting: IntGauge = "segue_history_waiting_events", "Starts and ends of queries that wait to be written.";
     history_dropped: IntCounter = "segue_history_dropped_total", "Starts and ends of queries that history lost.";
     notices_lost: IntCounter = "segue_notices_lost_total", "Notices that could not be delivered.";

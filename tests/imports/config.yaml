@@ -17,3 +17,8 @@ presetUsers:
   ann: {password: hunter2, privileges: ADMIN_USER}
   bob: {password: hunter2, privileges: USER}
   eve: {password: hunter2, privileges: NONE}
+routingRules:
+  rulesEngineEnabled: true
+  rulesType: EXTERNAL
+  rulesExternalConfiguration:
+    urlPath: https://router.example.com/route

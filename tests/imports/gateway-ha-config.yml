@@ -19,3 +19,6 @@ notifier:
   recipients: [ops@example.com]
 modules:
   - com.lyft.data.gateway.ha.module.NotifierModule
+routingRules:
+  rulesEngineEnabled: true
+  rulesConfigPath: rules.yml

@@ -24,6 +24,7 @@ async fn one_flag_is_enough_to_serve() {
 #[tokio::test]
 async fn check_reads_a_file_as_windows_saves_it_and_names_what_is_wrong() {
     let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(project_file("conf/rules.yml"), folder.path().join("rules.yml")).unwrap();
     let check = |bytes: Vec<u8>| {
         std::fs::write(folder.path().join("segue.yml"), bytes).unwrap();
         let output =

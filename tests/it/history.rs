@@ -20,11 +20,10 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     assert_eq!(segue.history("outcome=cancelled", 1).await[0]["sql"], "SELECT 100 x sure");
     let mut record = segue.get(&format!("/api/v1/queries/{}", first.id)).await;
     assert!(record["created"].take().as_i64() <= record["ended"].take().as_i64());
-    record["reason"].take();
     let expected = json!({
         "id": first.id, "created": null, "ended": null, "outcome": "finished", "errorName": null, "user": "zoe",
         "source": "dbt", "clientTags": ["a", "b"], "catalog": "hive", "schema": "web", "timeZone": "Asia/Tokyo",
-        "engine": "trino", "group": "adhoc", "backend": "a", "backendUrl": sim.url, "reason": null, "sql": sql,
+        "engine": "trino", "group": "adhoc", "backend": "a", "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
         "sessionProperties": {"query_max_run_time": "1h", "x": "a,b"},
         "preparedStatements": {"one": "SELECT 1", "two": "CALL p('***')"},
     });

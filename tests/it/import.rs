@@ -29,6 +29,7 @@ async fn presto_gateway_with_tls_stays_off_the_network() {
         server("mysql://gateway:p%40ss%2F%24%7Bword%7D@db.example.com:3306/prestogateway?sslmode=required")
     );
     assert!(config.routing.unknown_group_is_default && config.routing.group_defaults.fallback == ["adhoc"]);
+    assert_eq!(config.routing.rules.unwrap().dialect, Some(segue::config::Dialect::Lyft));
     assert_eq!(config.notices.mail.unwrap().host, "mail.example.com");
     for listed in [
         "TLS is NOT carried over",
@@ -54,6 +55,7 @@ async fn trino_gateway_keeps_its_users_and_variables() {
     let users: Vec<_> =
         config.admin.users.iter().map(|(_, grant)| (grant.name.as_str(), grant.may_edit)).collect();
     assert_eq!(users, [("ann", true), ("bob", false)]);
+    assert!(!config.routing.external.unwrap().propagate_errors);
     assert_eq!(config.history.retention.as_secs(), 86_400);
     assert_contains(&text, "over: presetUsers.eve.password");
 }
@@ -65,5 +67,9 @@ async fn presto_router_keeps_its_groups_and_weights() {
         config.backends.iter().map(|backend| (backend.group.as_str(), backend.weight)).collect();
     assert_eq!(backends, [("etl", 3), ("etl", 1)]);
     assert_eq!(config.routing.groups["etl"].balancer.to_string(), "round_robin");
+    assert_eq!(
+        (config.routing.selectors.len(), &config.routing.selectors[0].client_tags[..]),
+        (2, &["big".to_owned()][..])
+    );
     assert_contains(&text, "over: predictor");
 }

@@ -164,8 +164,9 @@ async fn rows_written_through_segue_govern_real_engines() {
         segue
             .post_ok("/gateway/backend/modify/update", json!({"name": "real", "proxyTo": running.url}))
             .await;
-        let own_group = "SELECT resource_group_id FROM system.runtime.queries WHERE \"user\" = 'ann'";
-        assert_eq!(segue.client(engine).run(own_group).await.rows, [json!([["team_ann"]])]);
+        let own_group =
+            "SELECT array_join(resource_group_id, '.') FROM system.runtime.queries WHERE \"user\" = 'ann'";
+        assert_eq!(segue.client(engine).run(own_group).await.rows, [json!(["team_ann"])]);
         assert_contains(
             &segue.client(engine).with("user", "mallory").run("SELECT 1").await.error(),
             rejection,

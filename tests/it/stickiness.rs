@@ -55,7 +55,7 @@ async fn two_instances_take_turns_on_a_transaction() {
         sims[1].stop().await;
         assert_contains(
             &client(&transaction).run("SELECT 1").await.error(),
-            "the transaction is on backend b",
+            "backend b of group 'second', which is the backend of its transaction",
         );
         assert_eq!(sims[0].state().started.len(), 1);
     }

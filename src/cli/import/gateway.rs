@@ -14,6 +14,7 @@ impl Import {
         self.database()?;
         self.admin_access()?;
         self.mail();
+        self.rules();
         if let Some(hours) = self.take("/dataStore/queryHistoryHoursRetention") {
             self.set("history.retention", format!("{hours}h"));
         }
@@ -149,6 +150,38 @@ impl Import {
             self.note("The admin API answers only on this host's admin listener. For scripts elsewhere, add admin.tokens or admin.allow_networks.");
         }
         Ok(())
+    }
+
+    fn rules(&mut self) {
+        self.carry("/requestAnalyzerConfig/tokenUserField", "routing.token_user_field");
+        self.take("/requestAnalyzerConfig/analyzeRequest");
+        if !self.take_flag("/routingRules/rulesEngineEnabled") {
+            return;
+        }
+        if self.take("/routingRules/rulesType").is_some_and(|kind| kind.eq_ignore_ascii_case("EXTERNAL")) {
+            let at = |key| format!("/routingRules/rulesExternalConfiguration/{key}");
+            let (excluded, propagates) =
+                (self.take_list(&at("excludeHeaders")), self.take_flag(&at("propagateErrors")));
+            self.set(
+                "routing.external",
+                json!({"exclude_headers": excluded, "propagate_errors": propagates}),
+            );
+            self.carry(&at("urlPath"), "routing.external.url");
+            self.note(
+                "The external router gets no credentials unless you set routing.external.send_credentials.",
+            );
+        } else if let Some(file) = self.take("/routingRules/rulesConfigPath") {
+            let path =
+                if file.starts_with("${") { file } else { self.folder.join(file).display().to_string() };
+            self.set("routing.rules.file", path);
+            // Trino Gateway changed its dialect in 14, and its file does not say which release it is for.
+            match self.theirs.get("requestRouter") {
+                Some(_) => self.set("routing.rules.dialect", "lyft"),
+                None => self.note(
+                    "Set routing.rules.dialect: trino_gateway for Trino Gateway 14 and later, else lyft.",
+                ),
+            }
+        }
     }
 
     fn mail(&mut self) {

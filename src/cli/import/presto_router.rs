@@ -32,6 +32,19 @@ impl Import {
             }
             self.place("groups")[&group] = json!({});
         }
+        for index in 0..self.count("/selectors") {
+            let at = |key| format!("/selectors/{index}/{key}");
+            let tags = Some(self.take_list(&at("clientTags"))).filter(|tags| !tags.is_empty());
+            if tags.is_some() {
+                self.note(format!("selectors[{index}] takes queries that have all its clientTags. Some presto-router releases do the reverse."));
+            }
+            let [user, source, group] = ["user", "source", "targetGroup"].map(|key| self.take(&at(key)));
+            self.push(
+                "routing.selectors",
+                json!({"user": user, "source": source, "client_tags": tags, "group": group}),
+            );
+        }
+        self.note("A query that no selector takes goes to routing.default_group, and is refused if that has no backends.");
         self.note("The router's port, TLS and authentication are in its config.properties, and are NOT carried over. Segue listens on loopback until you set listen.");
         Ok(())
     }

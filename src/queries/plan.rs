@@ -1,0 +1,93 @@
+//! Where a new statement is to go, and why. Serving it and explaining it both start here.
+
+use std::sync::Arc;
+
+use super::{Locator, NotLocated};
+use crate::engine::error_page::{ErrorKind, QueryError};
+use crate::engine::transaction::Transaction;
+use crate::fleet::{Fleet, Member};
+use crate::routing::{Decision, Incoming, Router};
+use crate::sql::Facts;
+
+pub struct Planner {
+    pub fleet: Arc<Fleet>,
+    pub router: Arc<Router>,
+    pub locator: Locator,
+}
+
+pub struct Plan {
+    pub facts: Facts,
+    pub decision: Decision,
+    pub destination: Result<Destination, QueryError>,
+}
+
+pub enum Destination {
+    /// The one in the decision.
+    Group,
+    /// This backend and no other, in the transaction if there is one.
+    Backend(Arc<Member>, Option<Transaction>),
+}
+
+impl Planner {
+    pub async fn plan(&self, incoming: &Incoming) -> Plan {
+        let (facts, mut decision) = self.router.decide(incoming).await;
+        let destination = self.destination(incoming, &facts, &decision).await;
+        if let Ok(Destination::Backend(_, transaction)) = &destination {
+            let reason = if transaction.is_some() {
+                "the backend of its transaction"
+            } else {
+                "the backend of the query that it kills"
+            };
+            decision.reason = reason.to_owned();
+        }
+        Plan { facts, decision, destination }
+    }
+
+    async fn destination(
+        &self,
+        incoming: &Incoming,
+        facts: &Facts,
+        decision: &Decision,
+    ) -> Result<Destination, QueryError> {
+        let client = incoming.client();
+        if client.names_two_users() {
+            return Err(QueryError::new(
+                ErrorKind::Rejected,
+                "X-Trino-User and X-Presto-User name different users",
+            ));
+        }
+        if let Some(message) = &decision.refusal {
+            return Err(QueryError::new(ErrorKind::Rejected, message));
+        }
+        let unknown = |message| QueryError::new(ErrorKind::UnknownTransaction, message);
+        let transaction =
+            Transaction::of(&client).ok_or_else(|| unknown("the transaction id is not valid"))?;
+        let in_transaction = match transaction {
+            Transaction::Untagged => None,
+            Transaction::Tagged { backend, .. } => Some(
+                self.fleet
+                    .tagged(backend)
+                    .await
+                    .ok_or_else(|| unknown("the backend of this transaction is no longer in the fleet"))?,
+            ),
+        };
+        Ok(match (self.owner_of_victim(facts).await?, in_transaction) {
+            (Some(owner), Some(own)) if owner.backend.tag != own.backend.tag => {
+                Destination::Backend(owner, None)
+            }
+            (_, Some(own)) => Destination::Backend(own, Some(transaction)),
+            (Some(owner), None) => Destination::Backend(owner, None),
+            (None, None) => Destination::Group,
+        })
+    }
+
+    /// If no backend has the query, any of them can say so in its own words.
+    async fn owner_of_victim(&self, facts: &Facts) -> Result<Option<Arc<Member>>, QueryError> {
+        let Some(id) = facts.kills.as_ref().and_then(|id| id.parse().ok()) else { return Ok(None) };
+        match self.locator.locate(id).await {
+            Ok(owner) => Ok(Some(owner)),
+            Err(NotLocated::Unknown(_)) => Ok(None),
+            Err(miss) => Err(QueryError::new(ErrorKind::NoNodes, miss.to_string())),
+        }
+    }
+}

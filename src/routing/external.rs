@@ -1,0 +1,128 @@
+//! Asks a service of the operator's for the group, by Trino Gateway's contract.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Decision, Incoming};
+use crate::config::{Config, ExternalSettings};
+use crate::sql::{Facts, mask_literals};
+
+const MAX_REPLY: usize = 1 << 20;
+/// Trino Gateway's own limit on what it analyses.
+const MAX_BODY: usize = 1_000_000;
+/// These describe one hop or one body, so they pass in neither direction.
+const FRAMING: &[&str] = &[
+    "host",
+    "connection",
+    "keep-alive",
+    "content-length",
+    "content-type",
+    "content-encoding",
+    "transfer-encoding",
+    "te",
+    "trailer",
+    "upgrade",
+    "expect",
+    "accept-encoding",
+    "proxy-authorization",
+    "http2-settings",
+];
+
+pub struct ExternalRouter {
+    pub settings: ExternalSettings,
+    pub client: reqwest::Client,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    routing_group: Option<String>,
+    errors: Option<Vec<String>>,
+    external_headers: Option<BTreeMap<String, Option<String>>>,
+}
+
+impl ExternalRouter {
+    pub async fn ask(&self, incoming: &Incoming, facts: &Facts, config: &Config) -> anyhow::Result<Decision> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &incoming.headers {
+            let is_credential = ["authorization", "cookie"].contains(&name.as_str())
+                || name.as_str().ends_with("-extra-credential");
+            let is_withheld = FRAMING.contains(&name.as_str())
+                || self.settings.exclude_headers.contains(name)
+                || (is_credential && (!self.settings.send_credentials || name == "cookie"))
+                || config.admin.token_in(value.as_bytes()).is_some();
+            if !is_withheld {
+                headers.append(name, value.clone());
+            }
+        }
+        let body = describe(incoming, facts, &config.routing.token_user_field);
+        let request = self
+            .client
+            .post(&self.settings.url.0)
+            .headers(headers)
+            .json(&body)
+            .timeout(self.settings.timeout);
+        let mut reply = request.send().await.map_err(reqwest::Error::without_url)?;
+        ensure!(reply.status().is_success(), "it answered {}", reply.status());
+        let mut text = Vec::new();
+        while let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
+            text.extend_from_slice(&piece);
+            ensure!(text.len() <= MAX_REPLY, "its answer is larger than 1 MiB");
+        }
+        let answer: Answer =
+            serde_json::from_slice(&text).ok().context("its answer is not the JSON expected")?;
+
+        let errors = answer.errors.filter(|errors| self.settings.propagate_errors && !errors.is_empty());
+        let set =
+            answer.external_headers.into_iter().flatten().filter_map(|(name, value)| Some((name, value?)));
+        let set = set.map(|(name, value)| Ok((name.parse::<HeaderName>()?, value.parse::<HeaderValue>()?)));
+        let mut headers = set.collect::<anyhow::Result<Vec<_>>>()?;
+        headers.retain(|(name, _)| {
+            !FRAMING.contains(&name.as_str()) && !self.settings.exclude_headers.contains(name)
+        });
+        Ok(Decision {
+            group: answer.routing_group,
+            refusal: errors.map(|errors| errors.join("; ")),
+            headers,
+            ..Decision::default()
+        })
+    }
+}
+
+fn describe(incoming: &Incoming, facts: &Facts, token_field: &str) -> Value {
+    let client = incoming.client();
+    let mut parameters: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    incoming.parameters().for_each(|(name, value)| parameters.entry(name).or_default().push(value));
+    let sql = if incoming.sql.len() < MAX_BODY { &incoming.sql[..] } else { b"" };
+    let masked = facts.may_hold_secrets.then(|| mask_literals(sql));
+    json!({
+        "contentType": "application/json",
+        "remoteUser": null,
+        "method": incoming.method.as_str(),
+        "requestURI": incoming.uri.path(),
+        "queryString": incoming.uri.query(),
+        "session": null,
+        "remoteAddr": incoming.address,
+        "remoteHost": incoming.address,
+        "parameters": parameters,
+        "trinoRequestUser": {"user": incoming.user(token_field), "userInfo": null},
+        "trinoQueryProperties": {
+            "body": String::from_utf8_lossy(masked.as_deref().unwrap_or(sql)),
+            "queryType": facts.kind.name,
+            "resourceGroupQueryType": facts.kind.category.name(),
+            "tables": facts.table_names(),
+            "defaultCatalog": client.text(&client.names().catalog),
+            "defaultSchema": client.text(&client.names().schema),
+            "catalogs": facts.catalogs,
+            "schemas": facts.schema_names(),
+            "catalogSchemas": facts.schemas.iter().map(|parts| parts.join(".")).collect::<Vec<_>>(),
+            "isNewQuerySubmission": incoming.method == http::Method::POST,
+            "isQueryParsingSuccessful": facts.problem.is_none(),
+            "errorMessage": facts.problem,
+        },
+    })
+}

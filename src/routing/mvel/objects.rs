@@ -1,0 +1,65 @@
+//! The methods of `request`, `trinoRequestUser` and `trinoQueryProperties`.
+
+use super::Thrown;
+use super::methods::{Method, Risk, methods};
+use super::value::{Type, Value, WRONG_TYPE};
+
+pub static METHODS: &[Method] = methods! { |scope, this|
+    Request "getHeader"(name: Text) -> Text GivesNull scope.incoming.header(name.text()?);
+    Request "getMethod"() -> Text Safe scope.incoming.method.as_str();
+    Request "getRequestURI"() -> Text Safe scope.incoming.uri.path();
+    Request "getQueryString"() -> Text GivesNull scope.incoming.uri.query();
+    Request "getParameter"(name: Text) -> Text GivesNull
+        scope.incoming.parameters().find(|(key, _)| name.text() == Ok(key)).map(|(_, value)| value);
+    Request "getRemoteAddr"() -> Text Safe scope.incoming.address.to_string();
+    Request "getRemoteHost"() -> Text Safe scope.incoming.address.to_string();
+    Request "getContentType"() -> Text GivesNull scope.incoming.header("content-type");
+    Request "getContentLength"() -> Number Safe scope.incoming.sql.len();
+    Request "getScheme"() -> Text Safe scope.incoming.origin.split(':').next();
+    Request "getServerName"() -> Text Safe scope.incoming.server().map(|url| url.host);
+    Request "getServerPort"() -> Number Safe scope.incoming.server().map(|url| i64::from(url.port));
+
+    User "getUser"() -> Optional Safe Value::optional(scope.user());
+    User "userExistsAndEquals"(name: Any) -> Boolean Safe scope.user().is_some_and(|user| name.text() == Ok(user));
+
+    Query "getBody"() -> Text Safe scope.body();
+    Query "getQueryType"() -> Text Safe scope.facts.kind.name;
+    Query "getResourceGroupQueryType"() -> Text Safe scope.facts.kind.category.name();
+    Query "getDefaultCatalog"() -> Optional Safe Value::optional(scope.client.text(&scope.client.names().catalog));
+    Query "getDefaultSchema"() -> Optional Safe Value::optional(scope.client.text(&scope.client.names().schema));
+    Query "getCatalogs"() -> Collection Safe Value::collection(true, scope.facts.catalogs.iter().map(String::as_str));
+    Query "getSchemas"() -> Collection Safe Value::collection(true, scope.facts.schema_names());
+    Query "getCatalogSchemas"() -> Collection Safe Value::collection(true, scope.facts.schemas.iter().map(|parts| parts.join(".")));
+    Query "getTables"() -> Collection Safe Value::collection(true, scope.facts.tables.iter().map(Value::Table));
+    Query "tablesContains"(name: Text) -> Boolean Safe {
+        let name = name.text()?;
+        scope.facts.tables.iter().any(|table| is_named(table, name))
+    };
+    Query "isNewQuerySubmission"() -> Boolean Safe scope.incoming.method == http::Method::POST;
+    Query "isQueryParsingSuccessful"() -> Boolean Safe scope.facts.problem.is_none();
+    Query "getErrorMessage"() -> Optional Safe Value::optional(scope.facts.problem);
+    Query "errorMessage"() -> Optional Safe Value::optional(scope.facts.problem);
+    Query "isReadOnly"() -> Boolean Safe scope.facts.only_reads;
+    Query "getFingerprint"() -> Text Safe format!("{:016x}", scope.facts.fingerprint);
+
+    Table "getSuffix"() -> Text Safe parts(this)?[2].as_str();
+    Table "getParts"() -> Collection Safe Value::collection(false, parts(this)?.iter().map(String::as_str));
+};
+
+fn parts<'a>(table: &Value<'a>) -> Result<&'a [String; 3], Thrown> {
+    if let Value::Table(parts) = table { Ok(parts) } else { Err(WRONG_TYPE) }
+}
+
+/// A part of `name` may be in double quotes.
+fn is_named(table: &[String; 3], name: &str) -> bool {
+    let mut in_quotes = false;
+    let mut parts = name.split(|letter| {
+        in_quotes ^= letter == '"';
+        letter == '.' && !in_quotes
+    });
+    let is_same = |own: &str, part: &str| {
+        let part = part.trim_matches('"');
+        own.eq_ignore_ascii_case(part) || (!part.is_ascii() && own == part.to_lowercase())
+    };
+    table.iter().all(|own| parts.next().is_some_and(|part| is_same(own, part))) && parts.next().is_none()
+}
