@@ -33,13 +33,13 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problems
             error.into_inner()
         })
     })
-    .map_err(|error| problem(path, key, &error))
+    .map_err(|error| problem(path, text, key, &error))
 }
 
 /// The documents of a stream, without the empty ones.
 pub fn parse_stream<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, Problems> {
     serde_saphyr::from_multiple_with_options(text, options())
-        .map_err(|error| problem(path, String::new(), &error))
+        .map_err(|error| problem(path, text, String::new(), &error))
 }
 
 fn options() -> serde_saphyr::Options {
@@ -47,9 +47,14 @@ fn options() -> serde_saphyr::Options {
     serde_saphyr::options! { with_snippet: false }
 }
 
-fn problem(path: &Path, key: String, error: &serde_saphyr::Error) -> Problems {
+fn problem(path: &Path, text: &str, key: String, error: &serde_saphyr::Error) -> Problems {
     let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let message =
         message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message).to_owned();
+    // It looks like a space, comes with text copied from a page, and is not a space to YAML.
+    let message = match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(index) => format!("{message} (line {} has a no-break space)", index + 1),
+        None => message,
+    };
     Problems::one(path, Problem { line: error.location().map(|at| at.line()), key, message })
 }

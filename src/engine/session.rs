@@ -121,6 +121,12 @@ mod tests {
     use crate::engine::headers::tests::headers;
 
     #[test]
+    fn a_basic_login_names_the_user_if_no_header_does() {
+        let headers = headers(&[("Authorization", "basic Ym9iOmh1bnRlcjI=")]);
+        assert_eq!(ClientHeaders::new(&headers).user().as_deref(), Some("bob"));
+    }
+
+    #[test]
     fn prepared_statements_are_decoded_and_a_bomb_is_not() {
         let packed =
             |text: &str| BASE64_URL_SAFE_NO_PAD.encode(zstd::encode_all(text.as_bytes(), 1).unwrap());

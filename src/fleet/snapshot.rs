@@ -35,7 +35,9 @@ impl Snapshot {
             .map(|name| (name.as_str(), Vec::new()))
             .collect();
         for member in &members {
-            by_group.entry(&member.group).or_default().push(member.clone());
+            let known = by_group.keys().copied().filter(|name| name.eq_ignore_ascii_case(&member.group));
+            let name = known.max_by_key(|name| *name == member.group).unwrap_or(&member.group);
+            by_group.entry(name).or_default().push(member.clone());
         }
         let groups = by_group.into_iter().map(|(name, members)| {
             let settings = routing.groups.get(name).unwrap_or(&routing.group_defaults).clone();
@@ -59,7 +61,7 @@ impl Snapshot {
         self.by_tag.values()
     }
 
-    /// Letter case matters only between two groups, as presto-gateway's users expect from MySQL.
+    /// Letter case matters only between two groups in the file, as presto-gateway's users expect from MySQL.
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups
             .get(name)

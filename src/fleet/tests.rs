@@ -55,3 +55,10 @@ fn the_file_wins_over_the_table_and_a_bad_row_harms_no_other() {
     let urls: Vec<_> = snapshot.members.iter().map(|member| member.backend.url().as_str()).collect();
     assert_eq!(urls, ["http://file", "http://c"]);
 }
+
+#[test]
+fn a_group_named_in_another_letter_case_is_the_same_group() {
+    let file = "groups: {etl: }\nbackends: [{name: a, url: 'http://a', group: ETL}, {name: b, url: 'http://b', group: Etl}]";
+    let snapshot = snapshot(file, &[]);
+    assert_eq!((snapshot.groups.len(), snapshot.group("etl").unwrap().members.len()), (2, 2));
+}

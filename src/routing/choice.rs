@@ -113,7 +113,9 @@ pub fn full_reason(
     if asked.is_some_and(|name| snapshot.group(name).is_none()) {
         steps.push("no such group, so the default".to_owned());
     }
-    if let Some(group) = find_group(snapshot, asked).ok().filter(|group| group.name != chosen.group) {
+    if let Some(group) =
+        find_group(snapshot, asked).ok().filter(|group| !group.name.eq_ignore_ascii_case(&chosen.group))
+    {
         steps.push(format!("fell back from {}", group.name));
     }
     steps.extend(

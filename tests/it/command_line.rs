@@ -39,6 +39,7 @@ async fn check_reads_a_file_as_windows_saves_it_and_names_what_is_wrong() {
     assert_eq!(check(from_notepad.encode_utf16().flat_map(u16::to_le_bytes).collect()), clean);
     assert_eq!(check(from_notepad.into()), clean);
 
+    assert_contains(&check("listen:\u{a0}127.0.0.1:1".into()).1, "line 1 has a no-break space");
     let expected =
         "segue.yml:3: groups.etl.balancer: expected one of least_loaded, round_robin, random, user_hash\n";
     assert_eq!(check("groups:\n  etl:\n    balancer: fastest\n".into()), (false, expected.to_owned()));

@@ -56,9 +56,13 @@ async fn postgresql() {
 #[tokio::test]
 async fn an_outage_costs_no_query_and_no_history() {
     let Some(mut database) = Database::start(Kind::MariaDb).await else { return };
+    database.run("mysql", "SET GLOBAL max_connections = 10").await;
     let (sim, mut segue) = (Sim::start("a", Trino), Segue::on(&database.create("outage").await).await);
     segue.add(&sim).await;
-    let mut count = 0;
+    // Far more queries at once than the database allows connections.
+    let client = segue.client(Trino);
+    futures::future::join_all((0..200).map(|_| client.backend())).await;
+    let mut count = segue.history("outcome=finished&limit=1000", 200).await.len();
     for frozen in [false, true] {
         if frozen {
             database.signal("STOP")
@@ -70,7 +74,6 @@ async fn an_outage_costs_no_query_and_no_history() {
             segue.launch().await;
         }
         let edit = segue.post("/gateway/backend/activate/a", "");
-        let client = segue.client(Trino);
         let ((status, _), ran) =
             tokio::join!(edit, futures::future::join_all((0..100).map(|_| client.backend())));
         assert_eq!((status, ran), (503, vec!["a".to_owned(); 100]));

@@ -75,3 +75,11 @@ async fn overflow_is_counted_and_a_stop_writes_what_waits() {
     segue.launch().await;
     assert_eq!(segue.history("", 1).await[0]["outcome"], "finished");
 }
+
+#[tokio::test]
+async fn a_presto_client_is_recorded_too() {
+    let sim = Sim::start("a", Presto);
+    let segue = Segue::on(&backends(&[(&sim, "")])).await;
+    segue.client(Presto).with("source", "cli").run("SELECT 1").await;
+    assert_eq!(segue.history("user=ann&source=cli", 1).await[0]["engine"], "presto");
+}

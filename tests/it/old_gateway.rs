@@ -38,7 +38,7 @@ pub async fn its_tables_open_with_nothing_lost(database: &Database) {
     assert_eq!(segue.get("/gateway/backend/all").await[1]["name"], "broken");
     segue.until_health("a", "healthy").await;
 
-    let query = segue.client(Trino).run(&format!("SELECT '日本' /* {} */", "x".repeat(300))).await;
+    let query = segue.client(Trino).run(&format!("SELECT '日本' /* {} */", "😀".repeat(300))).await;
     segue.history("outcome=finished", 1).await;
     let all = segue.history("", 2).await;
     assert_eq!((&all[0]["id"], &all[1]["sql"]), (&json!(query.id), &json!("SELECT 'café'")));

@@ -47,12 +47,13 @@ l.size() + ":" + l[0] + l
 l.get(1)
 result.k + result["k"] + result.getOrDefault("z", "d")
 java.util.Optional.of("a").equals(java.util.Optional.of("a"))
-java.util.Optional.ofNullable(s).orElse("d") + java.util.Optional.empty().orElse("d")
+java.util.Optional.ofNullable(s).isPresent()
 java.util.Optional.empty().get()
 java.util.Arrays.asList(s.split(",")).contains("c")
 Integer.parseInt("12") + 1
 Integer.parseInt(s)"#;
-const STATEMENTS: &str = r#"if (n != null) { v = "a" } else if (s contains "c") { result.put("routingGroup", "b") } else { v = "c" }
+const STATEMENTS: &str = r#"o = java.util.Optional.empty(); result.put("routingGroup", o.orElse("d"))
+if (n != null) { v = "a" } else if (s contains "c") { result.put("routingGroup", "b") } else { v = "c" }
 String t = ""; foreach (p : s.split(",")) { t = t + p; } result.put("routingGroup", t) // joined
 h = new java.util.HashSet(); h.add("a"); /* again */ result.put("routingGroup", "" + h.add("a") + h.size())"#;
 

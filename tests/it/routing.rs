@@ -161,3 +161,32 @@ async fn kill_query_goes_to_the_owner_from_any_instance() {
         "a"
     );
 }
+
+#[tokio::test]
+async fn every_query_sees_one_whole_version_of_the_rules() {
+    let (a, b) = (Sim::start("a", Trino), Sim::start("b", Trino));
+    let segue = with_sample_rules(&backends(&[(&a, ""), (&b, "group: etl")])).await;
+    let sample = std::fs::read_to_string(segue.file("rules.yml")).unwrap();
+    let edits = async {
+        for (text, broken) in
+            [("name: [", 1.0), (&sample.replace("writes", "loads"), 0.0), ("", 1.0), (&sample, 0.0)]
+        {
+            std::fs::write(segue.file("rules.yml"), text).unwrap();
+            eventually("the edit is read", async || segue.metric("segue_rules_broken").await == broken).await;
+        }
+    };
+    // The statement counts whatever type its client says that it has.
+    let plain = segue.client(Trino);
+    let typed = ["text/plain", "application/x-www-form-urlencoded"]
+        .map(|kind| plain.clone().header("content-type", kind));
+    let clients = typed.iter().chain([&plain]).cycle().take(50).map(async |client| {
+        loop {
+            assert_eq!(client.run("INSERT INTO a.b.c VALUES 1").await.backend(), "b");
+        }
+    });
+    tokio::select! {
+        () = edits => {}
+        _ = futures::future::join_all(clients) => {}
+    }
+    assert!(a.requests("POST /v1/statement").is_empty() && !b.requests("POST /v1/statement").is_empty());
+}

@@ -22,12 +22,12 @@ impl Import {
             let group = self
                 .take(&format!("/groups/{index}/name"))
                 .with_context(|| format!("groups[{index}] has no name"))?;
-            // The other schedulers ignore them, so they stay behind and are listed.
-            let weights = scheduler
-                .starts_with("WEIGHTED_")
-                .then(|| self.take_list(&format!("/groups/{index}/weights")));
-            for (at, url) in self.take_list(&format!("/groups/{index}/members")).into_iter().enumerate() {
-                let weight = weights.as_ref().and_then(|weights| weights.get(at));
+            for at in 0..self.count(&format!("/groups/{index}/members")) {
+                let Some(url) = self.take(&format!("/groups/{index}/members/{at}")) else { continue };
+                // The other schedulers ignore weights, so those stay behind and are listed.
+                let weight = scheduler
+                    .starts_with("WEIGHTED_")
+                    .then(|| self.take(&format!("/groups/{index}/weights/{at}")));
                 self.push("backends", json!({"name": format!("{group}-{}", at + 1), "url": url, "group": group, "weight": weight}));
             }
             self.place("groups")[&group] = json!({});
