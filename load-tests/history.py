@@ -4,6 +4,7 @@ import http.client
 import json
 import random
 import sqlite3
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,16 +19,32 @@ SEARCHES = [
     "user=nobody",
     "outcome=failed&backend=b3",
     "outcome=running",
+    "source=dbt&user=nobody",
+    "group=adhoc&outcome=cancelled",
+    "group=adhoc&text=table_4242",
     "text=select",
     "text=table_4242",
     "text=no_such_text",
     "text=customer_id&user=user7",
 ]
+# No index helps with these: one is too short, and the other has only common trigrams yet matches nothing.
+FULL_SCANS = ["text=zq", "text=customer_id+%3D+"]
 # Each query is a POST and a last page, with an id of its own.
 ORIGIN = """
 location = /v1/info { return 200 '{"nodeVersion":{"version":"434"},"starting":false}'; }
 location = /v1/statement { return 200 '{"id":"$request_id","nextUri":"http://o/v1/statement/queued/$request_id/y/1"}'; }
 location ~ /queued/(\\w+) { return 200 '{"id":"$1","data":[[1]],"stats":{}}'; }
+"""
+# The delay holds 16 connections to under 4,000 queries a second.
+LOAD = """
+polls, number = {}, 0
+function delay() return 2 end
+function response(_, _, body) polls[#polls + 1] = body:match('"nextUri":"http://[^/]+([^"]+)') end
+function request()
+  if #polls > 0 then return wrk.format("GET", table.remove(polls)) end
+  number = number + 1
+  return wrk.format("POST", "/v1/statement", {["X-Trino-User"] = "load"}, ("STATEMENT"):format(number, number))
+end
 """
 
 
@@ -78,19 +95,24 @@ def run(bench: Bench) -> None:
         database.executemany(f"INSERT INTO made VALUES ({','.join('?' * 10)})", old_rows())
         database.execute(f"INSERT INTO segue_query ({columns}) SELECT * FROM made")
     database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    for search in SEARCHES:
+    for search in SEARCHES + FULL_SCANS:
         bench.report(
-            f"ms to search: {search}", median(search_ms(segue, search) for _ in range(5)), at_most=200
+            f"ms to search: {search}",
+            median(search_ms(segue, search) for _ in range(5)),
+            at_most=200 if search in SEARCHES else None,
         )
 
-    connection, count, start = http.client.HTTPConnection("127.0.0.1", segue.port), 0, time.monotonic()
-    while time.monotonic() - start < SECONDS:
-        run_query(connection, count)
-        count += 1
-        time.sleep(max(0, start + count / 2200 - time.monotonic()) if count % 20 == 0 else 0)
+    script = bench.folder / "queries.lua"
+    script.write_text(LOAD.replace("STATEMENT", statement(777).replace("777", "%d")))
+    start = time.monotonic()
+    subprocess.run(
+        ["wrk", "-t1", "-c16", f"-d{SECONDS}s", "-s", script, segue.url], check=True, capture_output=True
+    )
     sent = time.monotonic()
+    count = metric(segue, 'segue_queries_ended_total{backend="a",group="adhoc",outcome="finished"}')
     finished = "SELECT count(*) FROM segue_query WHERE user_name = 'load' AND outcome = 'finished'"
-    wait_until(lambda: database.execute(finished).fetchone()[0] == count)
+    wait_until(lambda: metric(segue, "segue_history_waiting_events") == 0)
+    wait_until(lambda: database.execute(finished).fetchone()[0] >= count)
     bench.report("queries a second, run and recorded", count / (time.monotonic() - start), at_least=2000)
     bench.report("seconds from the last query to its row", time.monotonic() - sent, at_most=1)
     bench.report("events dropped", metric(segue, "segue_history_dropped_total"), at_most=0)

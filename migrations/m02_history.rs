@@ -54,9 +54,14 @@ impl MigrationTrait for Migration {
         manager.create_table(queries).await?;
         for columns in indexed.map(|name| [name, "created"]).into_iter().chain([["created", "query_id"]]) {
             let name = format!("segue_query_{}", columns[0]);
+            // SQLite does not know which filter is the narrowest, so each index must answer for them all.
+            let is_wide = backend == DbBackend::Sqlite && indexed.contains(&columns[0]);
+            let others = indexed.into_iter().filter(|other| is_wide && *other != columns[0]);
+            let mut index = Index::create().name(&name).table("segue_query").take();
+            for column in columns.into_iter().chain(others) {
+                index.col(column);
+            }
             if !manager.has_index("segue_query", &name).await? {
-                let index =
-                    Index::create().name(name).table("segue_query").col(columns[0]).col(columns[1]).take();
                 manager.create_index(index).await?;
             }
         }

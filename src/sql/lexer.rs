@@ -18,6 +18,26 @@ pub struct Token<'a> {
     pub class: Class,
     pub text: &'a [u8],
     pub start: usize,
+    /// `key(text)`, so that a keyword is found by one comparison.
+    pub key: u64,
+}
+
+/// The first eight bytes in lower case, as a number.
+pub const fn key(text: &[u8]) -> u64 {
+    let (mut bytes, mut index) = ([0; 8], 0);
+    while index < text.len() && index < 8 {
+        bytes[index] = text[index];
+        index += 1;
+    }
+    lower_case(u64::from_le_bytes(bytes))
+}
+
+const fn lower_case(bytes: u64) -> u64 {
+    const EACH: u64 = u64::MAX / 255;
+    // Each sum sets a byte's top bit if the byte has reached that letter.
+    let low = bytes & (0x7f * EACH);
+    let (from_a, past_z) = (low + (128 - b'A' as u64) * EACH, low + (127 - b'Z' as u64) * EACH);
+    bytes | (from_a & !past_z & !bytes & (0x80 * EACH)) >> 2
 }
 
 #[derive(Clone)]
@@ -31,13 +51,17 @@ impl<'a> Lexer<'a> {
         Self { text, at: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_with_comments(&mut self) -> Option<Token<'a>> {
         self.skip(|byte| byte.is_ascii_whitespace());
         let start = self.at;
         let first = *self.text.get(start)?;
         self.at += 1;
         let class = match (first, self.text.get(self.at)) {
+            _ if is_word_byte(first) && !first.is_ascii_digit() => {
+                self.skip(is_word_byte);
+                Class::Word
+            }
             (b'\'', _) => self.quoted(first, Class::String),
             (b'"', _) => self.quoted(first, Class::Quoted),
             (b'-', Some(b'-')) => {
@@ -50,13 +74,14 @@ impl<'a> Lexer<'a> {
                 self.close(memchr::memmem::find(&self.rest()[1..], b"*/").map(|end| end + 3), Class::Comment)
             }
             (b'0'..=b'9', _) | (b'.', Some(b'0'..=b'9')) => self.number(first),
-            _ if is_word_byte(first) => {
-                self.skip(is_word_byte);
-                Class::Word
-            }
             _ => Class::Symbol(first),
         };
-        Some(Token { class, text: &self.text[start..self.at], start })
+        let text = &self.text[start..self.at];
+        let key = match self.text[start..].first_chunk() {
+            Some(bytes) => lower_case(u64::from_le_bytes(*bytes) & u64::MAX >> (64 - 8 * text.len().min(8))),
+            None => key(text),
+        };
+        Some(Token { class, text, start, key })
     }
 
     fn rest(&self) -> &'a [u8] {
@@ -106,7 +131,7 @@ impl<'a> Lexer<'a> {
 impl<'a> Iterator for Lexer<'a> {
     type Item = Token<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Token<'a>> {
         loop {
             let token = self.next_with_comments()?;
@@ -204,24 +229,34 @@ impl<'a> Tokens<'a> {
 
     /// Takes a dotted name. It is empty if none comes next.
     pub fn take_name(&mut self) -> Vec<String> {
-        let mut parts = Vec::new();
-        while let Some(part) = self.ahead.and_then(|token| token.name()) {
-            parts.push(part);
+        name_parts(self.take_written_name())
+    }
+
+    /// The same as it is written, which costs no allocation.
+    pub fn take_written_name(&mut self) -> &'a [u8] {
+        let start = self.ahead.map_or(0, |first| first.start);
+        let (mut end, mut parts) = (start, 0);
+        while let Some(part) = self.ahead.filter(|token| matches!(token.class, Class::Word | Class::Quoted)) {
+            (end, parts) = (part.start + part.text.len(), parts + 1);
             self.next();
             // A column of a table has the most parts, four.
-            if !self.at_symbol(b'.') || parts.len() > 4 {
+            if !self.at_symbol(b'.') || parts > 4 {
                 break;
             }
             self.next();
         }
-        parts
+        &self.lexer.text[start..end]
     }
+}
+
+pub fn name_parts(written: &[u8]) -> Vec<String> {
+    Lexer::new(written).filter_map(|token| token.name()).collect()
 }
 
 impl<'a> Iterator for Tokens<'a> {
     type Item = Token<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Token<'a>> {
         let token = std::mem::replace(&mut self.ahead, self.lexer.next())?;
         self.fingerprint.add(&token);
@@ -229,7 +264,7 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
-/// FNV-1a over the tokens. Rules may name one, so it must not change.
+/// A hash of the tokens. Rules may name one, so it must not change.
 #[derive(Clone, Copy)]
 pub struct Fingerprint {
     pub value: u64,
@@ -247,9 +282,11 @@ impl Fingerprint {
             return;
         }
         self.in_literals = is_literal;
-        let mix = |hash: u64, byte: &u8| {
-            (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
+        let mix = |hash: u64, bytes: u64| (hash.rotate_left(26) ^ bytes).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.value = match token.text.get(8..) {
+            _ if is_literal => mix(self.value, 1),
+            None => mix(self.value, token.key),
+            Some(rest) => rest.chunks(8).map(key).chain([2]).fold(mix(self.value, token.key), mix),
         };
-        self.value = if is_literal { b"?" } else { token.text }.iter().chain(b" ").fold(self.value, mix);
     }
 }

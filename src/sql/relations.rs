@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::kinds::{Category, Kind};
-use super::lexer::{Class, Token, Tokens};
+use super::lexer::{Class, Token, Tokens, name_parts};
 use super::{Context, Facts};
 
 /// These bound memory. The engines give up long before.
@@ -114,6 +114,8 @@ struct Walk<'w, 'a> {
     outer: Vec<Frame>,
     /// How many frames define each `WITH` name.
     in_scope: HashMap<String, usize>,
+    /// The latest tables as they were written. Long statements name the same few again and again.
+    added: [&'a [u8]; 8],
     awaits_merge_source: bool,
     has_top_level_as: bool,
 }
@@ -131,6 +133,7 @@ pub fn walk(tokens: &mut Tokens, names: &mut Names, kind: Kind) -> bool {
         frame,
         outer: Vec::new(),
         in_scope: HashMap::new(),
+        added: Default::default(),
         awaits_merge_source,
         has_top_level_as: false,
     };
@@ -161,7 +164,7 @@ impl Walk<'_, '_> {
             return Some(());
         }
         self.tokens.next();
-        let is_field = |next: Token| next.class == Class::Word && !is_reserved_for_writes(next.text);
+        let is_field = |next: Token| next.class == Class::Word && !is_reserved_for_writes(next);
         match token.class {
             Class::Word => self.keyword(token, expect),
             Class::Symbol(b'(' | b'[') => self.open(expect)?,
@@ -183,50 +186,61 @@ impl Walk<'_, '_> {
     }
 
     fn keyword(&mut self, token: Token, expect: Expect) {
-        let mut buffer = [0; 9];
-        let Some(word) = buffer.get_mut(..token.text.len()) else { return };
-        word.iter_mut().zip(token.text).for_each(|(upper, byte)| *upper = byte.to_ascii_uppercase());
+        // A key holds eight letters, and only this keyword has more.
+        if token.text.len() >= 8 && !token.is("INTERSECT") {
+            return;
+        }
         let frame = &mut self.frame;
-        match &*word {
-            b"SELECT" => (frame.selects, frame.in_from) = (true, false),
-            b"FROM" if frame.selects => (frame.in_from, frame.expect) = (true, Expect::Relation),
-            b"JOIN" => frame.expect = Expect::Relation,
-            b"IS" => {
+        match token.key {
+            word::SELECT => (frame.selects, frame.in_from) = (true, false),
+            word::FROM if frame.selects => (frame.in_from, frame.expect) = (true, Expect::Relation),
+            word::JOIN => frame.expect = Expect::Relation,
+            word::IS => {
                 _ = self.tokens.take_words("DISTINCT FROM") || self.tokens.take_words("NOT DISTINCT FROM")
             }
-            b"WHERE" | b"GROUP" | b"HAVING" | b"ORDER" | b"VALUES" | b"UNION" | b"INTERSECT" | b"EXCEPT" => {
-                frame.in_from = false
-            }
+            word::WHERE
+            | word::GROUP
+            | word::HAVING
+            | word::ORDER
+            | word::VALUES
+            | word::UNION
+            | word::INTERSECT
+            | word::EXCEPT => frame.in_from = false,
             // Not reserved, so it may also be a column or an alias.
-            b"WINDOW" if self.tokens.peek_second().is_some_and(|second| second.is("AS")) => {
+            word::WINDOW if self.tokens.peek_second().is_some_and(|second| second.is("AS")) => {
                 frame.in_from = false
             }
-            b"AS" => {
+            word::AS => {
                 self.has_top_level_as |= self.outer.is_empty();
                 if let With::Named(name) = std::mem::take(&mut frame.with) {
                     frame.with = With::InBody(name);
                 }
             }
-            b"WITH" if expect != Expect::Anything || !(frame.selects || frame.in_from) => {
+            word::WITH if expect != Expect::Anything || !(frame.selects || frame.in_from) => {
                 self.take_with(expect)
             }
-            b"TABLE" if self.tokens.at_symbol(b'(') => self.take_table_function(),
-            b"TABLE" => frame.expect = Expect::Relation,
-            b"USING" if self.outer.is_empty() && std::mem::take(&mut self.awaits_merge_source) => {
+            word::TABLE if self.tokens.at_symbol(b'(') => self.take_table_function(),
+            word::TABLE => frame.expect = Expect::Relation,
+            word::USING if self.outer.is_empty() && std::mem::take(&mut self.awaits_merge_source) => {
                 frame.expect = Expect::Relation
             }
-            word if is_reserved_for_writes(word) => self.names.may_be_read = false,
+            _ if is_reserved_for_writes(token) => self.names.may_be_read = false,
             _ => {}
         }
     }
 
     fn take_relation(&mut self) {
-        self.names.may_be_read &= !self.tokens.peek().is_some_and(|first| is_reserved_for_writes(first.text));
-        let name = self.tokens.take_name();
-        // Such as UNNEST, LATERAL and JSON_TABLE.
-        let is_call = self.tokens.at_symbol(b'(');
-        if !is_call && !matches!(name.as_slice(), [bare] if self.in_scope.contains_key(bare)) {
+        self.names.may_be_read &= !self.tokens.peek().is_some_and(is_reserved_for_writes);
+        let written = self.tokens.take_written_name();
+        // A call is such as UNNEST, LATERAL or JSON_TABLE.
+        if self.tokens.at_symbol(b'(') || self.added.contains(&written) {
+            return;
+        }
+        let name = name_parts(written);
+        if !matches!(name.as_slice(), [bare] if self.in_scope.contains_key(bare)) {
             self.names.add_table(&name);
+            self.added.rotate_right(1);
+            self.added[0] = written;
         }
     }
 
@@ -309,8 +323,15 @@ impl Walk<'_, '_> {
 }
 
 /// No query can hold one of these as a bare word.
-fn is_reserved_for_writes(word: &[u8]) -> bool {
-    ["INSERT", "INTO", "DELETE", "CREATE", "DROP", "ALTER", "EXECUTE"]
-        .iter()
-        .any(|reserved| word.eq_ignore_ascii_case(reserved.as_bytes()))
+fn is_reserved_for_writes(token: Token) -> bool {
+    use word::{ALTER, CREATE, DELETE, DROP, EXECUTE, INSERT, INTO};
+    matches!(token.key, INSERT | INTO | DELETE | CREATE | DROP | ALTER | EXECUTE)
+}
+
+mod word {
+    macro_rules! keys {
+        ($($word:ident)*) => { $(pub const $word: u64 = crate::sql::lexer::key(stringify!($word).as_bytes());)* };
+    }
+    keys!(SELECT FROM JOIN IS WHERE GROUP HAVING ORDER VALUES UNION INTERSECT EXCEPT WINDOW AS WITH TABLE USING);
+    keys!(INSERT INTO DELETE CREATE DROP ALTER EXECUTE);
 }

@@ -215,3 +215,10 @@ proptest! {
         prop_assert!(String::from_utf8(mask_literals(sql.as_bytes())).is_ok());
     }
 }
+
+#[test]
+fn a_key_folds_only_ascii_capitals() {
+    for byte in 0..=255_u8 {
+        assert_eq!(lexer::key(&[byte; 9]), u64::from_le_bytes([byte.to_ascii_lowercase(); 8]));
+    }
+}
