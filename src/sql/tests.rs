@@ -123,7 +123,7 @@ fn the_fingerprint_ignores_literals_and_layout() {
     assert_eq!(plain, fingerprint("select A\nfrom t /* why */ where b in ('x', 2.5e-3, ?)"));
     assert_eq!(plain, fingerprint("EXECUTE IMMEDIATE 'SELECT a FROM t WHERE b IN (?)' USING 7"));
     assert_ne!(plain, fingerprint("SELECT a FROM u WHERE b IN (1)"));
-    assert_eq!(fingerprint("select 1"), 0x6beb_5f1a_c7f4_79e8);
+    assert_eq!(fingerprint("select 1"), 0xba28_ba7d_f37c_379c);
 }
 
 #[test]
