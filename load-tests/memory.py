@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import DIRECT, Bench, fetch, one_backend, page_url
 
 PAGE = 100_000_000
-STATEMENTS, STATEMENT_SIZE, BUDGET_MIB = 200, 10_000_000, 256
+STATEMENTS, STATEMENT_SIZE, BUDGET_MIB = 200, 10_000_000, 256 + 64  # For statements, and for history.
 
 
 def run(bench: Bench) -> None:

@@ -35,7 +35,8 @@ impl MigrationTrait for Migration {
         let mut queries = new_table(manager, "segue_query");
         queries.col(id()).col(string_len("query_id", 128).unique_key());
         queries.col(big_integer("created")).col(big_integer("seen_at")).col(big_integer_null("ended"));
-        let indexed = ["user_name", "source", "routing_group", "backend", "outcome"];
+        // Usually the narrowest is last, which is the one that SQLite takes when it cannot tell.
+        let indexed = ["routing_group", "backend", "source", "outcome", "user_name"];
         for name in
             indexed.into_iter().chain(["error_name", "catalog_name", "schema_name", "time_zone", "engine"])
         {

@@ -33,7 +33,7 @@ impl Incoming {
         self.client().with_context(|context| crate::sql::analyze(&self.sql, context))
     }
 
-    pub fn header(&self, name: &str) -> Option<Cow<'_, str>> {
+    pub fn header(&self, name: impl http::header::AsHeaderName) -> Option<Cow<'_, str>> {
         let value = self.headers.get(name)?;
         Some(value.to_str().map_or_else(|_| String::from_utf8_lossy(value.as_bytes()), Cow::Borrowed))
     }

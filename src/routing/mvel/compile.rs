@@ -28,6 +28,8 @@ pub(super) enum Node {
     Number(i64),
     Text(String),
     Object(Type),
+    /// `request.getHeader` of a literal, which most rules are made of.
+    Header(http::HeaderName),
     Result,
     State,
     Variable(usize),
@@ -247,6 +249,12 @@ impl<'s> Compiler<'s> {
             }
             _ => {
                 let receiver = self.compile(receiver)?;
+                if let (Node::Object(Type::Request), "getHeader", [Syntax { form: Form::Text(header), .. }]) =
+                    (&receiver.node, name, arguments)
+                    && let Ok(header) = header.parse()
+                {
+                    return Ok(Typed { node: Node::Header(header), kind: Type::Text, may_be_null: true });
+                }
                 return self.call(syntax, Some(receiver), name, arguments);
             }
         };

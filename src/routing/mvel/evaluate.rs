@@ -93,14 +93,24 @@ impl<'a> Scope<'a> {
 }
 
 impl<'a> Frame<'a, '_> {
+    /// Most nodes are leaves, and these cost no call.
+    #[inline(always)]
     fn evaluate(&mut self, node: &'a Node) -> Result<Value<'a>, Stop<'a>> {
+        match node {
+            Node::Text(text) => Ok(text.as_str().into()),
+            Node::Object(kind) => Ok(Value::Object(*kind)),
+            Node::Header(name) => Ok(self.scope.incoming.header(name).into()),
+            _ => self.evaluate_compound(node),
+        }
+    }
+
+    fn evaluate_compound(&mut self, node: &'a Node) -> Result<Value<'a>, Stop<'a>> {
         let map = |cell: &OnceCell<Value<'a>>| cell.get_or_init(|| Value::Map(Default::default())).clone();
         Ok(match node {
             Node::Null => Value::Null,
             Node::Boolean(value) => Value::Boolean(*value),
             Node::Number(value) => Value::Number(*value),
-            Node::Text(text) => text.as_str().into(),
-            Node::Object(kind) => Value::Object(*kind),
+            Node::Text(_) | Node::Object(_) | Node::Header(_) => self.evaluate(node)?,
             Node::Result => map(&self.scope.result),
             Node::State => map(&self.scope.state),
             Node::Variable(index) => self.variables[*index].clone(),

@@ -52,6 +52,13 @@ fn parts<'a>(table: &Value<'a>) -> Result<&'a [String; 3], Thrown> {
 
 /// A part of `name` may be in double quotes.
 fn is_named(table: &[String; 3], name: &str) -> bool {
+    // Most names end differently, and that is quick to see.
+    let last = |text: &str| {
+        text.bytes().last().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase())
+    };
+    if last(name).is_some_and(|letter| last(&table[2]) != Some(letter)) {
+        return false;
+    }
     let mut in_quotes = false;
     let mut parts = name.split(|letter| {
         in_quotes ^= letter == '"';
