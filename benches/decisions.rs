@@ -5,9 +5,9 @@ use std::path::Path;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use segue::config::{Config, Dialect};
-use segue::engine::Tag;
 use segue::engine::page::Head;
 use segue::engine::request::classify;
+use segue::engine::{Mark, Marked, Tag};
 use segue::fleet::Fleet;
 use segue::routing::{self, Incoming, Rules, Statement, Wanted};
 use segue::sql::{Context, analyze};
@@ -18,7 +18,7 @@ fn poll(criterion: &mut Criterion) {
     criterion.bench_function("classify a poll", |bencher| {
         let (path, query) = target.split_once('?').unwrap();
         bencher.iter(|| {
-            (classify(&http::Method::GET, black_box(path), Some(query)), Tag::take_from(black_box(target)))
+            (classify(&http::Method::GET, black_box(path), Some(query)), Marked::parse(black_box(target)))
         });
     });
 
@@ -27,7 +27,9 @@ fn poll(criterion: &mut Criterion) {
     let tag = Tag::parse("0123456789ab").unwrap();
     criterion.bench_function("rewrite a page", |bencher| {
         bencher.iter(|| {
-            Head::parse(black_box(page)).unwrap().rewrite(page, |_, uri, out| tag.append_to(uri, out))
+            Head::parse(black_box(page))
+                .unwrap()
+                .rewrite(page, |_, uri, out| Mark::default().append_to(uri, Some(tag), out))
         });
     });
 }

@@ -1,12 +1,13 @@
 """Starts servers on loopback, stops them afterwards, and reports figures."""
 
+import getpass
 import json
 import os
 import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,13 +118,16 @@ class Bench:
         wait_until(lambda: fetch(f"{nginx.url}/v1/info"))
         return nginx
 
-    def nginx_proxy(self, origin: int, extra: str = "", core: int | None = None) -> Server:
+    def nginx_proxy(
+        self, origin: int, extra: str = "", core: int | None = None, others: Sequence[int] = ()
+    ) -> Server:
         """Unbuffered, with upstream keep-alive. The cluster builds its URIs from the client's Host."""
+        servers = "".join(f"server 127.0.0.1:{port}; " for port in [origin, *others])
         return self.nginx(
             free_port(),
             "location / { proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection '';"
             f"proxy_set_header Host $http_host; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; {extra} }}",
-            f"upstream origin {{ server 127.0.0.1:{origin}; keepalive 128; keepalive_requests 100000000; }}",
+            f"upstream origin {{ {servers}keepalive 128; keepalive_requests 100000000; }}",
             core,
         )
 
@@ -146,6 +150,18 @@ class Bench:
             f"""location = /v1/statement {{ return 200 '{head}"stats":{{}}}}'; }}""",
             core=core,
         )
+
+    def mariadb(self, port: int | None = None) -> Server:
+        """It has an empty database named `test`, and keeps its data from one call to the next."""
+        port, home = port or free_port(), self.folder
+        files = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={home}/data", f"--tmpdir={home}"]
+        if not (home / "data").exists():
+            install = ["mariadb-install-db", *files, "--auth-root-authentication-method=normal"]
+            subprocess.run(install, check=True, capture_output=True)
+        serve = ["mariadbd", *files, f"--port={port}", "--bind-address=127.0.0.1", f"--socket={home}/socket"]
+        server = Server(self.spawn(serve), port)
+        wait_until(lambda: socket.create_connection(("127.0.0.1", port)).recv(1))
+        return server
 
     def engine(self, name: str, port: int | None = None, **environment: str) -> int:
         port = port or free_port()

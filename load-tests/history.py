@@ -73,7 +73,7 @@ def run_query(connection: http.client.HTTPConnection, number: int) -> None:
 
 def metric(segue: Server, name: str) -> float:
     lines = fetch(f"{segue.admin}/metrics").decode().splitlines()
-    return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
+    return sum(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
 
 def search_ms(segue: Server, search: str) -> float:

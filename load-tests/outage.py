@@ -1,9 +1,7 @@
 """Queries while MariaDB is up, stopped and frozen, and how soon one instance sees another's edit."""
 
-import getpass
 import http.client
 import signal
-import subprocess
 import time
 from statistics import quantiles
 
@@ -24,12 +22,8 @@ def latencies_ms(segue: Server) -> list[float]:
 
 
 def run(bench: Bench) -> None:
-    port, home = free_port(), bench.folder
-    files = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={home}/data", f"--tmpdir={home}"]
-    install = ["mariadb-install-db", *files, "--auth-root-authentication-method=normal"]
-    subprocess.run(install, check=True, capture_output=True)
-    serve = ["mariadbd", *files, f"--port={port}", "--bind-address=127.0.0.1", f"--socket={home}/socket"]
-    database = bench.spawn(serve)
+    server = bench.mariadb()
+    database, port = server.process, server.port
     segue, other = (bench.segue(f"database: mysql://root@127.0.0.1:{port}/test") for _ in range(2))
     wait_until(lambda: metric(segue, "segue_database_up") and metric(other, "segue_database_up"))
 
@@ -58,7 +52,7 @@ def run(bench: Bench) -> None:
     database.kill()
     database.wait()
     measure("stopped", usual * 1.25)
-    database = bench.spawn(serve)
+    database = bench.mariadb(port).process
     wait_until(lambda: metric(segue, "segue_database_up"))
     database.send_signal(signal.SIGSTOP)
     measure("frozen", usual * 1.25)

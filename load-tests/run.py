@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+import chaos
 import cpu
 import detection
 import history
@@ -24,6 +25,9 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "history": history.run,
     "outage": outage.run,
     "transfer": transfer.run,
+    "chaos-trino": chaos.run_trino,
+    "chaos-presto": chaos.run_presto,
+    "simulation": chaos.simulate,
 }
 
 

@@ -6,6 +6,7 @@
 
 mod m01_backends;
 mod m02_history;
+mod m03_live_queries;
 pub mod resource_groups;
 
 use sea_orm::DbBackend;
@@ -15,7 +16,11 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(m01_backends::Migration), Box::new(m02_history::Migration)]
+        vec![
+            Box::new(m01_backends::Migration),
+            Box::new(m02_history::Migration),
+            Box::new(m03_live_queries::Migration),
+        ]
     }
 
     fn migration_table_name() -> DynIden {

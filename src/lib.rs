@@ -5,6 +5,7 @@
 pub mod admin;
 pub mod cli;
 pub mod client;
+pub mod clock;
 pub mod config;
 pub mod engine;
 pub mod fleet;

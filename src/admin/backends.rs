@@ -146,7 +146,7 @@ pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool
     Ok(describe(admin, backend))
 }
 
-async fn set_active(admin: &Admin, author: &Author, name: String, active: bool) -> Reply<()> {
+pub async fn set_active(admin: &Admin, author: &Author, name: String, active: bool) -> Reply<()> {
     let in_file = declared_in(admin, &name).is_some();
     apply(admin, author, BackendEdit::SetActive { name, active, in_file }).await
 }

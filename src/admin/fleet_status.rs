@@ -27,6 +27,8 @@ pub struct BackendStatus {
     pub health: String,
     /// The same for people, with its cause.
     pub health_detail: String,
+    /// After a run of queries that failed by its fault, until a trial query finishes.
+    pub ejected: bool,
     pub engine: Option<Engine>,
     pub version: Option<String>,
     /// Null, like the next two, if the backend does not say.
@@ -48,6 +50,7 @@ impl From<&Member> for BackendStatus {
             active: member.active,
             health: member.health.code().to_owned(),
             health_detail: member.health.to_string(),
+            ejected: member.backend.standing.lock().is_ejected(),
             engine: member.engine,
             version: member.version.clone(),
             running: load.map(|load| load.running),

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 
 use super::{Admin, ApiError, Reply, Routes, State, backends, fields};
 use crate::config::{Grant, number};
-use crate::store::{Change, QueryRecord, Search, now_millis};
+use crate::store::{Change, QueryRecord, Search};
 
 const OUTCOMES: [&str; 5] = ["running", "finished", "failed", "cancelled", "abandoned"];
 const PREVIEW: u32 = 2000;
@@ -75,7 +75,8 @@ fn time(text: &str) -> Result<i64, &'static str> {
 
 async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<Vec<QueryRecord>> {
     // Instances note that a query is alive only every tenth of this time.
-    let abandoned_before = now_millis() - admin.config.timeouts.abandoned_query.as_millis() as i64 * 11 / 10;
+    let abandoned_before =
+        crate::clock::now() - admin.config.timeouts.abandoned_query.as_millis() as i64 * 11 / 10;
     let mut records = admin.store.search_history(&Search { abandoned_before, ..search }).await?;
     records.iter_mut().filter(|_| !grant.see_sql).for_each(QueryRecord::hide_sql);
     Ok(records)
@@ -116,14 +117,15 @@ async fn queries(
     Ok(Json(QueryPage { queries, next }))
 }
 
-/// One query, whole.
+/// One query, whole, by any id that it has had.
 #[utoipa::path(get, path = "/api/v1/queries/{id}", tag = "history", responses((status = 200, body = QueryRecord)))]
 async fn query(
     admin: State,
     Extension(grant): Extension<Grant>,
     Path(id): Path<String>,
 ) -> Reply<Json<QueryRecord>> {
-    let search = Search { id: parameter("id", Some(id), fields::text(256))?, limit: 1, ..Search::default() };
+    let id = parameter("id", Some(id), fields::text(256))?.unwrap_or_default();
+    let search = Search { id: Some(admin.store.first_id(id).await?), limit: 1, ..Search::default() };
     let found = find(&admin, &grant, search).await?.pop();
     found.map(Json).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "history has no query with that id"))
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod backends;
+mod drain;
 mod entity;
 mod error;
 mod fields;
@@ -47,6 +48,7 @@ type Reply<T> = Result<T, ApiError>;
 
 pub fn router(admin: Arc<Admin>) -> Router {
     let guarded = backends::routes()
+        .merge(drain::routes())
         .merge(entity::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())

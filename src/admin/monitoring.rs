@@ -48,6 +48,7 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
     let gauges = [
         &METRICS.backend_healthy,
         &METRICS.backend_active,
+        &METRICS.backend_ejected,
         &METRICS.backend_running,
         &METRICS.backend_queued,
         &METRICS.backend_workers,
@@ -58,6 +59,7 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         let values = [
             Some((member.health == crate::fleet::Health::Healthy).into()),
             Some(member.active.into()),
+            Some(member.backend.standing.lock().is_ejected().into()),
             load.map(|load| load.running),
             load.map(|load| load.queued),
             load.and_then(|load| load.workers),
@@ -68,6 +70,12 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
             }
         }
     }
-    METRICS.live_queries.set(admin.live.len() as i64);
+    METRICS.waiting.reset();
+    for group in admin.fleet.snapshot().groups.keys() {
+        METRICS.waiting.with_label_values(&[group]).set(admin.live.line.waiting(group).0.into());
+    }
+    let mut open = 0;
+    admin.live.for_each(|_, entry| open += i64::from(entry.is_open()));
+    METRICS.live_queries.set(open);
     METRICS.render()
 }

@@ -91,7 +91,13 @@ async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes)
         .problems
         .extend(facts.problem.map(|problem| format!("the tables may be incomplete: {problem}")));
     let chosen = destination.and_then(|destination| match destination {
-        Destination::Group => explanation.choose(&admin, &incoming, decision.group.as_deref()),
+        Destination::Group { .. } => explanation.choose(&admin, &incoming, decision.group.as_deref()),
+        Destination::Victim(id) => {
+            let owner = admin.live.current(id).and_then(|(id, _)| admin.live.owner(id));
+            Ok(owner.map_or("none: Segue would cancel the waiting query".to_owned(), |owner| {
+                owner.name().to_owned()
+            }))
+        }
         Destination::Backend(owner, _) => {
             explanation.group = Some(owner.group.clone());
             Ok(owner.name().to_owned())
@@ -125,7 +131,14 @@ impl Explanation {
     ) -> Result<String, QueryError> {
         let (snapshot, client) = (admin.fleet.snapshot(), incoming.client());
         let user = client.user().unwrap_or_default();
-        let wanted = Wanted { family: client.family, user: &user, tried: &[], dry_run: true };
+        let wanted = Wanted {
+            family: client.family,
+            user: &user,
+            movable: self.only_reads,
+            now: crate::clock::now(),
+            dry_run: true,
+            ..Wanted::default()
+        };
         let group = routing::find_group(&snapshot, asked)?;
         self.group = Some(group.name.clone());
         let candidates = routing::survey(&snapshot, group, &wanted).map(|(member, ineligible)| Candidate {
@@ -138,7 +151,8 @@ impl Explanation {
         });
         self.candidates = candidates.collect();
         let member = routing::choose(&snapshot, group, &wanted, &mut fastrand::Rng::new())?;
-        self.reason = routing::full_reason(&self.reason, &snapshot, asked, member, &[]);
+        self.reason.push_str(routing::note_on_group(&snapshot, asked));
+        self.reason = routing::full_reason(&self.reason, &snapshot, &group.name, member, &[]);
         Ok(member.name().to_owned())
     }
 }

@@ -1,12 +1,13 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde_json::json;
 
 use super::admin_api::{AdminApi, table};
 use crate::admin::BackendStatus;
+use crate::queries::Drain;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,9 +43,12 @@ enum Action {
     /// Stop new queries going to a backend
     Drain {
         name: String,
-        /// Return only once the cluster reports no running or queued query
+        /// Show progress, and succeed only once the coordinator can be stopped with nothing lost
         #[arg(long)]
         wait: bool,
+        /// Fail if it is not drained by then; it stays deactivated
+        #[arg(long, requires = "wait", default_value = "30m", value_parser = humantime::parse_duration)]
+        timeout: Duration,
     },
 }
 
@@ -66,25 +70,43 @@ pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
             return api.print(&json!({"removed": name}), || format!("Removed {name}."));
         }
         Action::Activate { name } => (name, format!("activate/{}", encoded(name)), String::new()),
+        Action::Drain { name, wait: true, timeout } => {
+            return drain(&api, name, &format!("/api/v1/backends/{}/drain", encoded(name)), *timeout);
+        }
         Action::Drain { name, .. } => (name, format!("deactivate/{}", encoded(name)), String::new()),
     };
     api.call(Method::POST, &format!("/gateway/backend/{path}"), body)?;
-    let current =
-        || list()?.into_iter().find(|status| status.name == *name).context("it is not in the fleet");
-    let mut status = current()?;
-    let mut idle_checks = 0;
-    // Other instances take up to 2 s to learn of the change, and the counts are a probe old.
-    while matches!(action, Action::Drain { wait: true, .. }) && idle_checks < 4 {
-        std::thread::sleep(Duration::from_secs(1));
-        status = current()?;
-        anyhow::ensure!(!status.active, "{name} was activated again");
-        let counts = status.running.zip(status.queued);
-        let counts = counts.with_context(|| {
-            format!("{name} is deactivated, but reports no counts to wait on; it is {}", status.health_detail)
-        })?;
-        idle_checks = if counts == (0, 0) { idle_checks + 1 } else { 0 };
-    }
+    let status = list()?.into_iter().find(|status| status.name == *name).context("it is not in the fleet")?;
     api.print(&status, || describe(std::slice::from_ref(&status)))
+}
+
+fn drain(api: &AdminApi, name: &str, path: &str, timeout: Duration) -> anyhow::Result<()> {
+    let ask = |method| anyhow::Ok(serde_json::from_value::<Drain>(api.call(method, path, String::new())?)?);
+    let (began, mut latest, mut shown) = (Instant::now(), Ok(ask(Method::POST)?), String::new());
+    loop {
+        let obstacles = match &latest {
+            Ok(drain) if drain.drained => {
+                return api.print(drain, || format!("{name} is drained, and can be stopped."));
+            }
+            Ok(drain) => {
+                ensure!(!drain.active, "{name} was activated again");
+                drain.waiting_for.join("; ")
+            }
+            // Segue itself may be restarting.
+            Err(error) => format!("{error:#}"),
+        };
+        let waited = humantime::format_duration(timeout);
+        ensure!(
+            began.elapsed() < timeout,
+            "{name} is deactivated, but not drained after {waited}. Waiting for {obstacles}"
+        );
+        if obstacles != shown {
+            eprintln!("{:>4}s  waiting for {obstacles}", began.elapsed().as_secs());
+            shown = obstacles;
+        }
+        std::thread::sleep(Duration::from_millis(500));
+        latest = ask(Method::GET);
+    }
 }
 
 fn describe(backends: &[BackendStatus]) -> String {
@@ -95,7 +117,7 @@ fn describe(backends: &[BackendStatus]) -> String {
             status.name.clone(),
             status.group.clone(),
             if status.active { "yes" } else { "no" }.to_owned(),
-            status.health_detail.clone(),
+            status.health_detail.clone() + if status.ejected { ", but ejected" } else { "" },
             format!("{engine} {}", status.version.as_deref().unwrap_or_default()),
             status.weight.to_string(),
             count(status.running),

@@ -19,7 +19,7 @@ use crate::config::{self, BackendSettings, Config, DatabaseUrl};
 use crate::engine::BaseUrl;
 use crate::fleet::{Fleet, SavedCopy};
 use crate::proxy::Gateway;
-use crate::queries::{LiveQueries, Locator, Planner};
+use crate::queries::{Dispatcher, LiveQueries, Locator, Planner, Sharing};
 use crate::routing::{Router, WatchedRules};
 use crate::store::{FleetSync, HistoryWriter, Store};
 use crate::telemetry::{self, METRICS};
@@ -86,21 +86,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let fleet = Arc::new(Fleet::new(&config));
     let store = Arc::new(Store::new(config.database.clone()));
     let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
-    let live = Arc::new(LiveQueries::new(config.timeouts.abandoned_query, history.clone()));
+    let live = Arc::new(LiveQueries::new(&config, fleet.clone(), history.clone()));
+    let address = format!("{}:{}", gethostname::gethostname().display(), config.listen.port());
+    let sharing = Arc::new(Sharing::new(live.clone(), store.clone(), address));
     let sync = Arc::new(FleetSync::new(
         store.clone(),
         fleet.clone(),
         SavedCopy::new(&config.state_dir, &config.database),
     ));
     control.spawn(live.clone().expire_regularly());
+    control.spawn(live.line.clone().review_regularly());
     control.spawn(history.clone().run());
     control.spawn(crate::notices::watch(config.clone(), fleet.clone(), store.clone()));
-    control.spawn(watch_fleet(fleet.clone(), sync.clone()));
+    control.spawn(watch_fleet(fleet.clone(), sync.clone(), sharing.clone()));
 
     let planner = Arc::new(Planner {
         fleet: fleet.clone(),
         router: router.clone(),
         locator: Locator::new(fleet.clone(), live.clone()),
+        dispatcher: Arc::new(Dispatcher::new(live.clone(), sharing.clone())),
     });
     std::thread::spawn(move || router.rules.as_ref().map(WatchedRules::watch));
 
@@ -113,8 +117,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         sync,
     }));
     let admin_listener = || AdminListener { router: router.clone(), runtime: control.handle().clone() };
-    let gateway =
-        Gateway::new(config.clone(), fleet, live, planner, Box::new(QueryPortRoutes(admin_listener())));
+    let gateway = Gateway::new(config.clone(), planner, Box::new(QueryPortRoutes(admin_listener())));
 
     let mut server = Server::new_with_opt_and_conf(
         None,
@@ -137,7 +140,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     server.add_service(queries);
     server.add_service(admin);
 
-    control.spawn(exit_when_idle(server.watch_execution_phase(), history));
+    control.spawn(exit_when_idle(server.watch_execution_phase(), history, sharing));
     tracing::info!(
         "queries on http://{}, admin on http://{}, database {}",
         config.listen,
@@ -167,15 +170,24 @@ fn check_host(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>) {
+async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>, sharing: Arc<Sharing>) {
     let (tried, database_tried) = oneshot::channel::<()>();
     tokio::spawn(sync.run(|| drop(tried)));
-    let _ = tokio::time::timeout(WAIT_FOR_DATABASE, database_tried).await;
+    let catch_up = async {
+        let _ = database_tried.await;
+        sharing.exchange().await
+    };
+    let _ = tokio::time::timeout(WAIT_FOR_DATABASE, catch_up).await;
+    tokio::spawn(sharing.run());
     fleet.monitor().await;
 }
 
 /// Pingora would sleep through its whole grace period, even when idle.
-async fn exit_when_idle(mut phases: broadcast::Receiver<ExecutionPhase>, history: Arc<HistoryWriter>) {
+async fn exit_when_idle(
+    mut phases: broadcast::Receiver<ExecutionPhase>,
+    history: Arc<HistoryWriter>,
+    sharing: Arc<Sharing>,
+) {
     while !matches!(
         phases.recv().await,
         Ok(ExecutionPhase::ShutdownGracePeriod) | Err(broadcast::error::RecvError::Closed)
@@ -183,7 +195,11 @@ async fn exit_when_idle(mut phases: broadcast::Receiver<ExecutionPhase>, history
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
         if METRICS.requests_in_flight.get() == 0 {
-            if let Err(error) = history.flush().await {
+            let (flushed, signed_off) = tokio::join!(history.flush(), sharing.sign_off());
+            if let Err(error) = signed_off {
+                tracing::warn!("other instances cannot be told that this one has stopped: {error}");
+            }
+            if let Err(error) = flushed {
                 tracing::warn!("the history that was waiting is lost: {error}");
             }
             std::process::exit(0);

@@ -38,6 +38,17 @@ pub enum CallError {
     Invalid(&'static str),
 }
 
+impl CallError {
+    /// As from a backend that is restarting, overloaded or cut off, rather than set up wrongly.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Status(status) => matches!(status.as_u16(), 429 | 502..=504),
+            Self::Tls(_) | Self::Invalid(_) => false,
+            _ => true,
+        }
+    }
+}
+
 impl From<Box<pingora::Error>> for CallError {
     fn from(error: Box<pingora::Error>) -> Self {
         match error.etype() {

@@ -1,6 +1,5 @@
-//! Settings of backends, groups and probes.
+//! Settings of backends and probes.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine as _;
@@ -153,57 +152,6 @@ impl ProbesSection {
                 .unwrap_or(Duration::from_millis(1500)),
             credentials: check_credentials("probes.credentials", self.credentials.as_ref(), checker)
                 .unwrap_or(anonymous),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Balancer {
-    #[default]
-    LeastLoaded,
-    RoundRobin,
-    Random,
-    UserHash,
-}
-
-const BALANCERS: &[(&str, Balancer)] = &[
-    ("least_loaded", Balancer::LeastLoaded),
-    ("round_robin", Balancer::RoundRobin),
-    ("random", Balancer::Random),
-    ("user_hash", Balancer::UserHash),
-];
-
-impl std::fmt::Display for Balancer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(BALANCERS.iter().find(|(_, balancer)| balancer == self).map_or("", |(name, _)| name))
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct GroupSettings {
-    pub balancer: Balancer,
-    pub fallback: Vec<String>,
-}
-
-pub(super) type GroupSections = BTreeMap<String, Option<GroupSection>>;
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct GroupSection {
-    balancer: Value,
-    fallback: Option<Vec<Value>>,
-}
-
-impl GroupSection {
-    /// What this section leaves out comes from `defaults`.
-    pub fn check(&self, key: &str, defaults: &GroupSettings, checker: &mut Checker) -> GroupSettings {
-        let balancer = checker.get(&format!("{key}.balancer"), &self.balancer, values::choice(BALANCERS));
-        GroupSettings {
-            balancer: balancer.unwrap_or(defaults.balancer),
-            fallback: match self.fallback {
-                Some(_) => checker.list(&format!("{key}.fallback"), &self.fallback, Name::check),
-                None => defaults.fallback.clone(),
-            },
         }
     }
 }

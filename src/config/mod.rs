@@ -4,6 +4,7 @@ mod access;
 mod checker;
 mod database;
 mod fleet;
+mod groups;
 mod java_regex;
 mod notices;
 mod routing;
@@ -20,7 +21,8 @@ use serde::Deserialize;
 pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
 pub use database::{DatabaseKind, DatabaseUrl};
-pub use fleet::{BackendSettings, Balancer, Credentials, GroupSettings, ProbeSettings};
+pub use fleet::{BackendSettings, Credentials, ProbeSettings};
+pub use groups::{Balancer, GroupSettings};
 pub use java_regex::JavaPattern;
 pub use notices::{MailSecurity, MailSettings, NoticeSettings};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
@@ -61,7 +63,7 @@ struct File {
     compression: Value,
     admin: Option<access::AdminSection>,
     backends: Option<Vec<serde_saphyr::Spanned<fleet::BackendSection>>>,
-    groups: Option<fleet::GroupSections>,
+    groups: Option<groups::GroupSections>,
     routing: Option<routing::RoutingSection>,
     probes: Option<fleet::ProbesSection>,
     timeouts: Option<server::TimeoutsSection>,

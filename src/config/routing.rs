@@ -11,7 +11,7 @@ use serde_saphyr::Spanned;
 
 use super::JavaPattern;
 use super::checker::{Checker, Value};
-use super::fleet::{GroupSection, GroupSections, GroupSettings};
+use super::groups::{GroupSection, GroupSections, GroupSettings};
 use super::values::{self, Name, Secret};
 
 #[derive(Clone, Debug)]
@@ -26,6 +26,12 @@ pub struct RoutingSettings {
     pub external: Option<ExternalSettings>,
     pub selectors: Vec<SelectorSettings>,
     pub token_user_field: String,
+}
+
+impl RoutingSettings {
+    pub fn of_group(&self, name: &str) -> &GroupSettings {
+        self.groups.get(name).unwrap_or(&self.group_defaults)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

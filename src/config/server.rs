@@ -74,6 +74,7 @@ impl TimeoutsSection {
 pub struct Limits {
     pub statement_size: usize,
     pub statement_memory: usize,
+    pub kept_statements: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,6 +82,7 @@ pub struct Limits {
 pub(super) struct LimitsSection {
     statement_size: Value,
     statement_memory: Value,
+    kept_statements: Value,
 }
 
 impl LimitsSection {
@@ -95,6 +97,12 @@ impl LimitsSection {
                 Ok(size)
             }
         });
-        Limits { statement_size, statement_memory: statement_memory.unwrap_or(statement_size.max(256 << 20)) }
+        Limits {
+            statement_size,
+            statement_memory: statement_memory.unwrap_or(statement_size.max(256 << 20)),
+            kept_statements: checker
+                .get("limits.kept_statements", &self.kept_statements, values::size)
+                .unwrap_or(256 << 20),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Segue's own refusals, as query errors that every client shows.
+//! The pages that Segue writes itself: a queued query, and errors that every client shows.
 //!
 //! Some clients swallow an error in the reply to a POST, so that reply says QUEUED and the first poll
 //! gets the error. The error travels in the poll's URI, and so any instance can answer it.
@@ -21,9 +21,21 @@ pub enum ErrorKind {
     UnknownTransaction,
     NoNodes,
     Overloaded,
+    QueueFull,
+    QueueTimeout,
+    Lost,
+    Cancelled,
 }
 
 impl ErrorKind {
+    /// For the errors that end a wait.
+    pub fn named(name: &str) -> Self {
+        [Self::Rejected, Self::NoNodes, Self::QueueTimeout]
+            .into_iter()
+            .find(|kind| kind.name() == name)
+            .unwrap_or(Self::Lost)
+    }
+
     pub fn name(self) -> &'static str {
         self.name_code_and_type().0
     }
@@ -35,6 +47,11 @@ impl ErrorKind {
             Self::UnknownTransaction => ("UNKNOWN_TRANSACTION", 20, "USER_ERROR"),
             Self::NoNodes => ("NO_NODES_AVAILABLE", 65541, "INTERNAL_ERROR"),
             Self::Overloaded => ("GENERIC_INSUFFICIENT_RESOURCES", 131_072, "INSUFFICIENT_RESOURCES"),
+            Self::QueueFull => ("QUERY_QUEUE_FULL", 131_074, "INSUFFICIENT_RESOURCES"),
+            Self::QueueTimeout => ("EXCEEDED_TIME_LIMIT", 131_075, "INSUFFICIENT_RESOURCES"),
+            // Not one that tools take as a sign that a write may be sent again.
+            Self::Lost => ("GENERIC_INTERNAL_ERROR", 65_536, "INTERNAL_ERROR"),
+            Self::Cancelled => ("USER_CANCELED", 3, "USER_ERROR"),
         }
     }
 }
@@ -59,14 +76,11 @@ impl QueryError {
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
     }
 
-    /// The reply to the POST.
-    pub fn queued_page(&self, id: QueryId, origin: &str) -> String {
-        let encoded = BASE64_URL_SAFE_NO_PAD.encode(json!(self).to_string());
-        let next_uri = json!(format!("{origin}/v1/statement/refused/{id}/{encoded}"));
-        format!(r#"{},"nextUri":{next_uri},"stats":{},"warnings":[]}}"#, head(id, origin), stats("QUEUED"))
+    /// Where the first poll of a refused statement goes.
+    pub fn target(&self, id: QueryId) -> String {
+        format!("/v1/statement/refused/{id}/{}", BASE64_URL_SAFE_NO_PAD.encode(json!(self).to_string()))
     }
 
-    /// The reply to the first poll.
     pub fn failed_page(&self, id: QueryId, origin: &str) -> String {
         let (name, code, kind) = self.kind.name_code_and_type();
         let message = format!("Segue: {}", self.message);
@@ -76,6 +90,27 @@ impl QueryError {
         });
         format!(r#"{},"stats":{},"error":{error},"warnings":[]}}"#, head(id, origin), stats("FAILED"))
     }
+}
+
+/// Clients show `note` as a warning.
+pub fn queued_page(id: QueryId, origin: &str, next: &str, note: Option<&str>) -> String {
+    let warnings = note.map(|note| {
+        json!({"warningCode": {"code": 0, "name": "SEGUE_WAITING"}, "message": format!("Segue: {note}")})
+    });
+    let (next_uri, warnings) = (json!(format!("{origin}{next}")), json!(warnings.as_slice()));
+    format!(
+        r#"{},"nextUri":{next_uri},"stats":{},"warnings":{warnings}}}"#,
+        head(id, origin),
+        stats("QUEUED")
+    )
+}
+
+pub fn finished_page(id: QueryId, origin: &str) -> String {
+    format!(
+        r#"{},"columns":[],"stats":{},"warnings":[],"updateType":"CALL"}}"#,
+        head(id, origin),
+        stats("FINISHED")
+    )
 }
 
 /// Written by hand to keep the engines' order of fields, on which another Segue in front relies.

@@ -30,6 +30,8 @@ header_names! {
     routing_group: "routing-group",
     transaction_id: "transaction-id",
     started_transaction_id: "started-transaction-id",
+    clear_transaction_id: "clear-transaction-id",
+    extra_credential: "extra-credential",
 }
 
 impl Engine {
@@ -40,7 +42,7 @@ impl Engine {
         }
     }
 
-    fn header_prefix(self) -> &'static str {
+    pub fn header_prefix(self) -> &'static str {
         match self {
             Self::Presto => "x-presto-",
             Self::Trino => "x-trino-",

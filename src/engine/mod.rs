@@ -2,7 +2,10 @@
 
 mod base_url;
 pub mod error_page;
+mod fault;
 pub(crate) mod headers;
+mod mark;
+pub mod opening;
 pub mod page;
 pub mod probe;
 mod query_id;
@@ -18,13 +21,15 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use base_url::BaseUrl;
+pub use fault::Fault;
 pub use headers::{ClientHeaders, HeaderNames};
+pub use mark::{Mark, Marked, Token, short_digest};
 pub use query_id::{CoordinatorId, QueryId};
-pub use session::basic_login;
+pub use session::{basic_login, jwt_claim};
 pub use tag::Tag;
 
 /// An engine, and so the family of headers that it and its clients use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
     Presto,

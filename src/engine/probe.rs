@@ -76,7 +76,11 @@ pub struct Load {
 impl Load {
     /// Reads Presto's `/v1/cluster` or Trino's `/ui/api/stats`.
     pub fn from_json(body: &[u8]) -> Option<Self> {
-        serde_json::from_slice(body).ok()
+        let counts: serde_json::Value = serde_json::from_slice(body).ok()?;
+        let load = Self::deserialize(&counts).ok()?;
+        // The engines leave out of `runningQueries` those that are waiting on something, such as their client.
+        let blocked = u32::deserialize(&counts["blockedQueries"]).unwrap_or(0);
+        Some(Self { running: load.running.saturating_add(blocked), ..load })
     }
 
     /// Trino counts its coordinator as a node whether or not it does any work, so a count of one

@@ -1,11 +1,14 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 const MAX_LEN: usize = 47;
 const SUFFIX_ALPHABET: &[u8] = b"abcdefghijkmnpqrstuvwxyz23456789";
 
 /// A query's id, such as `20260304_091500_00042_k7x2p`. Presto also lets a caller choose one.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct QueryId {
     len: u8,
     bytes: [u8; MAX_LEN],
@@ -20,8 +23,15 @@ impl QueryId {
     pub fn generate() -> Self {
         let suffix: String =
             (0..5).map(|_| char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())])).collect();
-        let time = chrono::Utc::now().format("%Y%m%d_%H%M%S");
+        let time = chrono::DateTime::from_timestamp_millis(crate::clock::now())
+            .unwrap_or_default()
+            .format("%Y%m%d_%H%M%S");
         format!("{time}_{:05}_{suffix}", fastrand::u32(..100_000)).parse().expect("the form is a valid id")
+    }
+
+    /// A name for something that Segue tracks as it does queries.
+    pub fn internal(kind: char, number: u64) -> Self {
+        format!("segue_{kind}{number:x}").parse().expect("the form is a valid id")
     }
 
     pub fn from_bytes(text: &[u8]) -> Option<Self> {
@@ -53,6 +63,20 @@ impl FromStr for QueryId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         Self::from_bytes(text.as_bytes()).ok_or("expected a query id, such as 20260304_091500_00042_k7x2p")
+    }
+}
+
+impl TryFrom<String> for QueryId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<QueryId> for String {
+    fn from(id: QueryId) -> Self {
+        id.as_str().to_owned()
     }
 }
 

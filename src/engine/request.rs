@@ -12,6 +12,8 @@ pub enum Class<'a> {
     FollowUp(QueryId, FollowUp),
     /// The first poll of a statement that Segue refused, with the encoded error.
     Refused(QueryId, &'a str),
+    /// A poll, heartbeat or cancel of a query in Segue's waiting line.
+    Waiting(QueryId),
     /// A request that names a query by its bare id.
     About {
         id: QueryId,
@@ -30,6 +32,10 @@ pub enum FollowUp {
     CancelStage,
 }
 
+pub fn waiting_path(id: QueryId) -> String {
+    format!("/v1/statement/waiting/{id}")
+}
+
 pub fn classify<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Class<'a> {
     let mut buffer = [""; 8];
     let Some(segments) = segments(path, &mut buffer) else { return Class::NotProxied };
@@ -44,6 +50,7 @@ pub fn classify<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Clas
         ("GET" | "HEAD" | "DELETE", ["v1", "statement", "refused", id, error]) => {
             with_id(id, &|id| Class::Refused(id, error))
         }
+        ("GET" | "HEAD" | "DELETE", ["v1", "statement", "waiting", id]) => with_id(id, &Class::Waiting),
         ("DELETE", ["v1", "statement", "executing", "partialCancel", id, ..]) => {
             follow_up(id, FollowUp::CancelStage)
         }

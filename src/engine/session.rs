@@ -20,6 +20,13 @@ impl<'a> ClientHeaders<'a> {
         self.text(&self.names().user).or_else(|| Some(basic_login(self.all)?.0.into()))
     }
 
+    /// Whom the credentials name: a Basic login, or the subject of a JWT.
+    pub fn login(&self) -> Option<String> {
+        basic_login(self.all)
+            .map(|(login, _)| login)
+            .or_else(|| jwt_claim(self.all.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?.1, "sub"))
+    }
+
     pub fn client_tags(&self) -> Vec<String> {
         self.items(&self.names().client_tags).map(|tag| String::from_utf8_lossy(tag).into_owned()).collect()
     }
@@ -97,6 +104,12 @@ pub fn basic_login(headers: &HeaderMap) -> Option<(String, String)> {
         BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let text = String::from_utf8_lossy(&decoded);
     text.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
+}
+
+/// The token is not verified.
+pub fn jwt_claim(token: &str, field: &str) -> Option<String> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    Some(serde_json::from_slice::<serde_json::Value>(&claims).ok()?[field].as_str()?.to_owned())
 }
 
 fn url_decoded(text: &[u8]) -> String {

@@ -1,14 +1,14 @@
 //! The short mark on URIs and transaction ids that lets any instance find their backend.
 
-use std::borrow::Cow;
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use super::BaseUrl;
 
-const PARAMETER: &str = "segue=";
-
 /// Stands for a backend's name and URL together. It is a digest, never an address.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Tag([u8; 12]);
 
 impl Tag {
@@ -25,31 +25,19 @@ impl Tag {
     pub fn as_str(&self) -> &str {
         std::str::from_utf8(&self.0).expect("tags are ASCII")
     }
+}
 
-    /// Appends `target` with this tag as its last parameter. The path stays the engine's own, so a
-    /// gateway that Segue is replacing can still serve the URI.
-    pub fn append_to(&self, target: &str, out: &mut Vec<u8>) {
-        let separator = if target.contains('?') { "&" } else { "?" };
-        for part in [target, separator, PARAMETER, self.as_str()] {
-            out.extend_from_slice(part.as_bytes());
-        }
+impl TryFrom<String> for Tag {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("expected twelve hexadecimal digits")
     }
+}
 
-    /// Splits a request target into its tag and the target that the cluster issued.
-    pub fn take_from(target: &str) -> (Option<Self>, Cow<'_, str>) {
-        let found = target.match_indices(['?', '&']).find_map(|(at, _)| {
-            let (tag, rest) = target[at + 1..].strip_prefix(PARAMETER)?.split_at_checked(12)?;
-            Some((&target[..at], Self::parse(tag)?, rest))
-        });
-        match found {
-            None => (None, target.into()),
-            Some((before, tag, "")) => (Some(tag), before.into()),
-            Some((before, tag, rest)) => {
-                // A client may add a parameter with either separator, expecting none of ours.
-                let separator = if before.contains('?') { '&' } else { '?' };
-                (Some(tag), format!("{before}{separator}{}", rest.trim_start_matches(['?', '&'])).into())
-            }
-        }
+impl From<Tag> for String {
+    fn from(tag: Tag) -> Self {
+        tag.as_str().to_owned()
     }
 }
 
@@ -63,30 +51,9 @@ impl fmt::Debug for Tag {
 mod tests {
     use super::*;
 
-    fn tag() -> Tag {
-        Tag::new("a", &"http://a:8080/".parse().unwrap())
-    }
-
     /// Running queries and open transactions carry tags across upgrades.
     #[test]
     fn the_digest_never_changes() {
-        assert_eq!(tag().as_str(), "f308089a07a7");
-    }
-
-    #[test]
-    fn a_tag_comes_off_with_the_clients_own_parameters_kept() {
-        for (issued, added, expected) in [
-            ("/q/1", "", "/q/1"),
-            ("/q/1?slug=x", "", "/q/1?slug=x"),
-            ("/q/1?slug=x", "&maxWait=1s", "/q/1?slug=x&maxWait=1s"),
-            ("/q/1", "&maxWait=1s", "/q/1?maxWait=1s"),
-            ("/q/1", "?maxWait=1s", "/q/1?maxWait=1s"),
-        ] {
-            let mut target = Vec::new();
-            tag().append_to(issued, &mut target);
-            let target = String::from_utf8(target).unwrap() + added;
-            assert_eq!(Tag::take_from(&target), (Some(tag()), expected.into()));
-        }
-        assert_eq!(Tag::take_from("/q?segue=é").0, None);
+        assert_eq!(Tag::new("a", &"http://a:8080/".parse().unwrap()).as_str(), "f308089a07a7");
     }
 }

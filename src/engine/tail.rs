@@ -64,8 +64,8 @@ impl Tail {
         self.closed
     }
 
-    pub fn into_error_name(self) -> Option<String> {
-        self.error_name
+    pub fn error_name(&self) -> Option<&str> {
+        self.error_name.as_deref()
     }
 }
 
@@ -88,10 +88,7 @@ mod tests {
     fn real_pages_give_their_error_name() {
         for page in captured_pages() {
             let parsed: serde_json::Value = serde_json::from_str(&page).unwrap();
-            assert_eq!(
-                fed_bytewise(&page).into_error_name().as_deref(),
-                parsed["error"]["errorName"].as_str()
-            );
+            assert_eq!(fed_bytewise(&page).error_name(), parsed["error"]["errorName"].as_str());
         }
     }
 
@@ -99,6 +96,6 @@ mod tests {
     fn rows_cannot_pose_as_an_error() {
         let page =
             r#"{"id":"a","data":[[{"error":{"errorName":"X"}},"\\","\"}],\"error\":{"]],"error":null}"#;
-        assert_eq!(fed_bytewise(page).into_error_name(), None);
+        assert_eq!(fed_bytewise(page).error_name(), None);
     }
 }

@@ -7,7 +7,8 @@ use super::{ClientHeaders, Engine, Tag};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transaction {
-    /// Autocommit, or a transaction that did not begin through Segue.
+    Autocommit,
+    /// It did not begin through Segue.
     Untagged,
     Tagged {
         backend: Tag,
@@ -19,8 +20,18 @@ impl Transaction {
     /// `None` if there is a tag and no UUID behind it, which would let any statement choose its backend.
     pub fn of(headers: &ClientHeaders) -> Option<Self> {
         let value = headers.text(&headers.names().transaction_id).unwrap_or_default();
-        let Some((tag, id)) = value.split_once('.') else { return Some(Self::Untagged) };
+        let Some((tag, id)) = value.split_once('.') else {
+            // The engine may read the other family.
+            let ids = Engine::ALL.iter().filter_map(|engine| headers.text(&engine.headers().transaction_id));
+            let is_open = ids.into_iter().any(|id| !id.eq_ignore_ascii_case("none"));
+            return Some(if is_open { Self::Untagged } else { Self::Autocommit });
+        };
         Some(Self::Tagged { backend: Tag::parse(tag)?, id: id.parse().ok().filter(|_| is_uuid(id))? })
+    }
+
+    pub fn digest(&self) -> Option<u64> {
+        let Self::Tagged { id, .. } = self else { return None };
+        Some(digest(id))
     }
 
     /// Gives the cluster its own id, in every family that it might read: one that saw no id would run
@@ -46,6 +57,11 @@ pub fn tagged(id: &HeaderValue, backend: Tag) -> Option<HeaderValue> {
     format!("{}.{}", backend.as_str(), id.to_str().ok()?).parse().ok()
 }
 
+/// Stands for a transaction without giving its id away.
+pub fn digest(id: &HeaderValue) -> u64 {
+    super::mark::short_digest(&id.as_bytes().to_ascii_lowercase())
+}
+
 fn is_uuid(text: &str) -> bool {
     text.len() == 36
         && text.bytes().enumerate().all(|(index, byte)| match index {
@@ -66,9 +82,10 @@ mod tests {
         let of = |value: &str| {
             Transaction::of(&ClientHeaders::new(&headers(&[("x-trino-transaction-id", value)])))
         };
-        for untagged in ["NONE", "none", "", UUID] {
-            assert_eq!(of(untagged), Some(Transaction::Untagged));
+        for none in ["NONE", "none", ""] {
+            assert_eq!(of(none), Some(Transaction::Autocommit));
         }
+        assert_eq!(of(UUID), Some(Transaction::Untagged));
         assert_eq!(of("0123456789ab.NONE"), None);
         assert_eq!(of("0123456789ab."), None);
     }

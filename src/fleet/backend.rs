@@ -5,11 +5,12 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Health;
+use super::{Health, Standing};
 use crate::client::Endpoint;
+use crate::clock::{self, Millis};
 use crate::config::Credentials;
 use crate::engine::probe::Load;
-use crate::engine::{BaseUrl, CoordinatorId, Engine, Tag};
+use crate::engine::{BaseUrl, CoordinatorId, Engine, Fault, Tag};
 
 /// A name and a URL together. It lasts from one snapshot to the next, and holds what changes too
 /// often to publish.
@@ -19,6 +20,7 @@ pub struct Backend {
     pub endpoint: Endpoint,
     /// Wakes submissions that are stuck on it, when probes find it dead.
     pub went_down: Notify,
+    pub standing: Mutex<Standing>,
     usage: Mutex<Usage>,
     used: AtomicBool,
     pub(super) info_probe: tokio::sync::Mutex<()>,
@@ -42,6 +44,7 @@ impl Backend {
             name,
             endpoint: Endpoint::new(url),
             went_down: Notify::new(),
+            standing: Mutex::default(),
             usage: Mutex::default(),
             used: AtomicBool::new(false),
             info_probe: Default::default(),
@@ -76,6 +79,19 @@ impl Backend {
         usage.since_report += 1;
         usage.live += 1;
         CountedQuery(self.clone())
+    }
+
+    /// A query that began at this time finished.
+    pub fn query_succeeded(&self, began: Millis) {
+        if self.standing.lock().succeeded(began, clock::now()) {
+            tracing::info!(backend = self.name, "backend is readmitted: a trial query finished");
+        }
+    }
+
+    pub fn query_failed(&self, fault: Option<Fault>) {
+        if fault.is_some_and(|fault| fault != Fault::Full) && self.standing.lock().failed(clock::now()) {
+            tracing::warn!(backend = self.name, "backend is ejected, after a run of failed queries");
+        }
     }
 
     pub fn coordinator(&self) -> Option<CoordinatorId> {

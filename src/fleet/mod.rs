@@ -5,9 +5,11 @@ mod health;
 mod monitor;
 mod registry;
 mod snapshot;
+mod standing;
 mod stored;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
@@ -17,6 +19,7 @@ use tokio::sync::watch;
 pub use backend::{Backend, CountedQuery, Member};
 pub use health::Health;
 pub use snapshot::{Group, Snapshot};
+pub use standing::{Readiness, Standing};
 pub use stored::{KnownBackend, Override, RETIRED_FOR, SavedCopy, Stored, StoredBackend};
 
 use crate::client::{Prober, Transport};
@@ -34,6 +37,8 @@ pub struct Fleet {
     current: ArcSwap<Snapshot>,
     published: watch::Sender<()>,
     ready: watch::Sender<bool>,
+    /// Every edit made before this time is in the snapshot.
+    pub read_at: AtomicI64,
 }
 
 impl Fleet {
@@ -46,6 +51,7 @@ impl Fleet {
             writer: Mutex::new(registry),
             published: watch::Sender::new(()),
             ready: watch::Sender::new(false),
+            read_at: AtomicI64::new(0),
         }
     }
 
@@ -110,7 +116,7 @@ impl Fleet {
 }
 
 fn unix_seconds() -> i64 {
-    chrono::Utc::now().timestamp()
+    crate::clock::now() / 1000
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::health::Observations;
 use super::stored::USE_RESOLUTION;
 use super::{Backend, Health, KnownBackend, Member, RETIRED_FOR, Snapshot, Stored};
+use crate::clock;
 use crate::config::{BackendSettings, Config, RoutingSettings};
 use crate::engine::{BaseUrl, Engine, Tag};
 
@@ -68,6 +69,11 @@ impl Registry {
         let before = (entry.seen.health(), entry.engine, entry.version(), entry.environment());
         record(entry);
         let health = entry.seen.health();
+        if health == Health::Starting {
+            entry.backend.standing.lock().is_starting(clock::now());
+        } else if health == Health::Healthy && !matches!(before.0, Health::Healthy | Health::NotProbedYet) {
+            entry.backend.standing.lock().returned(clock::now());
+        }
         if health.code() != before.0.code() {
             let backend = &entry.backend.name;
             match health {
@@ -98,6 +104,8 @@ impl Registry {
         for (settings, active) in self.current() {
             let entry = entry(&mut self.entries, &settings.name, &settings.url);
             entry.in_fleet = true;
+            let since = entry.backend.standing.lock().inactive_since.unwrap_or_else(clock::now);
+            entry.backend.standing.lock().inactive_since = (!active).then_some(since);
             members.push(Member {
                 health: if self.probes_enabled { entry.seen.health() } else { Health::Healthy },
                 engine: settings.engine.or(entry.engine),

@@ -40,7 +40,7 @@ impl Snapshot {
             by_group.entry(name).or_default().push(member.clone());
         }
         let groups = by_group.into_iter().map(|(name, members)| {
-            let settings = routing.groups.get(name).unwrap_or(&routing.group_defaults).clone();
+            let settings = routing.of_group(name).clone();
             // From zero, frequent snapshots would favour the first backend.
             let turn = AtomicU64::new(fastrand::u32(..).into());
             (name.to_owned(), Group { name: name.to_owned(), settings, members, turn })

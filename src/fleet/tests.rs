@@ -15,6 +15,16 @@ pub(crate) fn snapshot(file: &str, down: &[&str]) -> Snapshot {
     registry.snapshot(0)
 }
 
+impl Fleet {
+    /// Stands in for the monitor.
+    pub(crate) fn observe(&self, name: &str, is_up: bool) {
+        let tag = self.snapshot().named(name).unwrap().backend.tag;
+        let result = if is_up { Ok(Info::default()) } else { Err(CallError::Refused) };
+        self.update(|registry| registry.observe(tag, |entry| entry.seen.record_info(result, false)));
+        self.ready.send_replace(true);
+    }
+}
+
 fn table(rows: &[(&str, &str)]) -> Stored {
     let row = |&(name, url): &(&str, &str)| StoredBackend {
         name: name.to_owned(),

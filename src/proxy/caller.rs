@@ -15,6 +15,7 @@ static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
+#[derive(Clone)]
 pub struct Caller {
     /// Such as `https://presto.example.com`. It needs no escaping in JSON.
     pub origin: String,

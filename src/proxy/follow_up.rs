@@ -1,22 +1,41 @@
 //! Polls, heartbeats and cancels: requests to the URIs that a query's pages gave out.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, StatusCode};
 use pingora::Result;
+use pingora::http::RequestHeader;
 use pingora::protocols::http::ServerSession;
 
 use super::caller::Caller;
-use super::downstream::{respond, respond_json, respond_text, while_client_waits};
-use super::relay::{Relay, note_failure};
+use super::calls::Calls;
+use super::downstream::{respond_text, while_client_waits};
+use super::relay::{Mishap, Relay, note_failure};
 use super::{Gateway, headers};
 use crate::client::CallError;
-use crate::engine::error_page::QueryError;
 use crate::engine::request::FollowUp;
-use crate::engine::{QueryId, Tag};
+use crate::engine::{Engine, Mark, Marked, QueryId, Tag, transaction};
 use crate::fleet::Member;
-use crate::queries::{NotLocated, Outcome};
+use crate::queries::{Answer, Clusters, Ending, NotLocated, Outcome, Poll, Trouble};
+
+/// A poll that hangs is given up after this, if probes find its backend down.
+const HUNG: Duration = Duration::from_secs(5);
+
+struct Request<'a> {
+    id: QueryId,
+    kind: FollowUp,
+    header: &'a RequestHeader,
+    marked: Marked<'a>,
+    owner: &'a Arc<Member>,
+    caller: &'a Caller,
+}
+
+enum Served<'e> {
+    Cluster(Relay<'e>),
+    Segue(Box<Answer>),
+}
 
 impl Gateway {
     pub(super) async fn follow_up(
@@ -28,58 +47,165 @@ impl Gateway {
     ) -> Result<()> {
         session.drain_request_body().await?;
         let uri = session.req_header().uri.clone();
-        let (tag, target) = Tag::take_from(uri.path_and_query().map_or("", |target| target.as_str()));
-
-        let owner = match self.owner(tag, id).await {
+        let marked = Marked::of(&uri);
+        let owner = match self.owner(marked.tag, id).await {
             Ok(owner) => owner,
             Err(miss) => return respond_not_located(session, miss).await,
         };
         // Watching for the client to leave needs the whole session, and a copy of its headers is costly.
-        let request =
+        let header =
             std::mem::replace(session.req_header_mut(), http::Request::new(()).into_parts().0.into());
-        let call = async {
+        let request = Request { id, kind, header: &header, marked, owner: &owner, caller };
+        let served = while_client_waits(session, self.serve(&request, &owner)).await;
+        *session.req_header_mut() = header;
+        match served? {
+            Ok(Served::Cluster(relay)) => self.relay(session, relay, caller).await,
+            Ok(Served::Segue(answer)) => Box::pin(self.answer(session, caller, *answer)).await,
+            Err(cause) => {
+                // Repeating the request is safe, and this is the status on which the most clients do.
+                let message = format!("backend {} did not answer for query {id}: {cause}", owner.name());
+                respond_text(session, StatusCode::SERVICE_UNAVAILABLE, message).await
+            }
+        }
+    }
+
+    async fn serve<'e>(
+        &self,
+        request: &Request<'_>,
+        owner: &'e Arc<Member>,
+    ) -> Result<Served<'e>, CallError> {
+        let reply = self.ask(request, owner).await;
+        let is_plain = |relay: &Relay| {
+            relay.status().is_success() && relay.page.as_ref().is_none_or(|page| page.mishap.is_none())
+        };
+        let served = match reply {
+            Ok(relay) if is_plain(&relay) => Served::Cluster(relay),
+            reply => Box::pin(self.look_into(request, owner, reply)).await?,
+        };
+        if let Served::Cluster(relay) = &served
+            && relay.status().is_success()
+        {
+            self.take_note(request, relay);
+        }
+        Ok(served)
+    }
+
+    async fn ask<'e>(&self, request: &Request<'_>, owner: &'e Arc<Member>) -> Result<Relay<'e>, CallError> {
+        let Request { kind, header, marked, caller, .. } = request;
+        let mut call = pin!(async {
             let headers = |forwarding| {
                 headers::for_backend(
-                    headers::for_cluster(&request.headers, &self.config.admin),
+                    headers::for_cluster(&header.headers, &self.config.admin),
                     caller,
-                    &owner,
+                    owner,
                     forwarding,
                 )
             };
+            let endpoint = &owner.backend.endpoint;
             let reply = self
                 .fleet
                 .transport
-                .send(&owner.backend.endpoint, &request.method, &target, headers, b"")
+                .send(endpoint, &header.method, &marked.for_cluster, headers, b"")
                 .await?;
             match kind {
-                FollowUp::Poll => self.open_page(reply, &owner, caller).await,
-                _ => Relay::plain(reply, &owner),
+                FollowUp::Poll => self.open_page(reply, owner, caller, marked.mark).await,
+                _ => Relay::plain(reply, owner),
+            }
+        });
+        let is_down =
+            || self.fleet.snapshot().tagged(owner.backend.tag).is_some_and(|now| now.health.is_down());
+        let reply = loop {
+            match pingora::time::timeout(HUNG, &mut call).await {
+                Ok(reply) => break reply,
+                Err(_) if is_down() => break Err(CallError::TimedOut),
+                Err(_) => {}
             }
         };
-        let answer = while_client_waits(session, call).await;
-        *session.req_header_mut() = request;
-        let relay = match answer? {
-            Ok(relay) => relay,
-            Err(cause) => {
-                note_failure(&owner, &cause);
-                // Repeating a poll is safe, and this is the status on which the most clients do.
-                let message = format!("backend {} did not answer for query {id}: {cause}", owner.name());
-                return respond_text(session, StatusCode::SERVICE_UNAVAILABLE, message).await;
-            }
-        };
+        // The client of a dead backend polls four times a second, and the log has heard of it.
+        if let (Err(cause), None) = (&reply, marked.mark.stalled_since) {
+            note_failure(owner, cause);
+        }
+        reply
+    }
 
-        if relay.status().is_success() {
-            owner.mark_used();
-            match (kind, &relay.page) {
-                (FollowUp::Cancel, _) => self.live.ended(id, &owner, &Outcome::Cancelled),
-                (FollowUp::Heartbeat, _) => self.live.seen(id, &owner, Instant::now()),
-                (_, Some(page)) => {
-                    page.next.iter().for_each(|next| self.live.seen(page.id, next, Instant::now()))
+    /// For a reply that is not an ordinary page.
+    async fn look_into<'e>(
+        &self,
+        request: &Request<'_>,
+        owner: &'e Arc<Member>,
+        mut reply: Result<Relay<'e>, CallError>,
+    ) -> Result<Served<'e>, CallError> {
+        let Request { id, kind, header, marked, caller, .. } = request;
+        if *kind != FollowUp::Poll || marked.mark.token.is_none() {
+            return reply.map(Served::Cluster);
+        }
+        // An ingress with nothing behind it says 404 too.
+        let mut is_coordinator = false;
+        if reply.as_ref().is_ok_and(|relay| relay.status() == StatusCode::NOT_FOUND) {
+            is_coordinator = self.fleet.prober(owner).info(HUNG).await.is_ok();
+            reply = self.ask(request, owner).await;
+        }
+        let headers = headers::for_cluster(&header.headers, &self.config.admin);
+        let poll = Poll { id: *id, owner, issued: marked.issued, mark: marked.mark, headers: &headers };
+        let trouble = match &reply {
+            Err(cause) => Some(Trouble::Unreachable(cause.clone())),
+            Ok(relay) => {
+                match (relay.status().as_u16(), relay.page.as_ref().and_then(|page| page.mishap.as_ref())) {
+                    (404, _) if is_coordinator => Some(Trouble::Forgotten),
+                    (404 | 502..=504, _) => Some(Trouble::Unreachable(CallError::Status(relay.status()))),
+                    (_, Some(Mishap::Failed(fault, name))) => Some(Trouble::Failed(*fault, name.clone())),
+                    (_, Some(Mishap::OtherColumns)) => {
+                        let answer = self.dispatcher.columns_differ(&poll, &Calls { gateway: self, caller });
+                        return Ok(Served::Segue(Box::new(answer)));
+                    }
+                    _ => None,
                 }
-                _ => {}
+            }
+        };
+        if let Some(trouble) = trouble
+            && let Some(answer) = self.dispatcher.rescue(&poll, &trouble).await
+        {
+            return Ok(Served::Segue(Box::new(answer)));
+        }
+        reply.map(Served::Cluster)
+    }
+
+    fn take_note(&self, request: &Request, relay: &Relay) {
+        let Request { id, kind, owner, marked: Marked { mark, .. }, caller, .. } = *request;
+        owner.mark_used();
+        let is_withdrawn = match (kind, &relay.page) {
+            (FollowUp::Cancel, _) => return self.live.ended(id, owner, Outcome::Cancelled),
+            (FollowUp::Heartbeat, _) => self.live.polled(id, owner, !mark.movable),
+            (_, Some(page)) => {
+                // Presto may run a query again by itself, under a new id.
+                if page.id != id {
+                    self.live.close(id, Ending::Superseded);
+                }
+                // Until this poll is answered and the next comes, the client may have to repeat it.
+                self.live.polled(page.id, page.next.as_ref().unwrap_or(owner), !mark.movable)
+            }
+            _ => false,
+        };
+        if is_withdrawn {
+            let headers = headers::for_cluster(&request.header.headers, &self.config.admin);
+            Calls { gateway: self, caller }.cancel(owner, id, &headers);
+        }
+        if mark.writes || mark.transaction.is_some() {
+            self.follow_transaction(relay.headers(), &mark, owner.backend.tag);
+        }
+    }
+
+    fn follow_transaction(&self, reply: &HeaderMap, mark: &Mark, backend: Tag) {
+        mark.transaction.iter().for_each(|digest| self.live.transaction_used(*digest));
+        for names in Engine::ALL.map(Engine::headers) {
+            if let Some(id) = reply.get(&names.started_transaction_id) {
+                self.live.transaction(transaction::digest(id), backend, true);
+            }
+            if let Some(digest) = mark.transaction.filter(|_| reply.contains_key(&names.clear_transaction_id))
+            {
+                self.live.transaction(digest, backend, false);
             }
         }
-        self.relay(session, relay, caller).await
     }
 
     /// A URI with no tag came from the gateway that Segue is replacing, or straight from the cluster.
@@ -103,20 +229,4 @@ pub async fn respond_not_located(session: &mut ServerSession, miss: NotLocated) 
         NotLocated::Unsure { .. } | NotLocated::Busy => StatusCode::SERVICE_UNAVAILABLE,
     };
     respond_text(session, status, miss).await
-}
-
-/// The first poll of a statement that Segue refused.
-pub async fn answer_refused(
-    session: &mut ServerSession,
-    caller: &Caller,
-    id: QueryId,
-    error: Option<QueryError>,
-) -> Result<()> {
-    match error {
-        None => respond_not_located(session, NotLocated::Unknown(id)).await,
-        Some(_) if session.req_header().method == Method::DELETE => {
-            respond(session, StatusCode::NO_CONTENT, Default::default(), b"").await
-        }
-        Some(error) => respond_json(session, &error.failed_page(id, &caller.origin)).await,
-    }
 }

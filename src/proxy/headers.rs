@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::caller::{Caller, is_forwarding_header};
 use crate::client::Forwarding;
 use crate::config::AdminSettings;
-use crate::engine::{BaseUrl, Engine, transaction};
+use crate::engine::{BaseUrl, Engine, Mark, transaction};
 use crate::fleet::Member;
 
 /// Cookies ignore ports, so a browser sends the admin listener's here too.
@@ -81,7 +81,7 @@ pub fn pointed_at_segue(
                 match part.strip_suffix('"').and_then(own_target) {
                     Some(target) => {
                         challenge.extend(caller.origin.bytes());
-                        tag.append_to(target, &mut challenge);
+                        Mark::default().append_to(target, Some(tag), &mut challenge);
                         challenge.push(b'"');
                     }
                     None => challenge.extend(part.bytes()),

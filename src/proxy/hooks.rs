@@ -13,9 +13,9 @@ use pingora::proxy::{FailToProxy, ProxyHttp, Session};
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorSource, ErrorType, OrErr, Result};
 
+use super::answer::answer_refused;
 use super::caller::{Caller, peer_address};
 use super::downstream::{respond, respond_text};
-use super::follow_up::{answer_refused, respond_not_located};
 use super::passthrough::Passthrough;
 use super::relay::note_failure;
 use super::request_body::BodyError;
@@ -66,18 +66,16 @@ impl ProxyHttp for Gateway {
                 let error = QueryError::decode(error);
                 Box::pin(answer_refused(session, &caller, id, error)).await?;
             }
-            Class::About { id, ends_it } => match Box::pin(self.planner.locator.locate(id)).await {
-                Ok(member) => {
-                    context.passthrough =
-                        Some(Box::new(Passthrough { caller, member, ends: ends_it.then_some(id) }));
-                }
-                Err(miss) => respond_not_located(session, miss).await?,
-            },
+            Class::Waiting(id) => Box::pin(self.serve_waiting(session, &caller, id)).await?,
+            Class::About { id, ends_it } => {
+                context.passthrough = Box::pin(self.about(session, caller, id, ends_it)).await?
+            }
             Class::Cluster => {
                 Box::pin(self.fleet.wait_until_ready()).await;
                 match self.any_backend(session.req_header()) {
                     Some(member) => {
-                        context.passthrough = Some(Box::new(Passthrough { caller, member, ends: None }))
+                        context.passthrough =
+                            Some(Box::new(Passthrough { caller, member, ends: None, renames: None }))
                     }
                     None => {
                         respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy")
@@ -130,7 +128,7 @@ impl ProxyHttp for Gateway {
     ) -> Result<()> {
         let passthrough = context.passthrough()?;
         if let Some(id) = passthrough.ends.filter(|_| response.status.is_success()) {
-            self.live.ended(id, &passthrough.member, &Outcome::Cancelled);
+            self.live.ended(id, &passthrough.member, Outcome::Cancelled);
         }
         passthrough.adapt_response(session.req_header(), response)
     }

@@ -4,7 +4,9 @@
 //! Pingora's stock flow, and the only way to see a whole statement before choosing its backend.
 //! Other cluster traffic takes the stock flow.
 
+mod answer;
 mod caller;
+mod calls;
 mod codec;
 mod downstream;
 mod follow_up;
@@ -24,7 +26,7 @@ pub use caller::{client_address, is_forwarding_header};
 
 use crate::config::Config;
 use crate::fleet::Fleet;
-use crate::queries::{LiveQueries, Planner};
+use crate::queries::{Dispatcher, LiveQueries, Planner};
 use request_body::BodyBudget;
 
 /// The most that an admin route accepts, on either listener.
@@ -41,18 +43,22 @@ pub struct Gateway {
     fleet: Arc<Fleet>,
     live: Arc<LiveQueries>,
     planner: Arc<Planner>,
+    dispatcher: Arc<Dispatcher>,
     bodies: BodyBudget,
     admin: Box<dyn AdminRoutes>,
 }
 
 impl Gateway {
-    pub fn new(
-        config: Arc<Config>,
-        fleet: Arc<Fleet>,
-        live: Arc<LiveQueries>,
-        planner: Arc<Planner>,
-        admin: Box<dyn AdminRoutes>,
-    ) -> Self {
-        Self { bodies: BodyBudget::new(&config), config, fleet, live, planner, admin }
+    pub fn new(config: Arc<Config>, planner: Arc<Planner>, admin: Box<dyn AdminRoutes>) -> Self {
+        let (fleet, dispatcher) = (planner.fleet.clone(), planner.dispatcher.clone());
+        Self {
+            bodies: BodyBudget::new(&config),
+            config,
+            fleet,
+            live: dispatcher.live.clone(),
+            planner,
+            dispatcher,
+            admin,
+        }
     }
 }

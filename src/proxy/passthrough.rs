@@ -5,13 +5,15 @@ use std::sync::Arc;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, HOST, SET_COOKIE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName};
 use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::protocols::http::ServerSession;
 use pingora::{ErrorType, OrErr, Result};
 
 use super::caller::Caller;
+use super::follow_up::respond_not_located;
 use super::{Gateway, headers};
 use crate::client::Forwarding;
 use crate::config::AdminSettings;
-use crate::engine::{ClientHeaders, QueryId, Tag};
+use crate::engine::{ClientHeaders, Marked, QueryId, Tag};
 use crate::fleet::{Health, Member};
 
 /// Keeps a browser on one cluster, since the UI's assets and login name no query.
@@ -22,14 +24,38 @@ pub struct Passthrough {
     pub member: Arc<Member>,
     /// The query that this request ends, if it succeeds.
     pub ends: Option<QueryId>,
+    /// The id that the request names, and the one by which the cluster knows that query.
+    pub renames: Option<(QueryId, QueryId)>,
 }
 
 impl Gateway {
+    /// For a request that names a query by its bare id. `None` if it has been answered.
+    pub(super) async fn about(
+        &self,
+        session: &mut ServerSession,
+        caller: Arc<Caller>,
+        named: QueryId,
+        ends_it: bool,
+    ) -> Result<Option<Box<Passthrough>>> {
+        let id = match self.dispatcher.current_step(named).await {
+            Some(step) if step.1.is_in_segues_hands() => {
+                return self.answer_about(session, &caller, step, ends_it).await.map(|()| None);
+            }
+            step => step.map_or(named, |(id, _)| id),
+        };
+        match self.planner.locator.locate(id).await {
+            Ok(member) => {
+                let (ends, renames) = (ends_it.then_some(id), Some((named, id)));
+                Ok(Some(Box::new(Passthrough { caller, member, ends, renames })))
+            }
+            Err(miss) => respond_not_located(session, miss).await.map(|()| None),
+        }
+    }
+
     /// For a request that names no query: the pinned backend, else a healthy one of the caller's group.
     pub(super) fn any_backend(&self, request: &RequestHeader) -> Option<Arc<Member>> {
         let snapshot = self.fleet.snapshot();
-        let tag =
-            Tag::take_from(request.uri.path_and_query()?.as_str()).0.or_else(|| pinned(&request.headers));
+        let tag = Marked::of(&request.uri).tag.or_else(|| pinned(&request.headers));
         if let Some(member) =
             tag.and_then(|tag| snapshot.tagged(tag)).filter(|member| !member.health.is_down())
         {
@@ -72,7 +98,10 @@ impl Passthrough {
                 None => headers.remove(name),
             };
         }
-        let (_, target) = Tag::take_from(request.uri.path_and_query().map_or("", |target| target.as_str()));
+        let mut target = Marked::of(&request.uri).for_cluster;
+        if let Some((named, current)) = self.renames {
+            target = target.replace(named.as_str(), current.as_str()).into();
+        }
         let mut parts = request.as_owned_parts();
         parts.uri = [endpoint.url.prefix.as_str(), &target]
             .concat()

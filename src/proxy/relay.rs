@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING, VARY};
-use http::{HeaderValue, Method, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
 
@@ -11,16 +11,19 @@ use super::caller::Caller;
 use super::codec::{Encoder, PlainBody};
 use super::{Gateway, downstream, headers};
 use crate::client::{CallError, Reply};
+use crate::engine::opening::Opening;
 use crate::engine::page::{Head, HeadError, Link, MAX_HEAD};
 use crate::engine::tail::Tail;
-use crate::engine::{BaseUrl, QueryId};
+use crate::engine::{BaseUrl, Fault, Mark, QueryId};
 use crate::fleet::Member;
 use crate::queries::Outcome;
 use crate::telemetry::METRICS;
 
 /// A page below this is not worth compressing, and goes out whole with its length.
 const SMALL_PAGE: usize = 8 * 1024;
-const NOT_A_PAGE: CallError = CallError::Invalid("its answer is not a page of results");
+/// The most of a reply that is held back, to see whether it has rows.
+pub const MAX_HELD: usize = 8 << 20;
+pub const NOT_A_PAGE: CallError = CallError::Invalid("its answer is not a page of results");
 
 /// A reply of which nothing has gone to the client yet.
 pub struct Relay<'e> {
@@ -37,6 +40,13 @@ pub struct PageFacts {
     pub id: QueryId,
     /// The backend of the next poll; `None` on the last page.
     pub next: Option<Arc<Member>>,
+    pub mishap: Option<Mishap>,
+}
+
+/// What keeps a page of a movable query from going out as it is.
+pub enum Mishap {
+    Failed(Fault, String),
+    OtherColumns,
 }
 
 impl Gateway {
@@ -46,14 +56,27 @@ impl Gateway {
         reply: Reply<'e>,
         from: &'e Arc<Member>,
         caller: &Caller,
+        mut mark: Mark,
     ) -> Result<Relay<'e>, CallError> {
         let mut relay = Relay::plain(reply, from)?;
         if relay.body.reply.status != StatusCode::OK {
             return Ok(relay);
         }
         let mut held = Vec::new();
+        let (mut mishap, mut opening) = (None, Opening::default());
+        mark.stalled_since = None;
+        if mark.movable {
+            while !opening.finds_rows(&held) && !relay.body.is_done() && held.len() < MAX_HELD {
+                held.extend_from_slice(relay.body.read().await?.unwrap_or_default());
+            }
+            let columns = opening.columns(&held);
+            if mark.columns.zip(columns).is_some_and(|(seen, now)| seen != now) {
+                mishap = Some(Mishap::OtherColumns);
+            }
+            mark.movable = !opening.finds_rows(&held) && relay.body.is_done();
+            mark.columns = mark.columns.or(columns).filter(|_| mark.movable);
+        }
         let head = loop {
-            held.extend_from_slice(relay.body.read().await?.unwrap_or_default());
             let done = relay.body.is_done();
             if done || held.len() >= SMALL_PAGE || relay.size.is_some_and(|size| size >= SMALL_PAGE) {
                 match Head::parse(&held) {
@@ -62,20 +85,11 @@ impl Gateway {
                     Err(_) => return Err(NOT_A_PAGE),
                 }
             }
+            held.extend_from_slice(relay.body.read().await?.unwrap_or_default());
         };
 
         let next = head.next_uri().map(|uri| self.leads_to(uri, from, caller));
-        relay.start = head.rewrite(&held, |link, uri, out| {
-            let holder = next.as_ref().unwrap_or(from);
-            let target =
-                holder.backend.url().without_prefix(BaseUrl::split(uri).map_or(uri, |(_, target)| target));
-            out.extend_from_slice(caller.origin.as_bytes());
-            match link {
-                // The cluster's pages take their whole query string for the id.
-                Link::Info => out.extend_from_slice(target.as_bytes()),
-                Link::Next | Link::PartialCancel => holder.backend.tag.append_to(target, out),
-            }
-        });
+        relay.start = pointed_at_segue(&head, &held, next.as_ref().unwrap_or(from), caller, &mark);
         let original_size = if relay.body.is_done() { Some(held.len()) } else { relay.size };
         relay.size = original_size.map(|size| size - held.len() + relay.start.len());
 
@@ -87,14 +101,17 @@ impl Gateway {
             if relay.body.is_done() && !tail.is_whole() {
                 return Err(CallError::Dropped);
             }
+            if let Some(name) = tail.error_name().filter(|_| mark.movable) {
+                mishap = Fault::of_error(name).map(|fault| Mishap::Failed(fault, name.to_owned()));
+            }
         }
-        relay.page = Some(PageFacts { id: head.id, next });
+        relay.page = Some(PageFacts { id: head.id, next, mishap });
         Ok(relay)
     }
 
     /// A URI on a host that is no known backend's stays with its issuer, which may just not know the
     /// name that it is reached by.
-    fn leads_to(&self, uri: &str, issuer: &Arc<Member>, caller: &Caller) -> Arc<Member> {
+    pub(super) fn leads_to(&self, uri: &str, issuer: &Arc<Member>, caller: &Caller) -> Arc<Member> {
         let authority =
             BaseUrl::split(uri).map(|(authority, _)| authority).filter(|found| !caller.has_authority(found));
         let snapshot = self.fleet.snapshot();
@@ -116,7 +133,7 @@ impl Gateway {
             METRICS.page_bytes_received.inc_by(relay.body.reply.bytes_received() as u64);
             METRICS.page_bytes_sent.inc_by(session.body_bytes_sent() as u64);
             if let (None, Some(tail)) = (page.next, relay.tail) {
-                self.live.ended(page.id, relay.from, &Outcome::of_last_page(tail.into_error_name()));
+                self.live.ended(page.id, relay.from, Outcome::of_last_page(tail.error_name()));
             }
         }
         relay.body.reply.release().await;
@@ -133,6 +150,10 @@ impl<'e> Relay<'e> {
 
     pub fn status(&self) -> StatusCode {
         self.body.reply.status
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.body.reply.headers()
     }
 
     async fn write_header(
@@ -189,6 +210,24 @@ impl<'e> Relay<'e> {
         }
         downstream::finish(session).await
     }
+}
+
+/// What a URI asks of `holder`, whose prefix the transport adds again.
+pub fn target_on<'u>(holder: &Member, uri: &'u str) -> &'u str {
+    holder.backend.url().without_prefix(BaseUrl::split(uri).map_or(uri, |(_, target)| target))
+}
+
+pub fn pointed_at_segue(head: &Head, page: &[u8], holder: &Member, caller: &Caller, mark: &Mark) -> Vec<u8> {
+    head.rewrite(page, |link, uri, out| {
+        let (target, tag) = (target_on(holder, uri), Some(holder.backend.tag));
+        out.extend_from_slice(caller.origin.as_bytes());
+        match link {
+            // The cluster's pages take their whole query string for the id.
+            Link::Info => out.extend_from_slice(target.as_bytes()),
+            Link::PartialCancel => Mark::default().append_to(target, tag, out),
+            Link::Next => mark.append_to(target, tag, out),
+        }
+    })
 }
 
 async fn write_piece(

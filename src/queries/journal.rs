@@ -1,20 +1,23 @@
-//! What must outlive the process.
+//! What history is told.
 
 use std::sync::Arc;
 
 use http::HeaderMap;
 
 use super::Outcome;
+use crate::clock::Millis;
 use crate::engine::{Engine, QueryId};
 use crate::fleet::Member;
 
 /// It is told on the threads that serve queries, so it never waits.
 pub trait Journal: Send + Sync {
+    /// `id` is the one that the client saw first.
     fn record(&self, id: QueryId, event: Event);
 }
 
 pub enum Event {
     Started(Box<Started>),
+    Attempted(Box<Attempt>),
     /// Its client is still polling.
     Seen,
     Ended(Outcome),
@@ -26,15 +29,19 @@ pub struct Started {
     pub family: Option<Engine>,
     /// Without credentials.
     pub headers: HeaderMap,
-    /// `None` if Segue refused it.
+    pub group: Option<String>,
+    /// `None` if it waits, or Segue refused it.
     pub owner: Option<Arc<Member>>,
     /// Why it went where it did.
     pub reason: Option<String>,
 }
 
-#[cfg(test)]
-impl Journal for parking_lot::Mutex<Vec<Event>> {
-    fn record(&self, _: QueryId, event: Event) {
-        self.lock().push(event);
-    }
+/// One run of a query that waited or was run again.
+pub struct Attempt {
+    pub id: QueryId,
+    pub step: u32,
+    pub began: Millis,
+    pub owner: Arc<Member>,
+    pub reason: Option<String>,
+    pub failure: Option<String>,
 }

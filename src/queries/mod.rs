@@ -1,11 +1,33 @@
-//! The queries that this process has seen, and how to find the backend of any other.
+//! What becomes of each query: where it runs, when, and whether it runs again.
 
+mod cancel;
+mod clusters;
+mod dispatch;
+mod drain;
+mod entry;
+mod failover;
 mod journal;
+mod line;
 mod locate;
+mod logins;
 mod plan;
+mod sharing;
+#[cfg(test)]
+mod simulation;
+mod steps;
 mod table;
+mod ticket;
+mod waiting;
 
-pub use journal::{Event, Journal, Started};
+pub use cancel::NotCancelled;
+pub use clusters::{Clusters, FirstPage, Posted};
+pub use dispatch::{Answer, Dispatcher, Submission};
+pub use drain::Drain;
+pub use entry::{Account, Ending, Entry, Need, Origin, Outcome, Stage};
+pub use failover::{Poll, Trouble};
+pub use journal::{Attempt, Event, Journal, Started};
 pub use locate::{Locator, NotLocated};
 pub use plan::{Destination, Plan, Planner};
-pub use table::{LiveQueries, Outcome};
+pub use sharing::{Ledger, Report, Sharing};
+pub use table::LiveQueries;
+pub use ticket::Ticket;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Locator, NotLocated};
+use super::{Dispatcher, Locator, NotLocated};
+use crate::engine::QueryId;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::transaction::Transaction;
 use crate::fleet::{Fleet, Member};
@@ -13,6 +14,7 @@ pub struct Planner {
     pub fleet: Arc<Fleet>,
     pub router: Arc<Router>,
     pub locator: Locator,
+    pub dispatcher: Arc<Dispatcher>,
 }
 
 pub struct Plan {
@@ -22,8 +24,10 @@ pub struct Plan {
 }
 
 pub enum Destination {
-    /// The one in the decision.
-    Group,
+    /// The one in the decision. Only a statement that stands alone may wait, or be run again.
+    Group { stands_alone: bool },
+    /// It kills this query, which has waited or moved.
+    Victim(QueryId),
     /// This backend and no other, in the transaction if there is one.
     Backend(Arc<Member>, Option<Transaction>),
 }
@@ -32,13 +36,14 @@ impl Planner {
     pub async fn plan(&self, incoming: &Incoming) -> Plan {
         let (facts, mut decision) = self.router.decide(incoming).await;
         let destination = self.destination(incoming, &facts, &decision).await;
-        if let Ok(Destination::Backend(_, transaction)) = &destination {
-            let reason = if transaction.is_some() {
-                "the backend of its transaction"
-            } else {
-                "the backend of the query that it kills"
-            };
-            decision.reason = reason.to_owned();
+        match &destination {
+            Ok(Destination::Backend(_, Some(_))) => {
+                "the backend of its transaction".clone_into(&mut decision.reason)
+            }
+            Ok(Destination::Backend(..) | Destination::Victim(_)) => {
+                "the backend of the query that it kills".clone_into(&mut decision.reason);
+            }
+            _ => {}
         }
         Plan { facts, decision, destination }
     }
@@ -63,7 +68,7 @@ impl Planner {
         let transaction =
             Transaction::of(&client).ok_or_else(|| unknown("the transaction id is not valid"))?;
         let in_transaction = match transaction {
-            Transaction::Untagged => None,
+            Transaction::Autocommit | Transaction::Untagged => None,
             Transaction::Tagged { backend, .. } => Some(
                 self.fleet
                     .tagged(backend)
@@ -71,19 +76,26 @@ impl Planner {
                     .ok_or_else(|| unknown("the backend of this transaction is no longer in the fleet"))?,
             ),
         };
-        Ok(match (self.owner_of_victim(facts).await?, in_transaction) {
+        let victim = facts.kills.as_ref().and_then(|id| id.parse().ok());
+        if let Some(id) = victim
+            && self.dispatcher.current_step(id).await.is_some()
+        {
+            return Ok(Destination::Victim(id));
+        }
+        let stands_alone = transaction == Transaction::Autocommit && facts.kills.is_none();
+        Ok(match (self.owner_of_victim(victim).await?, in_transaction) {
             (Some(owner), Some(own)) if owner.backend.tag != own.backend.tag => {
                 Destination::Backend(owner, None)
             }
             (_, Some(own)) => Destination::Backend(own, Some(transaction)),
             (Some(owner), None) => Destination::Backend(owner, None),
-            (None, None) => Destination::Group,
+            (None, None) => Destination::Group { stands_alone },
         })
     }
 
     /// If no backend has the query, any of them can say so in its own words.
-    async fn owner_of_victim(&self, facts: &Facts) -> Result<Option<Arc<Member>>, QueryError> {
-        let Some(id) = facts.kills.as_ref().and_then(|id| id.parse().ok()) else { return Ok(None) };
+    async fn owner_of_victim(&self, victim: Option<QueryId>) -> Result<Option<Arc<Member>>, QueryError> {
+        let Some(id) = victim else { return Ok(None) };
         match self.locator.locate(id).await {
             Ok(owner) => Ok(Some(owner)),
             Err(NotLocated::Unknown(_)) => Ok(None),

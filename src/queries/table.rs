@@ -1,168 +1,300 @@
-//! The live queries that have passed through this process.
+//! The live queries of all instances, as far as this one knows.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dashmap::DashMap;
+use parking_lot::Mutex;
 
-use super::{Event, Journal};
-use crate::engine::QueryId;
-use crate::fleet::{CountedQuery, Member};
+use super::line::Line;
+use super::ticket::Tickets;
+use super::{Ending, Entry, Event, Journal, Outcome, Stage};
+use crate::clock::{self, Millis, millis};
+use crate::config::Config;
+use crate::engine::{Fault, QueryId, Tag};
+use crate::fleet::{CountedQuery, Fleet, Member};
 use crate::telemetry::METRICS;
 
 /// Beyond this, queries go unlisted. They still run: their URIs carry their backend's tag.
 const CAPACITY: usize = 1_000_000;
+/// Late news from another instance must not reopen an ended query.
+const KEEP_ENDED: Millis = 60_000;
+/// Well within the time for which the line holds a place.
+const RENEW_WAITING: Millis = 1500;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Finished,
-    Failed(String),
-    Cancelled,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Here,
+    Elsewhere,
 }
 
-impl Outcome {
-    /// From the name of the error on a query's last page.
-    pub fn of_last_page(error_name: Option<String>) -> Self {
-        match error_name {
-            None => Self::Finished,
-            Some(name) if name == "USER_CANCELED" => Self::Cancelled,
-            Some(name) => Self::Failed(name),
-        }
-    }
-
-    pub fn code(&self) -> &'static str {
-        match self {
-            Self::Finished => "finished",
-            Self::Failed(_) => "failed",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
-
-struct LiveQuery {
-    owner: Arc<Member>,
-    last_seen: Instant,
-    last_journalled: Instant,
+#[derive(Default)]
+struct Slot {
+    entry: Entry,
+    /// When it last changed, or was given to the other instances.
+    renewed: Millis,
+    journalled: Millis,
+    unshared: bool,
+    shared_as_open: bool,
     /// Only for a query submitted here; another instance counts its own.
-    _load: Option<CountedQuery>,
+    load: Option<CountedQuery>,
 }
 
 pub struct LiveQueries {
-    queries: DashMap<QueryId, LiveQuery>,
+    slots: DashMap<QueryId, Slot>,
     /// `DashMap::len` would lock every shard.
     count: AtomicUsize,
-    abandoned_after: Duration,
+    unshared: Mutex<Vec<QueryId>>,
+    /// The later steps of each query that has any, by its first id.
+    pub(super) steps: DashMap<QueryId, Vec<QueryId>>,
+    pub(super) abandoned_after: Millis,
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) tickets: Tickets,
+    pub line: Arc<Line>,
     pub journal: Arc<dyn Journal>,
 }
 
 impl LiveQueries {
-    pub fn new(abandoned_after: Duration, journal: Arc<dyn Journal>) -> Self {
-        Self { queries: DashMap::new(), count: AtomicUsize::new(0), abandoned_after, journal }
-    }
-
-    /// Call before the reply reaches the client, which may act on it at once.
-    pub fn submitted(&self, id: QueryId, owner: &Arc<Member>, now: Instant) {
-        METRICS.submitted.with_label_values(&[&owner.group, owner.name()]).inc();
-        self.insert(
-            id,
-            LiveQuery {
-                owner: owner.clone(),
-                last_seen: now,
-                last_journalled: now,
-                _load: Some(owner.backend.count_query()),
-            },
-        );
-    }
-
-    /// `owner` answered for the query, which may have begun on another instance.
-    pub fn seen(&self, id: QueryId, owner: &Arc<Member>, now: Instant) {
-        if let Some(mut query) = self.queries.get_mut(&id)
-            && query.owner.backend.tag == owner.backend.tag
-        {
-            query.last_seen = now;
-            if now.duration_since(query.last_journalled) >= self.abandoned_after / 10 {
-                query.last_journalled = now;
-                self.journal.record(id, Event::Seen);
-            }
-            return;
-        }
-        self.journal.record(id, Event::Seen);
-        self.insert(
-            id,
-            LiveQuery { owner: owner.clone(), last_seen: now, last_journalled: now, _load: None },
-        );
-    }
-
-    fn insert(&self, id: QueryId, query: LiveQuery) {
-        query.owner.backend.learn_coordinator(id.coordinator());
-        if self.len() < CAPACITY && self.queries.insert(id, query).is_none() {
-            self.count.fetch_add(1, Ordering::Relaxed);
+    pub fn new(config: &Config, fleet: Arc<Fleet>, journal: Arc<dyn Journal>) -> Self {
+        Self {
+            slots: DashMap::new(),
+            count: AtomicUsize::new(0),
+            unshared: Mutex::default(),
+            steps: DashMap::new(),
+            abandoned_after: millis(config.timeouts.abandoned_query),
+            tickets: Tickets::new(config.limits.kept_statements),
+            line: Arc::new(Line::new(fleet.clone())),
+            fleet,
+            journal,
         }
     }
 
-    pub fn ended(&self, id: QueryId, owner: &Member, outcome: &Outcome) {
-        self.journal.record(id, Event::Ended(outcome.clone()));
-        let removed = self.queries.remove(&id);
-        if removed.is_some() {
-            self.count.fetch_sub(1, Ordering::Relaxed);
-        }
-        // Clients cancel queries that have ended already.
-        if removed.is_some() || *outcome != Outcome::Cancelled {
-            METRICS.ended.with_label_values(&[&owner.group, owner.name(), outcome.code()]).inc();
-        }
+    pub fn get(&self, id: QueryId) -> Option<Entry> {
+        self.slots.get(&id).map(|slot| slot.entry.clone())
+    }
+
+    /// `read` must not use the table.
+    pub fn for_each(&self, mut read: impl FnMut(QueryId, &Entry)) {
+        self.slots.iter().for_each(|slot| read(*slot.key(), &slot.entry));
     }
 
     pub fn owner(&self, id: QueryId) -> Option<Arc<Member>> {
-        self.queries.get(&id).map(|query| query.owner.clone())
+        let tag = self.slots.get(&id)?.entry.backend?;
+        self.fleet.snapshot().tagged(tag).cloned()
     }
 
-    pub fn len(&self) -> usize {
-        self.count.load(Ordering::Relaxed)
+    /// Call before the reply reaches the client, which may act on it at once.
+    pub(super) fn submitted(&self, id: QueryId, owner: &Member, entry: Entry) {
+        METRICS.submitted.with_label_values(&[&owner.group, owner.name()]).inc();
+        self.note(id, Entry { backend: Some(owner.backend.tag), ..entry });
+        if let Some(mut slot) = self.slots.get_mut(&id).filter(|slot| slot.entry.is_open()) {
+            slot.load = Some(owner.backend.count_query());
+        }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
+    /// `owner` answered a poll of the query, which may have begun anywhere. True if it has been withdrawn.
+    pub fn polled(&self, id: QueryId, owner: &Member, fixed: bool) -> bool {
+        let (now, backend) = (clock::now(), Some(owner.backend.tag));
+        if let Some(mut slot) = self.slots.get_mut(&id) {
+            let is_fresh = now - slot.journalled < self.abandoned_after / 10;
+            let entry = &mut slot.entry;
+            if is_fresh && entry.polled && entry.fixed >= fixed && entry.backend == backend {
+                entry.seen = now;
+                return entry.end == Some(Ending::Withdrawn);
+            }
+        }
+        self.note(id, Entry { backend, polled: true, fixed, ..Entry::default() }).end
+            == Some(Ending::Withdrawn)
     }
 
-    /// Forgets queries whose clients have gone, or have moved to another instance.
-    pub fn expire(&self, now: Instant) {
-        self.queries.retain(|_, query| {
-            let keep = now.duration_since(query.last_seen) < self.abandoned_after;
-            self.count.fetch_sub(usize::from(!keep), Ordering::Relaxed);
+    pub fn ended(&self, id: QueryId, owner: &Member, outcome: Outcome) {
+        let end = Some(Ending::Ended(outcome));
+        self.note(id, Entry { backend: Some(owner.backend.tag), end, ..Entry::default() });
+    }
+
+    pub fn transaction_used(&self, digest: u64) {
+        let id = QueryId::internal('t', digest);
+        if self.slots.contains_key(&id) {
+            self.note(id, Entry::default());
+        }
+    }
+
+    /// A transaction began or ended.
+    pub fn transaction(&self, digest: u64, backend: Tag, is_open: bool) {
+        let end = (!is_open).then_some(Ending::Ended(Outcome::Finished));
+        let news = Entry { stage: Stage::Transaction, backend: Some(backend), end, ..Entry::default() };
+        self.note(QueryId::internal('t', digest), news);
+    }
+
+    pub fn close(&self, id: QueryId, ending: Ending) {
+        self.note(id, Entry { end: Some(ending), ..Entry::default() });
+    }
+
+    /// Records what has just happened here, and returns all that is known of the entry.
+    pub(super) fn note(&self, id: QueryId, news: Entry) -> Entry {
+        self.learn(id, Entry { seen: clock::now(), ..news }, Source::Here)
+    }
+
+    pub(super) fn learn(&self, id: QueryId, news: Entry, source: Source) -> Entry {
+        let now = clock::now();
+        let mut slot = match self.slots.entry(id) {
+            dashmap::Entry::Occupied(slot) => slot.into_ref(),
+            _ if self.count.load(Ordering::Relaxed) >= CAPACITY || now - news.seen > self.abandoned_after => {
+                return news;
+            }
+            dashmap::Entry::Vacant(slot) => {
+                self.count.fetch_add(1, Ordering::Relaxed);
+                slot.insert(Slot::default())
+            }
+        };
+        let before = (slot.renewed != 0).then(|| slot.entry.clone());
+        slot.entry.absorb(news);
+        let after = slot.entry.clone();
+        self.line.follow(id, before.as_ref(), Some(&after));
+
+        let summary = |entry: &Entry| {
+            (entry.origin.is_some(), entry.backend, entry.polled, entry.fixed, entry.end.clone())
+        };
+        let changed = before.as_ref().map(summary) != Some(summary(&after));
+        let renew_after =
+            if after.stage == Stage::Waiting { RENEW_WAITING } else { self.abandoned_after / 10 };
+        let is_news = changed || now - slot.renewed >= renew_after;
+        // The log must never end on this instance's word that an ended query is open.
+        let must_share = (source == Source::Here && is_news) || (slot.shared_as_open && !after.is_open());
+        if is_news {
+            slot.renewed = now;
+        }
+        if must_share && !std::mem::replace(&mut slot.unshared, true) {
+            self.unshared.lock().push(id);
+        }
+        let is_due = source == Source::Here && now - slot.journalled >= self.abandoned_after / 10;
+        if is_due {
+            slot.journalled = now;
+        }
+        if !after.is_open() {
+            slot.load = None;
+            if !after.is_segues_own() {
+                slot.entry.origin = None;
+            }
+        }
+        drop(slot);
+
+        let first = after.origin.as_ref().map_or(id, |origin| origin.first);
+        let is_just_submitted = before.is_none() && after.origin.is_some();
+        if is_due && after.is_open() && after.stage != Stage::Transaction && !is_just_submitted {
+            self.journal.record(first, Event::Seen);
+        }
+        if changed && after.stage != Stage::Transaction {
+            self.draw_consequences(id, &before.unwrap_or_default(), &after, source);
+            self.settle_steps(first, id, &after);
+        }
+        after
+    }
+
+    fn draw_consequences(&self, id: QueryId, before: &Entry, after: &Entry, source: Source) {
+        let (snapshot, now) = (self.fleet.snapshot(), clock::now());
+        let owner = after.backend.and_then(|tag| snapshot.tagged(tag));
+        if let Some(owner) = owner.filter(|_| before.backend.is_none() && source == Source::Here) {
+            owner.backend.learn_coordinator(id.coordinator());
+        }
+        let origin = after.origin.as_deref();
+        if let Some(origin) = origin.filter(|_| after.fixed || after.outcome().is_some()) {
+            self.tickets.discard(origin.proof);
+        }
+        let Some(outcome) = after.outcome() else { return };
+        // Whoever saw a later step end may not have known its first id.
+        if source == Source::Here || after.step() > 0 {
+            self.journal.record(origin.map_or(id, |origin| origin.first), Event::Ended(outcome.clone()));
+        }
+        // Clients cancel queries that have ended already.
+        if before.outcome().is_some() || (before.seen == 0 && *outcome == Outcome::Cancelled) {
+            return;
+        }
+        if source == Source::Here {
+            let group = owner.map(|owner| &*owner.group).or(origin.map(|origin| &*origin.account.group));
+            let (group, backend) = (group.unwrap_or_default(), owner.map_or("", |owner| owner.name()));
+            METRICS.ended.with_label_values(&[group, backend, outcome.code()]).inc();
+            if let Some(origin) = origin {
+                let seconds = (now - origin.arrived) as f64 / 1000.0;
+                METRICS.query_time.with_label_values(&[group, outcome.code()]).observe(seconds);
+            }
+        }
+        match (outcome, owner, origin) {
+            (Outcome::Finished, Some(owner), Some(origin)) => owner.backend.query_succeeded(origin.began),
+            (Outcome::Failed(name), Some(owner), Some(_)) => {
+                owner.backend.query_failed(Fault::of_error(name))
+            }
+            _ => {}
+        }
+    }
+
+    /// The entries that have changed since the last call; with `all`, also every open one.
+    pub(super) fn take_unshared(&self, all: bool) -> Vec<(QueryId, Entry)> {
+        let mut ids = std::mem::take(&mut *self.unshared.lock());
+        if all {
+            self.for_each(|id, entry| ids.extend(entry.is_open().then_some(id)));
+            ids.sort_unstable();
+            ids.dedup();
+        }
+        let take = |id| {
+            let mut slot = self.slots.get_mut(&id)?;
+            (slot.unshared, slot.shared_as_open) = (false, slot.entry.is_open());
+            slot.renewed = clock::now();
+            Some((id, slot.entry.clone()))
+        };
+        ids.into_iter().filter_map(take).collect()
+    }
+
+    /// The database did not take them.
+    pub(super) fn still_unshared(&self, ids: impl Iterator<Item = QueryId>) {
+        for id in ids {
+            if self.slots.get_mut(&id).is_some_and(|mut slot| !std::mem::replace(&mut slot.unshared, true)) {
+                self.unshared.lock().push(id);
+            }
+        }
+    }
+
+    /// The proofs of the queries whose statements may yet be sent.
+    pub(super) fn needed_tickets(&self) -> HashSet<u64> {
+        let mut needed = HashSet::new();
+        self.for_each(|_, entry| {
+            let origin = entry.origin.as_ref().filter(|_| entry.is_open() && !entry.fixed);
+            needed.extend(origin.map(|origin| origin.proof));
+        });
+        needed
+    }
+
+    /// Forgets queries that ended a while ago, and those whose clients have gone.
+    pub(super) fn expire(&self) {
+        let now = clock::now();
+        self.slots.retain(|id, slot| {
+            let is_spent = !slot.entry.is_open() && !slot.entry.is_segues_own() && !slot.unshared;
+            let keep = now - slot.entry.seen < self.abandoned_after
+                && !(is_spent && now - slot.renewed > KEEP_ENDED);
+            if !keep {
+                self.line.follow(*id, Some(&slot.entry), None);
+                self.count.fetch_sub(1, Ordering::Relaxed);
+            }
             keep
         });
+        let mut unshared = std::mem::take(&mut *self.unshared.lock());
+        unshared.retain(|id| self.slots.contains_key(id));
+        self.unshared.lock().append(&mut unshared);
+        self.steps.retain(|_, steps| {
+            steps.retain(|id| self.slots.contains_key(id));
+            !steps.is_empty()
+        });
+        self.tickets.keep_only(&self.needed_tickets(), now);
     }
 
     /// Never returns.
     pub async fn expire_regularly(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(self.abandoned_after / 10).await;
-            self.expire(Instant::now());
+            tokio::time::sleep(Duration::from_millis((self.abandoned_after / 10).clamp(10, 5000) as u64))
+                .await;
+            self.expire();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fleet::tests::snapshot;
-
-    #[test]
-    fn an_abandoned_query_expires_and_stops_counting_as_load() {
-        let owner = snapshot("backends: [{name: a, url: 'http://a'}]", &[]).members[0].clone();
-        let (polled, abandoned) = ("polled".parse().unwrap(), "abandoned".parse().unwrap());
-        let (start, minute) = (Instant::now(), Duration::from_secs(60));
-        let journal = Arc::new(parking_lot::Mutex::new(Vec::new()));
-        let queries = LiveQueries::new(10 * minute, journal.clone());
-        queries.submitted(polled, &owner, start);
-        queries.submitted(abandoned, &owner, start);
-        queries.seen(polled, &owner, start + 9 * minute);
-        queries.seen(polled, &owner, start + 9 * minute);
-        assert_eq!((owner.backend.load(), journal.lock().len()), (2, 1));
-
-        queries.expire(start + 11 * minute);
-        assert!(queries.owner(polled).is_some() && queries.owner(abandoned).is_none());
-        assert_eq!((queries.len(), owner.backend.load()), (1, 1));
     }
 }

@@ -1,5 +1,6 @@
 //! From a group to a backend: who is eligible, and where to fall back.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,9 +8,10 @@ use fastrand::Rng;
 
 use super::balancer;
 use crate::client::CallError;
+use crate::clock::{Millis, millis};
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::{Engine, Tag};
-use crate::fleet::{Group, Health, Member, Snapshot};
+use crate::fleet::{Group, Health, Member, Readiness, Snapshot};
 
 /// What a statement needs of a backend.
 #[derive(Clone, Copy, Default)]
@@ -18,6 +20,13 @@ pub struct Wanted<'a> {
     pub user: &'a str,
     /// Backends that have had their chance at it, and how each failed.
     pub tried: &'a [(Tag, CallError)],
+    /// Backends that failed an earlier run of it, and until when each is passed over.
+    pub avoid: &'a [(Tag, Millis)],
+    /// It can be run again, so it may go to a backend in doubt.
+    pub movable: bool,
+    /// The queries on each backend. Without it, limits don't apply.
+    pub running: Option<&'a HashMap<Tag, u32>>,
+    pub now: Millis,
     pub dry_run: bool,
 }
 
@@ -28,6 +37,10 @@ pub enum Ineligible {
     WeightZero,
     OtherEngine(Engine),
     Failed(CallError),
+    FailedBefore,
+    JustStarted,
+    Ejected,
+    Full(u32),
 }
 
 impl fmt::Display for Ineligible {
@@ -38,6 +51,10 @@ impl fmt::Display for Ineligible {
             Self::WeightZero => f.write_str("has weight 0"),
             Self::OtherEngine(engine) => write!(f, "runs {engine}, which is not the client's engine"),
             Self::Failed(cause) => write!(f, "did not take the statement ({cause})"),
+            Self::FailedBefore => f.write_str("has just failed this query"),
+            Self::JustStarted => f.write_str("has only just started"),
+            Self::Ejected => f.write_str("is ejected, after a run of failed queries"),
+            Self::Full(limit) => write!(f, "is running {limit} queries (max_running_per_backend)"),
         }
     }
 }
@@ -47,6 +64,17 @@ impl fmt::Display for Ineligible {
 pub struct NoBackend {
     pub group: String,
     pub reasons: Vec<(String, Ineligible)>,
+}
+
+impl NoBackend {
+    /// False if it would take an operator to change the answer: no backend could ever run the query.
+    pub fn may_pass(&self) -> bool {
+        self.reasons.iter().any(|(_, reason)| match reason {
+            Ineligible::OtherEngine(_) => false,
+            Ineligible::Failed(cause) => cause.may_pass(),
+            _ => true,
+        })
+    }
 }
 
 impl From<NoBackend> for QueryError {
@@ -69,7 +97,8 @@ pub fn find_group<'s>(snapshot: &'s Snapshot, asked: Option<&str>) -> Result<&'s
         })
 }
 
-/// Tries the group, then each of its fallbacks in order. A fallback's own fallbacks don't apply.
+/// Tries the group, then each of its fallbacks in order. A fallback's own fallbacks don't apply, and a
+/// group that is only full has no outage to fall back from.
 pub fn choose<'s>(
     snapshot: &'s Snapshot,
     group: &'s Group,
@@ -78,11 +107,28 @@ pub fn choose<'s>(
 ) -> Result<&'s Arc<Member>, NoBackend> {
     let required = required_engine(group, wanted.family);
     for candidate in candidates(snapshot, group) {
-        let members = candidate.members.iter();
-        let eligible: Vec<_> =
-            members.filter(|member| ineligible(member, required, wanted).is_none()).collect();
+        let verdicts = judge(candidate, required, wanted);
+        let ready = verdicts.iter().filter_map(|(member, verdict)| Some((*member, *verdict.as_ref().ok()?)));
+        if let Some((member, _)) = ready.clone().find(|(_, readiness)| *readiness == Readiness::DueForTrial) {
+            if !wanted.dry_run {
+                member.backend.standing.lock().begin_trial(wanted.now);
+            }
+            return Ok(member);
+        }
+        let sits_out = |readiness, rng: &mut Rng| matches!(readiness, Readiness::Ready(share) if share < 1.0 && rng.f64() > share);
+        let mut eligible: Vec<_> = ready
+            .clone()
+            .filter(|(_, readiness)| !sits_out(*readiness, rng))
+            .map(|(member, _)| member)
+            .collect();
+        if eligible.is_empty() {
+            eligible.extend(ready.map(|(member, _)| member));
+        }
         if let Some(member) = balancer::pick(candidate, &eligible, wanted.user, wanted.dry_run, rng) {
             return Ok(member);
+        }
+        if verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Ineligible::Full(_)))) {
+            break;
         }
     }
     let reasons = survey(snapshot, group, wanted)
@@ -97,26 +143,63 @@ pub fn survey<'s>(
     wanted: &Wanted,
 ) -> impl Iterator<Item = (&'s Arc<Member>, Option<Ineligible>)> {
     let required = required_engine(group, wanted.family);
-    let members = candidates(snapshot, group).flat_map(|candidate| &candidate.members);
-    members.map(move |member| (member, ineligible(member, required, wanted)))
+    let verdicts = candidates(snapshot, group).flat_map(move |candidate| judge(candidate, required, wanted));
+    verdicts.map(|(member, verdict)| (member, verdict.err()))
 }
 
-/// Carries on from why a group was `asked` for to why the statement went to `chosen`.
+fn judge<'s>(
+    group: &'s Group,
+    required: Option<Engine>,
+    wanted: &Wanted,
+) -> Vec<(&'s Arc<Member>, Result<Readiness, Ineligible>)> {
+    let readiness = |member: &Member| match ineligible(member, required, wanted) {
+        Some(reason) => Err(reason),
+        None => Ok(member.backend.standing.lock().readiness(
+            wanted.movable,
+            millis(group.settings.warm_up),
+            wanted.now,
+        )),
+    };
+    let mut verdicts: Vec<_> = group.members.iter().map(|member| (member, readiness(member))).collect();
+    // The last of a group is never ejected.
+    let has_sound_one = verdicts.iter().any(|(_, verdict)| matches!(verdict, Ok(Readiness::Ready(_))));
+    for (member, verdict) in &mut verdicts {
+        let full_at = group.settings.max_running_per_backend.filter(|limit| {
+            wanted
+                .running
+                .and_then(|running| running.get(&member.backend.tag))
+                .is_some_and(|count| count >= limit)
+        });
+        match (&verdict, full_at) {
+            (Ok(Readiness::JustStarted), _) => *verdict = Err(Ineligible::JustStarted),
+            (Ok(Readiness::Ejected), _) if has_sound_one => *verdict = Err(Ineligible::Ejected),
+            (Ok(_), Some(limit)) => *verdict = Err(Ineligible::Full(limit)),
+            _ => {}
+        }
+    }
+    verdicts
+}
+
+/// What to add to the reason why a group was `asked` for.
+pub fn note_on_group(snapshot: &Snapshot, asked: Option<&str>) -> &'static str {
+    if asked.is_some_and(|name| snapshot.group(name).is_none()) {
+        "; no such group, so the default"
+    } else {
+        ""
+    }
+}
+
+/// Carries on from why the statement went to its group, to why it went to `chosen`.
 pub fn full_reason(
     start: &str,
     snapshot: &Snapshot,
-    asked: Option<&str>,
+    group: &str,
     chosen: &Member,
     tried: &[(Tag, CallError)],
 ) -> String {
     let mut steps = vec![start.to_owned()];
-    if asked.is_some_and(|name| snapshot.group(name).is_none()) {
-        steps.push("no such group, so the default".to_owned());
-    }
-    if let Some(group) =
-        find_group(snapshot, asked).ok().filter(|group| !group.name.eq_ignore_ascii_case(&chosen.group))
-    {
-        steps.push(format!("fell back from {}", group.name));
+    if !group.eq_ignore_ascii_case(&chosen.group) {
+        steps.push(format!("fell back from {group}"));
     }
     steps.extend(
         tried
@@ -154,6 +237,8 @@ fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Opt
         Some(Ineligible::Unhealthy(member.health.clone()))
     } else if member.weight == 0 {
         Some(Ineligible::WeightZero)
+    } else if wanted.avoid.iter().any(|(tag, until)| *tag == member.backend.tag && wanted.now < *until) {
+        Some(Ineligible::FailedBefore)
     } else {
         let failure = wanted.tried.iter().find(|(tag, _)| *tag == member.backend.tag);
         failure.map(|(_, cause)| Ineligible::Failed(cause.clone()))
@@ -164,6 +249,8 @@ fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Opt
 mod tests {
     use super::*;
     use crate::fleet::tests::snapshot;
+
+    const NOW: Millis = 1_800_000_000_000;
 
     /// Backends are written `name[:more settings]`, and separated by `;`.
     fn fleet(backends: &str, rest: &str, down: &[&str]) -> Snapshot {
@@ -176,7 +263,7 @@ mod tests {
 
     fn route(snapshot: &Snapshot, group: Option<&str>, wanted: &Wanted, rng: &mut Rng) -> String {
         find_group(snapshot, group)
-            .and_then(|group| Ok(choose(snapshot, group, wanted, rng)?))
+            .and_then(|group| Ok(choose(snapshot, group, &Wanted { now: NOW, ..*wanted }, rng)?))
             .map_or_else(|error| error.message, |member| member.name().to_owned())
     }
 
@@ -228,6 +315,44 @@ mod tests {
             running.push(snapshot.named(&name).unwrap().backend.count_query());
         }
         assert!(snapshot.named("a").unwrap().backend.load().abs_diff(300) <= 2);
+    }
+
+    #[test]
+    fn the_last_backend_of_a_group_is_never_ejected() {
+        let eject_a = |snapshot: Snapshot| {
+            (0..5).for_each(|_| _ = snapshot.named("a").unwrap().backend.standing.lock().failed(NOW));
+            route_users(&snapshot, 20).concat()
+        };
+        assert_eq!(eject_a(fleet("a; b", "", &[])), "b".repeat(20));
+        assert_eq!(eject_a(fleet("a; b", "", &["b"])), "a".repeat(20));
+    }
+
+    #[test]
+    fn a_backend_that_returns_is_eased_back_in() {
+        let snapshot = fleet("a; b", "groups: {adhoc: {balancer: random, warm_up: 10s}}", &[]);
+        let mut standing = snapshot.named("a").unwrap().backend.standing.lock();
+        (0..5).for_each(|_| _ = standing.failed(0));
+        standing.succeeded(0, NOW - 2000);
+        drop(standing);
+        let share = route_users(&snapshot, 2000).iter().filter(|name| *name == "a").count();
+        assert!((160..=240).contains(&share), "{share}");
+    }
+
+    #[test]
+    fn a_full_group_does_not_fall_back() {
+        let groups = "groups: {adhoc: {max_running_per_backend: 2, fallback: [spare]}}";
+        let snapshot = fleet("a; s: group: spare", groups, &[]);
+        let route = |count| {
+            let running = HashMap::from([(snapshot.named("a").unwrap().backend.tag, count)]);
+            route(
+                &snapshot,
+                None,
+                &Wanted { running: Some(&running), ..Wanted::default() },
+                &mut Rng::with_seed(1),
+            )
+        };
+        assert_eq!(route(1), "a");
+        assert!(route(2).ends_with("a is running 2 queries (max_running_per_backend)"));
     }
 
     #[test]

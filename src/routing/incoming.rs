@@ -4,8 +4,6 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
-use base64::Engine as _;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Uri};
 
@@ -55,14 +53,10 @@ impl Incoming {
             let cookies = cookies.split(';').filter_map(|cookie| cookie.trim().split_once('='));
             let cookies =
                 cookies.filter(|(name, _)| ["Trino-UI-Token", "__Secure-Trino-ID-Token"].contains(name));
-            bearer.into_iter().chain(cookies.map(|(_, token)| token)).find_map(|token| {
-                let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-                Some(
-                    serde_json::from_slice::<serde_json::Value>(&claims).ok()?[token_field]
-                        .as_str()?
-                        .to_owned(),
-                )
-            })
+            bearer
+                .into_iter()
+                .chain(cookies.map(|(_, token)| token))
+                .find_map(|token| crate::engine::jwt_claim(token, token_field))
         })
     }
 }

@@ -8,7 +8,7 @@ mod mvel;
 mod router;
 mod rules;
 
-pub use choice::{Ineligible, NoBackend, Wanted, choose, find_group, full_reason, survey};
+pub use choice::{Ineligible, NoBackend, Wanted, choose, find_group, full_reason, note_on_group, survey};
 pub use incoming::{Incoming, Statement};
 pub use router::{Decision, Router};
 pub use rules::{Rules, WatchedRules};

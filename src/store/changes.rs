@@ -8,7 +8,7 @@ use sea_orm::{
 
 use super::entities::{change, notice};
 use super::pool::{begin_alone, retrying};
-use super::{Store, StoreError, now_millis};
+use super::{Store, StoreError};
 pub use change::Model as Change;
 
 pub struct Author {
@@ -26,7 +26,7 @@ impl Author {
     ) -> Result<(), StoreError> {
         let row = change::ActiveModel {
             id: ActiveValue::NotSet,
-            changed_at: ActiveValue::Set(now_millis()),
+            changed_at: ActiveValue::Set(crate::clock::now()),
             author: ActiveValue::Set(self.name.clone()),
             address: ActiveValue::Set(self.address.to_string()),
             request: ActiveValue::Set(self.request.chars().take(2000).collect()),

@@ -65,6 +65,41 @@ entity!(query, "segue_query", #[derive(Default)] {
     pub session_properties: Option<String>,
     pub prepared_statements: Option<String>,
     pub query_text: Option<String>,
+    /// The columns on its backend are those of its latest step.
+    pub step: Option<i32>,
+});
+
+entity!(attempt, "segue_attempt", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub attempt_id: String,
+    pub query_id: String,
+    pub began: i64,
+    pub routing_group: String,
+    pub backend: String,
+    pub failure: Option<String>,
+});
+
+entity!(instance, "segue_instance", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub id: i64,
+    pub renewed: i64,
+    pub report: String,
+});
+
+entity!(batch, "segue_live_batch", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub instance: i64,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub sequence: i64,
+    pub written: i64,
+    pub entries: Vec<u8>,
+});
+
+entity!(ticket, "segue_live_statement", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub proof: i64,
+    pub written: i64,
+    pub sealed: Vec<u8>,
 });
 
 entity!(old_query, "query_history", {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -61,8 +62,10 @@ impl FleetSync {
 
     pub async fn refresh(&self) -> Result<(), StoreError> {
         let reading = self.reading.lock().await;
+        let began = crate::clock::now();
         let stored = self.store.read_fleet().await?;
         self.fleet.set_stored(stored.clone());
+        self.fleet.read_at.store(began, Ordering::Release);
         drop(reading);
         self.save().await;
 

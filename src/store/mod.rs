@@ -6,6 +6,7 @@ mod entities;
 mod error;
 mod fleet_sync;
 mod history;
+mod ledger;
 #[path = "../../migrations/mod.rs"]
 mod migrations;
 mod pool;
@@ -65,8 +66,4 @@ impl Store {
         }
         self.pool.with(work).await
     }
-}
-
-pub fn now_millis() -> i64 {
-    chrono::Utc::now().timestamp_millis()
 }

@@ -3,7 +3,10 @@
 use std::sync::LazyLock;
 
 use prometheus::core::Collector;
-use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -22,7 +25,21 @@ macro_rules! metrics {
         }
     };
     (@new $kind:ty, $name:literal, $help:literal) => { <$kind>::new($name, $help) };
-    (@new $kind:ty, $name:literal, $help:literal, $labels:expr) => { <$kind>::new(Opts::new($name, $help).into(), &$labels) };
+    (@new $kind:ty, $name:literal, $help:literal, $labels:expr) => { <$kind>::new(Described($name, $help).into(), &$labels) };
+}
+
+struct Described(&'static str, &'static str);
+
+impl From<Described> for Opts {
+    fn from(Described(name, help): Described) -> Self {
+        Self::new(name, help)
+    }
+}
+
+impl From<Described> for HistogramOpts {
+    fn from(Described(name, help): Described) -> Self {
+        Self::new(name, help).buckets(vec![0.01, 0.05, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0])
+    }
 }
 
 metrics! {
@@ -33,9 +50,14 @@ metrics! {
     submitted: IntCounterVec = "segue_queries_submitted_total" ["group", "backend"], "Statements that a backend accepted.";
     ended: IntCounterVec = "segue_queries_ended_total" ["group", "backend", "outcome"], "Queries seen to end.";
     refused: IntCounterVec = "segue_queries_refused_total" ["error"], "Statements that Segue itself refused.";
-    live_queries: IntGauge = "segue_queries_live", "Queries that this instance is following.";
+    retries: IntCounterVec = "segue_query_retries_total" ["group", "backend"], "Queries run again after this backend failed them.";
+    waiting: IntGaugeVec = "segue_queries_waiting" ["group"], "Queries in the waiting line, on all instances.";
+    waiting_time: HistogramVec = "segue_query_wait_seconds" ["group"], "Time in the waiting line, of queries that went on to run.";
+    query_time: HistogramVec = "segue_query_duration_seconds" ["group", "outcome"], "Time from a query's arrival to its end.";
+    live_queries: IntGauge = "segue_queries_live", "Open queries and transactions, on all instances.";
     backend_errors: IntCounterVec = "segue_backend_errors_total" ["backend"], "Requests that a backend failed to answer in full.";
     backend_healthy: IntGaugeVec = "segue_backend_healthy" ["group", "backend"], "1 if probes find the backend able to run queries.";
+    backend_ejected: IntGaugeVec = "segue_backend_ejected" ["group", "backend"], "1 after a run of queries that failed by the backend's fault.";
     backend_active: IntGaugeVec = "segue_backend_active" ["group", "backend"], "1 unless an operator deactivated the backend.";
     backend_running: IntGaugeVec = "segue_backend_running_queries" ["group", "backend"], "Running queries, as the backend reports.";
     backend_queued: IntGaugeVec = "segue_backend_queued_queries" ["group", "backend"], "Queued queries, as the backend reports.";

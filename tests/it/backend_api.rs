@@ -95,7 +95,7 @@ async fn a_backend_in_the_file_can_only_be_activated_and_deactivated() {
     segue.post_ok("/gateway/backend/deactivate/a", "").await;
     segue.kill();
     segue.launch().await;
-    assert_contains(&segue.client(Trino).run("SELECT 1").await.error(), "a is deactivated");
+    assert_contains(&segue.client(Trino).why_it_waits().await, "a is deactivated");
     segue.post_ok("/gateway/backend/activate/a", "").await;
     assert_eq!(segue.client(Trino).backend().await, "a");
 }

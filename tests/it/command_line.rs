@@ -72,7 +72,7 @@ async fn backends_are_managed_from_the_command_line() {
     eventually("it is deactivated", async || segue.status("a b").await["active"] == false).await;
     assert_eq!(query.finish().await.backend(), "a");
     let drained: Value = serde_json::from_str(&drain.await.unwrap()).unwrap();
-    assert_eq!((&drained["running"], &drained["weight"]), (&json!(0), &json!(3)));
+    assert_eq!((&drained["drained"], &segue.status("a b").await["weight"]), (&json!(true), &json!(3)));
 
     output_of(backend(&["remove", "a b"])).await;
     assert_eq!(output_of(backend(&["list", "--json"])).await, "[]\n");

@@ -32,7 +32,7 @@ async fn probes_find_the_engine_the_load_and_each_unusable_state() {
                     (health == "starting", health == "shutting_down", health == "no_workers");
             }
             segue.until_health("a", health).await;
-            assert_contains(&segue.client(engine).run("SELECT 1").await.error(), &format!("a is {wording}"));
+            assert_contains(&segue.client(engine).why_it_waits().await, &format!("a is {wording}"));
         }
     }
 }
@@ -103,7 +103,7 @@ async fn readiness_and_early_queries_wait_for_the_first_probes() {
         tokio::time::sleep(std::time::Duration::from_millis(300)).await;
         sim.stop().await;
     };
-    assert_contains(&tokio::join!(client.run("SELECT 1"), end_probe).0.error(), "a is down");
+    assert_contains(&tokio::join!(client.why_it_waits(), end_probe).0, "a is down");
     assert_eq!(status("/trino-gateway/readyz").await, 200);
 }
 

@@ -92,9 +92,9 @@ async fn a_peer_that_stalls_is_given_up_on() {
 
     let mut query = segue.client(Trino).submit("SELECT rows=1000 width=50000").await;
     sim.fault("GET /v1/statement", Fault::Delay(Duration::from_secs(3600)), 1);
-    let reply = query.send(Method::GET).await;
-    assert_eq!(reply.status(), 503);
-    assert_contains(&reply.text().await.unwrap(), "it did not answer in time");
+    query.poll().await;
+    assert_contains(query.next.as_ref().unwrap(), "/queued/");
+    assert_contains(&segue.log(), "it did not answer in time");
 
     query.poll().await;
     let unread = query.send(Method::GET).await;

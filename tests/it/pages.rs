@@ -69,11 +69,12 @@ async fn a_page_cut_short_never_looks_complete_and_can_be_polled_again() {
     {
         sim.state().always_gzip = gzip_from_backend;
         let client = segue.client(Trino).header("accept-encoding", encoding);
-        let query = about_to_give_rows(&client, "SELECT rows=20000 width=30").await;
+        let mut query = about_to_give_rows(&client, "SELECT rows=20000 width=30").await;
         sim.fault(EXECUTING, Fault::CutAfter(40_000), 1);
         assert!(query.send(Method::GET).await.bytes().await.is_err(), "{encoding}");
         sim.fault(EXECUTING, Fault::CutAfter(200), 1);
-        assert_eq!(query.send(Method::GET).await.status(), 503);
+        query.poll().await;
+        assert!(query.rows.is_empty());
         let query = query.finish().await;
         assert_eq!((query.backend(), query.rows.len()), ("a".to_owned(), 20_000));
     }
@@ -90,11 +91,16 @@ async fn a_page_with_no_length_and_no_chunks_is_judged_by_its_brackets() {
     let segue = Segue::start(&config).await;
     let page =
         format!(r#"{{"id":"q","nextUri":"http://a/v1/statement/q/1","data":[["{}"]]}}"#, "}".repeat(50_000));
+    let tag = ::segue::engine::Tag::new(
+        "a",
+        &format!("http://{}", listener.local_addr().unwrap()).parse().unwrap(),
+    );
+    let url = format!("{}/v1/statement/q/0?segue={}", segue.url, tag.as_str());
     for (size, is_whole) in [(page.len(), true), (30_000, false)] {
         let backend = async {
             let (mut stream, _) = listener.accept().await.unwrap();
             let mut request = Vec::new();
-            while !request.ends_with(b"SELECT 1") {
+            while !request.ends_with(b"\r\n\r\n") {
                 request.push(stream.read_u8().await.unwrap());
             }
             stream
@@ -104,7 +110,7 @@ async fn a_page_with_no_length_and_no_chunks_is_judged_by_its_brackets() {
                 .await
                 .unwrap();
         };
-        let client = async { segue.client(Trino).post("SELECT 1").await.bytes().await };
+        let client = async { http().get(&url).send().await.unwrap().bytes().await };
         assert_eq!(tokio::join!(client, backend).0.is_ok(), is_whole);
     }
 }

@@ -14,7 +14,7 @@ async fn compare(
     let direct_url = real(engine).await?;
     let direct: Value = serde_json::from_str(&output_of(program(&direct_url)?).await).unwrap();
     let segue =
-        Segue::start(&format!("probes: {{timeout: 60s}}\nbackends: [{{name: real, url: '{direct_url}'}}]"))
+        Segue::start(&format!("groups: {{adhoc: {{queue_timeout: 1s}}}}\nprobes: {{timeout: 60s}}\nbackends: [{{name: real, url: '{direct_url}'}}]"))
             .await;
     let through: Value = serde_json::from_str(&output_of(program(&segue.url)?).await).unwrap();
 

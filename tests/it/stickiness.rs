@@ -89,7 +89,7 @@ async fn a_query_stays_on_the_old_url_when_its_backend_is_changed_or_deactivated
     let on_new = segue.client(Trino).submit("SELECT pages=3").await;
     segue.post_ok("/gateway/backend/deactivate/x", "").await;
     assert_eq!([on_old.finish().await.backend(), on_new.finish().await.backend()], ["old", "new"]);
-    assert_contains(&segue.client(Trino).run("SELECT 1").await.error(), "x is deactivated");
+    assert_contains(&segue.client(Trino).why_it_waits().await, "x is deactivated");
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use crate::store::entities::old_query::{Column, Entity, Model};
 /// presto-gateway's own cut, which fits its column.
 const TEXT_LENGTH: usize = 200;
 
-pub(super) async fn copy(db: &DatabaseConnection, rows: &[Row]) -> Result<(), DbErr> {
+pub(super) async fn copy(db: &DatabaseConnection, rows: Vec<&Row>) -> Result<(), DbErr> {
     let backend = db.get_database_backend();
     let text = |text: Option<String>| match backend {
         // So that a Latin-1 column takes what it can, with `?` for the rest.
@@ -30,7 +30,8 @@ pub(super) async fn copy(db: &DatabaseConnection, rows: &[Row]) -> Result<(), Db
         "user_name",
         "source",
     ]);
-    let started: Vec<_> = rows.iter().filter(|row| row.backend_url.is_some()).collect();
+    let started: Vec<_> =
+        rows.iter().filter(|row| row.backend_url.is_some() && row.query_text.is_some()).collect();
     if started.is_empty() {
         return Ok(());
     }

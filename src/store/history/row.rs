@@ -7,8 +7,10 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use crate::engine::{ClientHeaders, QueryId};
-use crate::queries::{Event, Outcome, Started};
+use crate::fleet::Member;
+use crate::queries::{Attempt, Event, Outcome, Started};
 use crate::sql::{self, Context};
+use crate::store::entities::attempt;
 pub(super) use crate::store::entities::query::Model as Row;
 
 #[derive(Default, Serialize, utoipa::ToSchema)]
@@ -34,10 +36,35 @@ pub struct QueryRecord {
     pub backend_url: Option<String>,
     /// Why it went to its group, or was refused.
     pub reason: Option<String>,
+    /// Each run of a query that waited or was run again. Only a single query's record has them.
+    pub attempts: Vec<AttemptRecord>,
     /// Null, and the next two empty, for a caller who may not see SQL.
     pub sql: Option<String>,
     pub session_properties: BTreeMap<String, String>,
     pub prepared_statements: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct AttemptRecord {
+    /// Its id on the cluster.
+    pub id: String,
+    pub began: i64,
+    pub group: String,
+    pub backend: String,
+    /// Why it was given up for another.
+    pub failure: Option<String>,
+}
+
+impl From<attempt::Model> for AttemptRecord {
+    fn from(row: attempt::Model) -> Self {
+        Self {
+            id: row.attempt_id,
+            began: row.began,
+            group: row.routing_group,
+            backend: row.backend,
+            failure: row.failure,
+        }
+    }
 }
 
 impl QueryRecord {
@@ -64,6 +91,7 @@ impl QueryRecord {
             backend: row.backend,
             backend_url: row.backend_url,
             reason: row.reason,
+            attempts: Vec::new(),
             sql: row.query_text,
             session_properties: parsed(row.session_properties),
             prepared_statements: parsed(row.prepared_statements),
@@ -102,10 +130,16 @@ impl FromStr for Cursor {
     }
 }
 
+#[derive(Default)]
+pub(super) struct Batch {
+    pub rows: Vec<Row>,
+    pub attempts: Vec<attempt::Model>,
+}
+
 /// One row for each query that the events speak of. The rows are in order of id, so that two
 /// instances lock them in the same order.
-pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Vec<Row> {
-    let mut rows = BTreeMap::new();
+pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
+    let (mut rows, mut attempts) = (BTreeMap::new(), BTreeMap::new());
     for (id, at, event) in events {
         let id = id.as_str().to_owned();
         let row =
@@ -113,6 +147,23 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Vec<Row> {
         row.seen_at = at;
         match event {
             Event::Started(started) => describe(row, &started),
+            Event::Attempted(attempt) => {
+                let Attempt { id, step, began, owner, reason, failure } = *attempt;
+                let new = attempt::Model {
+                    attempt_id: id.to_string(),
+                    query_id: row.query_id.clone(),
+                    began,
+                    routing_group: short(&owner.group),
+                    backend: short(owner.name()),
+                    failure: None,
+                };
+                let known = attempts.entry(id).or_insert(new);
+                known.failure = known.failure.take().or(failure);
+                if let Some(reason) = reason {
+                    (row.step, row.reason) = (Some(step.cast_signed()), Some(storable(&reason)));
+                    place(row, &owner);
+                }
+            }
             Event::Ended(outcome) if row.ended.is_none() => {
                 (row.ended, row.outcome) = (Some(at), Some(outcome.code().to_owned()));
                 if let Outcome::Failed(name) = outcome {
@@ -122,7 +173,7 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Vec<Row> {
             Event::Ended(_) | Event::Seen => {}
         }
     }
-    rows.into_values().collect()
+    Batch { rows: rows.into_values().collect(), attempts: attempts.into_values().collect() }
 }
 
 fn describe(row: &mut Row, started: &Started) {
@@ -143,11 +194,14 @@ fn describe(row: &mut Row, started: &Started) {
     row.prepared_statements = json(prepared.into_iter().collect());
     row.engine = started.family.map(|engine| engine.to_string());
     row.reason = started.reason.as_deref().map(storable);
-    if let Some(owner) = &started.owner {
-        row.routing_group = Some(short(&owner.group));
-        row.backend = Some(short(owner.name()));
-        row.backend_url = Some(owner.backend.url().to_string());
-    }
+    row.routing_group = started.group.as_deref().map(short);
+    started.owner.iter().for_each(|owner| place(row, owner));
+}
+
+fn place(row: &mut Row, owner: &Member) {
+    row.routing_group = Some(short(&owner.group));
+    row.backend = Some(short(owner.name()));
+    row.backend_url = Some(owner.backend.url().to_string());
 }
 
 fn without_secrets(text: &[u8], context: &Context) -> String {

@@ -9,8 +9,8 @@ use sea_orm::{
 };
 
 use super::{Cursor, QueryRecord};
-use crate::store::entities::old_query;
 use crate::store::entities::query::{Column, Entity};
+use crate::store::entities::{attempt, old_query};
 use crate::store::{Store, StoreError};
 
 /// A text with more candidates than this is common enough to find by reading the newest rows.
@@ -37,9 +37,20 @@ pub struct Search {
 }
 
 impl Store {
+    /// The id that a query's client saw first, by that of any of its runs.
+    pub async fn first_id(&self, id: String) -> Result<String, StoreError> {
+        let run = self.with(async |db| Ok(attempt::Entity::find_by_id(&id).one(&db).await?)).await?;
+        Ok(run.map_or(id, |run| run.query_id))
+    }
+
     pub async fn search_history(&self, search: &Search) -> Result<Vec<QueryRecord>, StoreError> {
         self.with(async |db| {
             let mut records = search.own_rows(&db).await?;
+            if let Some(record) = records.first_mut().filter(|_| search.id.is_some()) {
+                let attempts = attempt::Entity::find().filter(attempt::Column::QueryId.eq(&record.id));
+                let attempts = attempts.order_by_asc(attempt::Column::Began).all(&db).await?;
+                record.attempts = attempts.into_iter().map(Into::into).collect();
+            }
             // Another gateway's rows have none of these.
             if self.has_old_history() && [&search.group, &search.backend, &search.outcome] == [&None; 3] {
                 let own: HashSet<_> = records.iter().map(|record| record.id.clone()).collect();

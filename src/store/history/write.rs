@@ -7,7 +7,8 @@ use sea_orm::{
 };
 
 use super::old_table;
-use super::row::Row;
+use super::row::{Batch, Row};
+use crate::store::entities::attempt;
 use crate::store::entities::query::{ActiveModel, Column, Entity};
 use crate::store::{Store, StoreError};
 
@@ -15,7 +16,7 @@ pub(super) const PURGE_STEP: u64 = 1000;
 
 impl Store {
     /// Safe to repeat, and any instance may write any part of a query's row first.
-    pub(super) async fn write_history(&self, rows: &mut [Row]) -> Result<(), StoreError> {
+    pub(super) async fn write_history(&self, Batch { rows, attempts }: &mut Batch) -> Result<(), StoreError> {
         self.with(async |db| {
             fit_packet(&db, rows).await?;
             let models = rows
@@ -23,9 +24,24 @@ impl Store {
                 .map(|row| ActiveModel { id: ActiveValue::NotSet, ..row.clone().into_active_model() });
             let merge = merge(db.get_database_backend());
             Entity::insert_many(models).on_conflict(merge).exec_without_returning(&db).await?;
+            if !attempts.is_empty() {
+                let failure = format!(
+                    "COALESCE(segue_attempt.failure, {})",
+                    offered(db.get_database_backend(), "failure")
+                );
+                let merge = OnConflict::column(attempt::Column::AttemptId)
+                    .value(attempt::Column::Failure, Expr::cust(failure))
+                    .to_owned();
+                let models = attempts.iter().cloned().map(IntoActiveModel::into_active_model);
+                attempt::Entity::insert_many(models).on_conflict(merge).exec_without_returning(&db).await?;
+            }
             if self.has_old_history() {
+                // A query that waited got its text and its backend at different times.
+                let waited = rows.iter().filter(|row| row.step.is_some()).map(|row| row.query_id.clone());
+                let whole = Entity::find().filter(Column::QueryId.is_in(waited)).all(&db).await?;
+                let all: Vec<_> = whole.iter().chain(rows.iter()).collect();
                 // Segue's own history must not stall on a table that is not its own.
-                if let Err(error) = old_table::copy(&db, rows).await {
+                if let Err(error) = old_table::copy(&db, all).await {
                     tracing::warn!("query_history did not take a copy of new rows: {error}");
                 }
             }
@@ -51,23 +67,25 @@ impl Store {
                 old_table::delete(&db, own.collect()).await?;
                 more |= others_too && old_table::purge(&db, cutoff).await?;
             }
-            Entity::delete_many()
-                .filter(Column::QueryId.is_in(old.into_iter().map(|(id, _)| id)))
-                .exec(&db)
-                .await?;
+            let ids = || old.iter().map(|(id, _)| id.clone());
+            attempt::Entity::delete_many().filter(attempt::Column::QueryId.is_in(ids())).exec(&db).await?;
+            Entity::delete_many().filter(Column::QueryId.is_in(ids())).exec(&db).await?;
             Ok(more)
         })
         .await
     }
 }
 
+/// The value of a column in the row that was to be inserted.
+fn offered(backend: DbBackend, name: &str) -> String {
+    if backend == DbBackend::MySql { format!("VALUES({name})") } else { format!("excluded.{name}") }
+}
+
 /// What is known stays, and the earliest end wins: clients cancel queries that have finished.
 fn merge(backend: DbBackend) -> OnConflict {
-    let new = |name| {
-        if backend == DbBackend::MySql { format!("VALUES({name})") } else { format!("excluded.{name}") }
-    };
+    let new = |name| offered(backend, name);
     let mut merge = OnConflict::column(Column::QueryId);
-    // MySQL assigns in order, and the entity lists `ended` after the columns that depend on it.
+    // MySQL assigns in order, and the entity lists `ended` and `step` after the columns that depend on them.
     for column in Column::iter() {
         let (old, fresh) = (format!("segue_query.{}", column.as_str()), new(column.as_str()));
         let takes_new = match column {
@@ -76,6 +94,9 @@ fn merge(backend: DbBackend) -> OnConflict {
             Column::SeenAt => format!("{fresh} > {old}"),
             Column::Outcome | Column::ErrorName | Column::Ended => {
                 format!("segue_query.ended IS NULL OR {} < segue_query.ended", new("ended"))
+            }
+            Column::RoutingGroup | Column::Backend | Column::BackendUrl | Column::Reason | Column::Step => {
+                format!("{old} IS NULL OR {} > COALESCE(segue_query.step, 0)", new("step"))
             }
             _ => format!("{old} IS NULL"),
         };

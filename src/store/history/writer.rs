@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::row::{Row, rows_of};
+use super::row::{Batch, rows_of};
 use crate::config::HistorySettings;
 use crate::engine::QueryId;
 use crate::queries::{Event, Journal};
-use crate::store::{Store, StoreError, now_millis};
+use crate::store::{Store, StoreError};
 use crate::telemetry::METRICS;
 
 const WRITE_PERIOD: Duration = Duration::from_millis(200);
@@ -23,7 +23,7 @@ pub struct HistoryWriter {
     settings: HistorySettings,
     waiting: Mutex<Waiting>,
     /// The batch that is being written, kept until the database has taken it.
-    batch: tokio::sync::Mutex<Vec<Row>>,
+    batch: tokio::sync::Mutex<Batch>,
 }
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ struct Waiting {
 
 impl Journal for HistoryWriter {
     fn record(&self, id: QueryId, event: Event) {
-        let (size, at) = (size(&event), now_millis());
+        let (size, at) = (size(&event), crate::clock::now());
         let mut waiting = self.waiting.lock();
         if waiting.bytes + size > self.settings.buffer {
             return METRICS.history_dropped.inc();
@@ -66,7 +66,7 @@ impl HistoryWriter {
         let purge = async {
             let HistorySettings { retention, purges_old_gateway, .. } = self.settings;
             loop {
-                let cutoff = now_millis() - retention.as_millis() as i64;
+                let cutoff = crate::clock::now() - retention.as_millis() as i64;
                 let pause = match self.store.purge_history(cutoff, purges_old_gateway).await {
                     Ok(true) => Duration::from_millis(50),
                     Ok(false) => PURGE_PERIOD.min(retention),
@@ -83,7 +83,7 @@ impl HistoryWriter {
         let mut batch = self.batch.lock().await;
         let mut is_last = false;
         while !is_last {
-            if batch.is_empty() {
+            if batch.rows.is_empty() {
                 let events;
                 (events, is_last) = self.take_batch();
                 if events.is_empty() {
@@ -97,11 +97,11 @@ impl HistoryWriter {
                     error @ (StoreError::Unavailable(_) | StoreError::NoDatabase(_) | StoreError::Contended),
                 ) => return Err(error),
                 Err(error) => {
-                    tracing::error!("{} rows of history are lost: {error}", batch.len());
-                    METRICS.history_dropped.inc_by(batch.len() as u64);
+                    tracing::error!("{} rows of history are lost: {error}", batch.rows.len());
+                    METRICS.history_dropped.inc_by(batch.rows.len() as u64);
                 }
             }
-            batch.clear();
+            *batch = Batch::default();
         }
         Ok(())
     }
@@ -126,7 +126,11 @@ impl HistoryWriter {
 /// About the memory that it holds.
 fn size(event: &Event) -> usize {
     const QUEUE_SLOT: usize = 2 * size_of::<(QueryId, i64, Event)>();
-    let Event::Started(started) = event else { return QUEUE_SLOT };
+    let started = match event {
+        Event::Started(started) => started,
+        Event::Attempted(_) => return QUEUE_SLOT + 512,
+        Event::Seen | Event::Ended(_) => return QUEUE_SLOT,
+    };
     let headers: usize = started.headers.values().map(|value| 128 + value.len()).sum();
     let texts: usize = [&started.user, &started.reason].into_iter().flatten().map(String::len).sum();
     QUEUE_SLOT + size_of_val(&**started) + started.sql.len() + headers + texts

@@ -85,6 +85,13 @@ impl Client {
         self.submit(sql).await.finish().await
     }
 
+    /// What a plain read is told as it joins the line, which it then leaves.
+    pub async fn why_it_waits(&self) -> String {
+        let query = self.submit("SELECT 1").await;
+        query.send(Method::DELETE).await;
+        query.page["warnings"][0]["message"].as_str().unwrap_or_default().to_owned()
+    }
+
     /// The name of the simulator that runs a plain read.
     pub async fn backend(&self) -> String {
         self.run("SELECT 1").await.backend()

@@ -6,7 +6,7 @@ mod sim;
 mod sim_pages;
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -24,7 +24,9 @@ pub fn free_address() -> SocketAddr {
     loop {
         let offset = (std::process::id() as u16 % 12 * 1000 + NEXT.fetch_add(1, Ordering::Relaxed)) % 12_000;
         let address = SocketAddr::from(([127, 0, 0, 1], 20_000 + offset));
-        if TcpListener::bind(address).is_ok() {
+        // It does not listen, since a child that another test is starting may hold a copy for a moment.
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        if socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).is_ok() {
             return address;
         }
     }

@@ -59,6 +59,9 @@ pub struct State {
     /// The `Authorization` that all but `/v1/info` and polls need.
     pub login: Option<String>,
     pub always_gzip: bool,
+    /// The error with which it fails a query at its next poll.
+    pub fails_with: Option<&'static str>,
+    pub has_other_columns: bool,
     /// The origin of its URIs, instead of the request's `Host`.
     pub advertises: Option<String>,
     /// Each applies to requests whose method and target start so, a number of times.
@@ -120,6 +123,11 @@ impl Sim {
         state.queries.clear();
         state.transactions.clear();
         self.reconnect();
+    }
+
+    pub async fn boot_again(&self) {
+        self.stop().await;
+        self.boot();
     }
 
     /// Listens again after `stop`, as the same process: the end of a partition.

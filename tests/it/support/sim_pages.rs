@@ -52,7 +52,10 @@ impl Coordinator {
             .iter()
             .find(|segment| segment.starts_with("2026"))
             .map_or("", |id| id.split('.').next().unwrap());
-        let query = state.queries.get_mut(id);
+        let mut query = state.queries.get_mut(id);
+        if let (Some(name), Some(query), "GET") = (state.fails_with, &mut query, &*seen.method) {
+            query.fail(name);
+        }
         match (seen.method.as_str(), segments.as_slice(), query) {
             ("POST", ["statement"], _) => self.accept(state, seen, &origin),
             ("GET", ["query", _], Some(query)) if query.started => {
@@ -76,7 +79,7 @@ impl Coordinator {
             }
             ("GET" | "HEAD", ["statement", "queued", ..], Some(_)) => self.dispatch(state, id, &origin),
             ("GET" | "HEAD", ["statement", "executing", .., token], Some(query)) => {
-                self.page(query, id, token.parse().unwrap(), &origin)
+                self.page(query, id, token.parse().unwrap(), &origin, state.has_other_columns)
             }
             _ => (StatusCode::NOT_FOUND, "Query not found").into_response(),
         }
@@ -88,6 +91,9 @@ impl Coordinator {
         if header("user").is_empty() || ![0, 36].contains(&transaction.len()) {
             return (StatusCode::BAD_REQUEST, "User must be set, and a transaction id must be a UUID")
                 .into_response();
+        }
+        if seen.body.is_empty() {
+            return (StatusCode::BAD_REQUEST, "SQL statement is empty").into_response();
         }
         let id = format!("20261231_100953_{:05}_{}", state.queries.len(), state.suffix);
         let sql = String::from_utf8_lossy(&seen.body).into_owned();
@@ -130,7 +136,15 @@ impl Coordinator {
         ))
     }
 
-    fn page(&self, query: &mut SimQuery, id: &str, token: usize, origin: &str) -> Response<Body> {
+    fn page(
+        &self,
+        query: &mut SimQuery,
+        id: &str,
+        token: usize,
+        origin: &str,
+        other_columns: bool,
+    ) -> Response<Body> {
+        let columns = if other_columns { COLUMNS.replace("bigint", "double") } else { COLUMNS.to_owned() };
         if token < query.latest_token {
             return StatusCode::GONE.into_response();
         }
@@ -141,7 +155,7 @@ impl Coordinator {
             query.ended = true;
             let state = if query.error.is_some() { "FAILED" } else { "FINISHED" };
             return json_reply(format!(
-                "{},{COLUMNS},{}",
+                "{},{columns},{}",
                 head(id, origin),
                 tail(state, query.error.as_deref())
             ));
@@ -153,7 +167,7 @@ impl Coordinator {
             Engine::Presto => format!("http://node.invalid:8080/v1/stage/{id}.1"),
         };
         let next = self.next_uri(id, "executing", token + 1, origin);
-        let start = format!(r#"{},"partialCancelUri":"{partial_cancel}"{next},{COLUMNS},"#, head(id, origin));
+        let start = format!(r#"{},"partialCancelUri":"{partial_cancel}"{next},{columns},"#, head(id, origin));
         let (name, padding) = (self.name.clone(), "x".repeat(query.setting("width", 0)));
         let first = token.saturating_sub(wait) * rows;
         let numbers = if token < wait { 0..0 } else { first..first + rows };

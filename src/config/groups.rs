@@ -1,0 +1,103 @@
+//! Settings of groups.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::checker::{Checker, Value};
+use super::values::{self, Name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Balancer {
+    LeastLoaded,
+    RoundRobin,
+    Random,
+    UserHash,
+}
+
+const BALANCERS: &[(&str, Balancer)] = &[
+    ("least_loaded", Balancer::LeastLoaded),
+    ("round_robin", Balancer::RoundRobin),
+    ("random", Balancer::Random),
+    ("user_hash", Balancer::UserHash),
+];
+
+impl std::fmt::Display for Balancer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(BALANCERS.iter().find(|(_, balancer)| balancer == self).map_or("", |(name, _)| name))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct GroupSettings {
+    pub balancer: Balancer,
+    pub fallback: Vec<String>,
+    pub max_running_per_backend: Option<u32>,
+    pub max_running_per_user: Option<u32>,
+    pub max_waiting: u32,
+    pub queue_timeout: Duration,
+    pub max_retries: u32,
+    pub unreachable_timeout: Duration,
+    pub warm_up: Duration,
+}
+
+impl Default for GroupSettings {
+    fn default() -> Self {
+        Self {
+            balancer: Balancer::LeastLoaded,
+            fallback: Vec::new(),
+            max_running_per_backend: None,
+            max_running_per_user: None,
+            max_waiting: 2000,
+            queue_timeout: Duration::from_secs(600),
+            max_retries: 3,
+            unreachable_timeout: Duration::from_secs(120),
+            warm_up: Duration::from_secs(30),
+        }
+    }
+}
+
+pub(super) type GroupSections = BTreeMap<String, Option<GroupSection>>;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct GroupSection {
+    balancer: Value,
+    fallback: Option<Vec<Value>>,
+    max_running_per_backend: Value,
+    max_running_per_user: Value,
+    max_waiting: Value,
+    queue_timeout: Value,
+    max_retries: Value,
+    unreachable_timeout: Value,
+    warm_up: Value,
+}
+
+impl GroupSection {
+    /// What this section leaves out comes from `defaults`.
+    pub fn check(&self, key: &str, defaults: &GroupSettings, checker: &mut Checker) -> GroupSettings {
+        macro_rules! get {
+            ($field:ident, $parse:expr) => {
+                checker
+                    .get(&format!("{key}.{}", stringify!($field)), &self.$field, $parse)
+                    .unwrap_or(defaults.$field)
+            };
+        }
+        let limit = |text: &str| values::number(1..=1_000_000)(text).map(Some);
+        GroupSettings {
+            balancer: get!(balancer, values::choice(BALANCERS)),
+            fallback: match self.fallback {
+                Some(_) => checker.list(&format!("{key}.fallback"), &self.fallback, Name::check),
+                None => defaults.fallback.clone(),
+            },
+            max_running_per_backend: get!(max_running_per_backend, limit),
+            max_running_per_user: get!(max_running_per_user, limit),
+            max_waiting: get!(max_waiting, values::number(0..=100_000)),
+            queue_timeout: get!(queue_timeout, values::duration),
+            max_retries: get!(max_retries, values::number(0..=10)),
+            unreachable_timeout: get!(unreachable_timeout, values::duration),
+            warm_up: get!(warm_up, values::duration),
+        }
+    }
+}

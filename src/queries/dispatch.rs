@@ -1,0 +1,246 @@
+//! New statements. A POST starts nothing on a cluster, so until its reply has gone to the client it
+//! may be sent to another.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method};
+use parking_lot::Mutex;
+
+use super::failover::RetryBudgets;
+use super::line::{Blocked, Place};
+use super::logins::KnownLogins;
+use super::ticket::Claim;
+use super::{
+    Account, Clusters, Destination, Entry, Event, FirstPage, LiveQueries, Need, Origin, Outcome, Plan,
+    Posted, Sharing, Started, Ticket,
+};
+use crate::client::CallError;
+use crate::clock;
+use crate::engine::error_page::{ErrorKind, QueryError};
+use crate::engine::transaction::Transaction;
+use crate::engine::{ClientHeaders, Engine, Mark, QueryId, Tag, Token};
+use crate::fleet::{Fleet, Member};
+use crate::routing;
+use crate::telemetry::METRICS;
+
+/// Instances share each query's user, and a header may be long.
+const MAX_NAME: usize = 256;
+
+pub struct Dispatcher {
+    pub live: Arc<LiveQueries>,
+    pub sharing: Arc<Sharing>,
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) logins: KnownLogins,
+    pub(super) retry_budgets: Mutex<RetryBudgets>,
+}
+
+/// What the client is told.
+pub enum Answer {
+    /// The cluster's own reply, with this mark on its links.
+    Cluster(Box<Posted>, Mark),
+    Queued {
+        id: QueryId,
+        next: String,
+        note: Option<String>,
+    },
+    Failed(QueryId, QueryError),
+    Finished(QueryId),
+    /// The URL is not one that Segue gave out.
+    NotFound(QueryId),
+}
+
+/// A statement on its way.
+pub struct Submission {
+    pub(super) ticket: Ticket,
+    pub(super) origin: Origin,
+    pub(super) mark: Mark,
+    /// Backends that have had their chance at it, and how each failed.
+    pub(super) tried: Vec<(Tag, CallError)>,
+}
+
+impl Dispatcher {
+    pub fn new(live: Arc<LiveQueries>, sharing: Arc<Sharing>) -> Self {
+        let fleet = live.fleet.clone();
+        Self { live, sharing, fleet, logins: KnownLogins::default(), retry_budgets: Mutex::default() }
+    }
+
+    pub async fn submit(&self, mut ticket: Ticket, plan: Plan, clusters: &impl Clusters) -> Answer {
+        let Plan { facts, decision, destination } = plan;
+        for (name, value) in decision.headers {
+            ticket.headers.insert(name, value);
+        }
+        let (token, now, client) = (Token::generate(), clock::now(), ClientHeaders::new(&ticket.headers));
+        let origin = Origin {
+            first: QueryId::generate(),
+            step: 0,
+            proof: token.proof(),
+            account: Account::of(&client, String::new()),
+            need: Need { family: client.family, ..Need::default() },
+            arrived: now,
+            began: now,
+            reason: decision.reason,
+            unverified: false,
+            retries: 0,
+            crashes: 0,
+            replaces: None,
+        };
+        let mark = Mark { token: Some(token), writes: !facts.only_reads, ..Mark::default() };
+        let mut submission = Submission { ticket, origin, mark, tried: Vec::new() };
+        let answer = match destination {
+            Ok(Destination::Group { stands_alone }) => {
+                self.submit_to_group(&mut submission, decision.group.as_deref(), stands_alone, clusters).await
+            }
+            Ok(Destination::Backend(owner, transaction)) => {
+                self.submit_to_owner(&mut submission, owner, transaction, clusters).await
+            }
+            Ok(Destination::Victim(named)) => self.kill(&mut submission, named, clusters).await,
+            Err(error) => Err(error),
+        };
+        answer.unwrap_or_else(|error| self.refuse(&submission.ticket, &error))
+    }
+
+    /// The client gets the error on its first poll.
+    pub fn refuse(&self, ticket: &Ticket, error: &QueryError) -> Answer {
+        let id = QueryId::generate();
+        METRICS.refused.with_label_values(&[error.kind.name()]).inc();
+        self.live.journal.record(id, ticket.started(None, None, error.message.clone()));
+        self.live.journal.record(id, Event::Ended(Outcome::Failed(error.kind.name().to_owned())));
+        Answer::Queued { id, next: error.target(id), note: None }
+    }
+
+    async fn submit_to_group(
+        &self,
+        submission: &mut Submission,
+        asked: Option<&str>,
+        stands_alone: bool,
+        clusters: &impl Clusters,
+    ) -> Result<Answer, QueryError> {
+        self.fleet.wait_until_ready().await;
+        // A statement whose id the client chose can only be where that id is.
+        let may_wait = stands_alone && submission.ticket.method == Method::POST;
+        {
+            let (snapshot, origin) = (self.fleet.snapshot(), &mut submission.origin);
+            let group = routing::find_group(&snapshot, asked)?;
+            origin.reason.push_str(routing::note_on_group(&snapshot, asked));
+            origin.account.group.clone_from(&group.name);
+            origin.need.movable = may_wait && !submission.mark.writes && group.settings.max_retries > 0;
+        }
+        loop {
+            match self.live.line.admit(&submission.origin, &submission.tried) {
+                Ok(place) => match clusters.post(&place.member, &submission.ticket).await {
+                    Ok(posted) => {
+                        let reason = self.full_reason(submission, &place.member);
+                        return Ok(self.take_reply(submission, posted, reason, place));
+                    }
+                    Err(cause) => submission.tried.push((place.member.backend.tag, cause)),
+                },
+                Err(Blocked { error, may_pass: true, .. }) if may_wait => {
+                    return self.enqueue(submission, error, clusters).await;
+                }
+                Err(Blocked { error, .. }) => return Err(error),
+            }
+        }
+    }
+
+    pub(super) async fn submit_to_owner(
+        &self,
+        submission: &mut Submission,
+        owner: Arc<Member>,
+        transaction: Option<Transaction>,
+        clusters: &impl Clusters,
+    ) -> Result<Answer, QueryError> {
+        let Submission { ticket, origin, mark, .. } = submission;
+        owner.mark_used();
+        origin.account.group.clone_from(&owner.group);
+        mark.transaction = transaction.as_ref().and_then(Transaction::digest);
+        match transaction {
+            Some(transaction) => transaction.untag(&mut ticket.headers, owner.engine),
+            // Any transaction that its client is in belongs to another backend.
+            None => Engine::ALL.iter().for_each(|engine| {
+                if let Some(id) = ticket.headers.get_mut(&engine.headers().transaction_id) {
+                    *id = HeaderValue::from_static("NONE");
+                }
+            }),
+        }
+        let (place, reason) =
+            (self.live.line.admit_to(owner.clone(), &origin.account), origin.reason.clone());
+        let posted = clusters.post(&owner, ticket).await.map_err(|cause| {
+            let (name, group) = (owner.name(), &owner.group);
+            let message = format!(
+                "backend {name} of group '{group}', which is {reason}, did not take the statement: {cause}"
+            );
+            QueryError::new(ErrorKind::NoNodes, message)
+        })?;
+        Ok(self.take_reply(submission, posted, reason, place))
+    }
+
+    pub(super) fn full_reason(
+        &self,
+        Submission { origin, tried, .. }: &Submission,
+        chosen: &Member,
+    ) -> String {
+        routing::full_reason(&origin.reason, &self.fleet.snapshot(), &origin.account.group, chosen, tried)
+    }
+
+    fn take_reply(
+        &self,
+        submission: &mut Submission,
+        posted: Posted,
+        reason: String,
+        place: Place,
+    ) -> Answer {
+        if let Some(page) = &posted.page {
+            let Submission { ticket, origin, mark, .. } = submission;
+            origin.first = page.id;
+            mark.movable = origin.need.movable
+                && !page.has_rows
+                && mark
+                    .token
+                    .is_some_and(|token| self.live.tickets.keep(token, origin.proof, ticket, Claim::Running));
+            let owner = page.next.as_ref().map_or(&posted.from, |(owner, _)| owner);
+            self.live.journal.record(page.id, ticket.started(Some(&owner.group), Some(owner), reason));
+            self.accept(submission, page, owner);
+        }
+        drop(place);
+        Answer::Cluster(Box::new(posted), submission.mark)
+    }
+
+    pub(super) fn accept(
+        &self,
+        Submission { ticket, origin, mark, .. }: &Submission,
+        page: &FirstPage,
+        owner: &Member,
+    ) {
+        self.logins.accepted(&origin.account.group, &ticket.headers);
+        let entry =
+            Entry { origin: Some(Arc::new(origin.clone())), fixed: !mark.movable, ..Entry::default() };
+        self.live.submitted(page.id, owner, entry);
+        if page.next.is_none() {
+            self.live.ended(page.id, owner, Outcome::of_last_page(page.error_name.as_deref()));
+        }
+    }
+}
+
+impl Account {
+    pub(super) fn of(client: &ClientHeaders, group: String) -> Self {
+        let short = |name: &str| name[..name.floor_char_boundary(MAX_NAME)].to_owned();
+        let login = client.login();
+        let user = short(client.user().as_deref().or(login.as_deref()).unwrap_or_default());
+        Self { group, login: login.as_deref().map(short).filter(|login| *login != user), user }
+    }
+}
+
+impl Ticket {
+    pub(super) fn started(&self, group: Option<&str>, owner: Option<&Arc<Member>>, reason: String) -> Event {
+        let client = ClientHeaders::new(&self.headers);
+        Event::Started(Box::new(Started {
+            sql: self.sql.to_vec(),
+            user: client.user().map(Into::into),
+            family: client.family,
+            headers: client.without_credentials(),
+            group: group.map(Into::into),
+            owner: owner.cloned(),
+            reason: Some(reason),
+        }))
+    }
+}

@@ -1,0 +1,176 @@
+//! What instances tell one another about a query.
+//!
+//! A query that waits or is run again has several entries, one for each step, which share its first id.
+//! Entries only gain knowledge, so news of one may arrive twice or out of order.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Millis;
+use crate::engine::{Engine, QueryId, Tag};
+use crate::routing::Wanted;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Outcome {
+    Finished,
+    Failed(String),
+    Cancelled,
+}
+
+impl Outcome {
+    /// From the name of the error on a query's last page.
+    pub fn of_last_page(error_name: Option<&str>) -> Self {
+        match error_name {
+            None => Self::Finished,
+            Some("USER_CANCELED") => Self::Cancelled,
+            Some(name) => Self::Failed(name.to_owned()),
+        }
+    }
+
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Finished => "finished",
+            Self::Failed(_) => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// Of two endings, the one listed later stands.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Ending {
+    /// Its client went on with another entry.
+    Superseded,
+    /// It left the line. This is where its client was sent, sealed with the query's token.
+    HandedOver(String),
+    Ended(Outcome),
+    /// Cancelled through Segue before any cluster had it.
+    Withdrawn,
+}
+
+impl Ending {
+    /// `None` if the query itself goes on.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::Ended(outcome) => Some(outcome),
+            Self::Withdrawn => Some(&Outcome::Cancelled),
+            Self::Superseded | Self::HandedOver(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// On a cluster.
+    #[default]
+    Running,
+    Waiting,
+    /// Not a query, but it keeps its backend from being drained.
+    Transaction,
+}
+
+/// Whose limit a query counts against. With the login in it, nobody can use up another's by naming them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Account {
+    pub group: String,
+    pub user: String,
+    pub login: Option<String>,
+}
+
+/// What a query needs of a backend.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Need {
+    pub family: Option<Engine>,
+    pub movable: bool,
+    pub avoid: Vec<(Tag, Millis)>,
+}
+
+/// The part of an entry that is fixed when it is made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    /// The id that the client saw first.
+    pub first: QueryId,
+    pub step: u32,
+    pub proof: u64,
+    pub account: Account,
+    pub need: Need,
+    /// When the query arrived, which is its place in the line.
+    pub arrived: Millis,
+    /// When this step began.
+    pub began: Millis,
+    /// Why it goes to its group.
+    pub reason: String,
+    /// No cluster could be asked about its credentials.
+    pub unverified: bool,
+    pub retries: u32,
+    pub crashes: u32,
+    /// The attempt that this step replaces, and what went wrong with it.
+    pub replaces: Option<(QueryId, String)>,
+}
+
+impl Origin {
+    pub fn next_step(&self, now: Millis) -> Self {
+        Self { step: self.step + 1, began: now, unverified: false, replaces: None, ..self.clone() }
+    }
+
+    pub fn wanted(&self, now: Millis) -> Wanted<'_> {
+        let Need { family, movable, avoid } = &self.need;
+        Wanted {
+            family: *family,
+            user: &self.account.user,
+            avoid,
+            movable: *movable,
+            now,
+            ..Wanted::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub stage: Stage,
+    /// Missing while the query is known only from its polls.
+    pub origin: Option<Arc<Origin>>,
+    pub backend: Option<Tag>,
+    pub seen: Millis,
+    pub polled: bool,
+    /// It can no longer be run again, so its statement need not be kept.
+    pub fixed: bool,
+    pub end: Option<Ending>,
+}
+
+impl Entry {
+    pub fn absorb(&mut self, news: Self) {
+        if news.stage != Stage::Running {
+            self.stage = news.stage;
+        }
+        if news.seen >= self.seen || self.backend.is_none() {
+            self.backend = news.backend.or(self.backend);
+        }
+        self.origin = self.origin.take().or(news.origin);
+        self.seen = self.seen.max(news.seen);
+        self.polled |= news.polled;
+        self.fixed |= news.fixed;
+        self.end = self.end.take().max(news.end);
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.end.is_none()
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.end.as_ref()?.outcome()
+    }
+
+    pub fn step(&self) -> u32 {
+        self.origin.as_ref().map_or(0, |origin| origin.step)
+    }
+
+    /// One step among several, or one that Segue answers for itself.
+    pub fn is_segues_own(&self) -> bool {
+        self.stage == Stage::Waiting || self.step() > 0 || self.end == Some(Ending::Superseded)
+    }
+}
