@@ -16,6 +16,7 @@ import history
 import memory
 import outage
 import transfer
+import verdicts
 from harness import Bench
 
 TESTS: dict[str, Callable[[Bench], None]] = {
@@ -25,6 +26,7 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "history": history.run,
     "outage": outage.run,
     "transfer": transfer.run,
+    "verdicts": verdicts.run,
     "chaos-trino": chaos.run_trino,
     "chaos-presto": chaos.run_presto,
     "simulation": chaos.simulate,

@@ -35,6 +35,8 @@ pub struct BackendStatus {
     pub running: Option<u32>,
     pub queued: Option<u32>,
     pub workers: Option<u32>,
+    /// Null unless they are declared, or its group matches catalogs.
+    pub catalogs: Option<Vec<String>>,
     /// The file or flag that declares it; null for a backend in the database.
     pub declared_in: Option<String>,
 }
@@ -56,6 +58,7 @@ impl From<&Member> for BackendStatus {
             running: load.map(|load| load.running),
             queued: load.map(|load| load.queued),
             workers: load.and_then(|load| load.workers),
+            catalogs: member.catalogs().map(|names| names.iter().cloned().collect()),
             declared_in: member.declared_in.clone(),
         }
     }

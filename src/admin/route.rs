@@ -15,8 +15,9 @@ use super::fields::Fields;
 use super::{Admin, Reply, Routes, State};
 use crate::engine::Engine;
 use crate::engine::error_page::QueryError;
-use crate::queries::{Destination, Plan};
+use crate::queries::{Destination, Nature, Origin, Plan, Ticket, Vetting};
 use crate::routing::{self, Incoming, Wanted};
+use crate::sql::Facts;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(route)).routes(routes!(rules))
@@ -64,7 +65,7 @@ pub struct Candidate {
     pub why: String,
 }
 
-/// Says where a statement would go, and why. Nothing is run, but an external router is asked.
+/// Says where a statement would go, and why. It is not run, but an external router, a plan checker or a cost estimate may be asked for.
 #[utoipa::path(post, path = "/api/v1/route", tag = "routing", request_body = Question, responses((status = 200, body = Explanation)))]
 async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes) -> Reply<Json<Explanation>> {
     let (sql, headers) = Fields::parse(&body, read_question)?;
@@ -81,7 +82,7 @@ async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes)
         only_reads: facts.only_reads,
         tables: facts.table_names(),
         fingerprint: format!("{:016x}", facts.fingerprint),
-        catalogs: facts.catalogs.into_iter().collect(),
+        catalogs: facts.catalogs.iter().cloned().collect(),
         fired: decision.fired,
         problems: decision.problems,
         reason: decision.reason,
@@ -90,19 +91,23 @@ async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes)
     explanation
         .problems
         .extend(facts.problem.map(|problem| format!("the tables may be incomplete: {problem}")));
-    let chosen = destination.and_then(|destination| match destination {
-        Destination::Group { .. } => explanation.choose(&admin, &incoming, decision.group.as_deref()),
-        Destination::Victim(id) => {
+    let chosen = match destination {
+        Ok(Destination::Group { stands_alone }) => {
+            let nature = if stands_alone { Nature::of(&facts) } else { Nature::Opaque };
+            explanation.choose(&admin, &incoming, (decision.group.as_deref(), &facts), nature).await
+        }
+        Ok(Destination::Victim(id)) => {
             let owner = admin.live.current(id).and_then(|(id, _)| admin.live.owner(id));
             Ok(owner.map_or("none: Segue would cancel the waiting query".to_owned(), |owner| {
                 owner.name().to_owned()
             }))
         }
-        Destination::Backend(owner, _) => {
+        Ok(Destination::Backend(owner, _)) => {
             explanation.group = Some(owner.group.clone());
             Ok(owner.name().to_owned())
         }
-    });
+        Err(error) => Err(error),
+    };
     (explanation.backend, explanation.refusal) =
         (chosen.clone().ok(), chosen.err().map(|error| error.message));
     Ok(Json(explanation))
@@ -123,23 +128,25 @@ fn read_question(fields: &mut Fields) -> Reply<(String, HeaderMap)> {
 }
 
 impl Explanation {
-    fn choose(
+    async fn choose(
         &mut self,
         admin: &Admin,
         incoming: &Incoming,
-        asked: Option<&str>,
+        (asked, facts): (Option<&str>, &Facts),
+        nature: Nature,
     ) -> Result<String, QueryError> {
-        let (snapshot, client) = (admin.fleet.snapshot(), incoming.client());
-        let user = client.user().unwrap_or_default();
-        let wanted = Wanted {
-            family: client.family,
-            user: &user,
-            movable: self.only_reads,
-            now: crate::clock::now(),
-            dry_run: true,
-            ..Wanted::default()
-        };
-        let group = routing::find_group(&snapshot, asked)?;
+        let mut origin = Origin::new(&incoming.client(), 0, self.reason.clone());
+        origin.enter(&admin.fleet, asked, facts, &incoming.client()).await?;
+        origin.need.movable = facts.only_reads;
+        let Incoming { method, uri, headers, sql, .. } = incoming.clone();
+        let ticket = Ticket { method, target: uri.to_string(), headers, sql };
+        let vetting =
+            Vetting { fleet: admin.fleet.clone(), origin, nature, ticket, forwarding: HeaderMap::new() };
+        let route = vetting.route(true).await?.unwrap_or_default();
+        self.reason = [&*vetting.origin.reason, &route.reason].concat();
+        let (snapshot, wanted) =
+            (admin.fleet.snapshot(), Wanted { dry_run: true, ..vetting.origin.wanted(crate::clock::now()) });
+        let group = routing::find_group(&snapshot, Some(&route.group))?;
         self.group = Some(group.name.clone());
         let candidates = routing::survey(&snapshot, group, &wanted).map(|(member, ineligible)| Candidate {
             name: member.name().to_owned(),
@@ -151,7 +158,6 @@ impl Explanation {
         });
         self.candidates = candidates.collect();
         let member = routing::choose(&snapshot, group, &wanted, &mut fastrand::Rng::new())?;
-        self.reason.push_str(routing::note_on_group(&snapshot, asked));
         self.reason = routing::full_reason(&self.reason, &snapshot, &group.name, member, &[]);
         Ok(member.name().to_owned())
     }

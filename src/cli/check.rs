@@ -29,7 +29,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         if !group.settings.fallback.is_empty() {
             write!(out, ", falls back to {}", group.settings.fallback.join(", "))?;
         }
-        writeln!(out)?;
+        if let Some(cost) = &group.settings.cost {
+            write!(out, ", sends larger queries to {}", cost.larger)?;
+        }
+        if let Some(checker) =
+            config.routing.plan_checker.as_ref().filter(|it| it.native.eq_ignore_ascii_case(&group.name))
+        {
+            write!(out, ", sends what {} refuses to {}", checker.checkers, checker.java)?;
+        }
+        writeln!(out, "{}", if group.settings.match_catalogs { ", matches catalogs" } else { "" })?;
         for member in &group.members {
             writeln!(out, "  {} at {}, weight {}", member.name(), member.backend.url(), member.weight)?;
         }

@@ -2,10 +2,12 @@
 
 mod endpoint;
 mod probe;
+mod statement;
 mod transport;
 
 pub use endpoint::Endpoint;
 pub use probe::Prober;
+pub use statement::Runner;
 pub use transport::{CallError, Forwarding, Reply, Transport};
 
 /// For services that are not clusters. It follows no redirect, and ignores the environment's proxies.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE, SET_COOKIE};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::{CallError, Endpoint, Forwarding, Reply, Transport};
 use crate::config::Credentials;
@@ -69,7 +69,7 @@ impl<'a> Prober<'a> {
             .append_pair("password", self.credentials.password.as_ref().map_or("", |password| &password.0))
             .finish();
         let headers = |forwarding| {
-            let mut headers = self.headers(forwarding);
+            let mut headers = self.all_headers(forwarding);
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
             headers
         };
@@ -102,25 +102,32 @@ impl<'a> Prober<'a> {
 
     async fn send_get(&self, target: &str, cookie: Option<&HeaderValue>) -> Result<Reply<'a>, CallError> {
         let headers = |forwarding| {
-            let mut headers = self.headers(forwarding);
+            let mut headers = self.all_headers(forwarding);
             headers.extend(cookie.map(|cookie| (COOKIE, cookie.clone())));
             headers
         };
         self.transport.send(self.endpoint, &Method::GET, target, headers, b"").await
     }
 
-    fn headers(&self, forwarding: Forwarding) -> HeaderMap {
+    fn all_headers(&self, forwarding: Forwarding) -> HeaderMap {
+        let mut headers = self.headers();
+        headers.extend(if forwarding == Forwarding::Include { self.forwarding() } else { HeaderMap::new() });
+        headers
+    }
+
+    pub fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
         if let Ok(user) = self.credentials.user.parse() {
             headers.insert(&self.engine.unwrap_or(Engine::Trino).headers().user, user);
         }
         headers.extend(self.credentials.authorization.clone().map(|value| (AUTHORIZATION, value)));
-        if forwarding == Forwarding::Include {
-            // Behind TLS termination, Trino checks a password only on a request marked as secure.
-            let secure = self.endpoint.url.tls || self.credentials.authorization.is_some();
-            headers
-                .insert("x-forwarded-proto", HeaderValue::from_static(if secure { "https" } else { "http" }));
-        }
         headers
+    }
+
+    /// Behind TLS termination, Trino checks a password only on a request marked as secure.
+    pub fn forwarding(&self) -> HeaderMap {
+        let secure = self.endpoint.url.tls || self.credentials.authorization.is_some();
+        let scheme = HeaderValue::from_static(if secure { "https" } else { "http" });
+        HeaderMap::from_iter([(HeaderName::from_static("x-forwarded-proto"), scheme)])
     }
 }

@@ -34,6 +34,8 @@ pub enum CallError {
     Dropped,
     #[error("it answered {0}")]
     Status(StatusCode),
+    #[error("it failed with {0}")]
+    Failed(String),
     #[error("{0}")]
     Invalid(&'static str),
 }

@@ -1,5 +1,7 @@
 //! Settings of backends and probes.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine as _;
@@ -24,6 +26,8 @@ pub struct BackendSettings {
     /// Ask the backend for gzip, because the network to it is slower than its compression.
     pub gzip: bool,
     pub credentials: Option<Credentials>,
+    /// In lower case. `None` if they are to be learnt.
+    pub catalogs: Option<Arc<BTreeSet<String>>>,
     /// The file or flag that declares it, for whoever tries to edit it through the API.
     pub declared_in: String,
 }
@@ -31,7 +35,18 @@ pub struct BackendSettings {
 impl BackendSettings {
     pub fn new(name: String, url: BaseUrl, group: String, declared_in: String) -> Self {
         let (external_url, engine, credentials) = (None, None, None);
-        Self { name, url, external_url, group, weight: 1, engine, gzip: false, credentials, declared_in }
+        Self {
+            name,
+            url,
+            external_url,
+            group,
+            weight: 1,
+            engine,
+            gzip: false,
+            credentials,
+            catalogs: None,
+            declared_in,
+        }
     }
 }
 
@@ -45,6 +60,7 @@ pub(super) struct BackendSection {
     weight: Value,
     engine: Value,
     gzip: Value,
+    catalogs: Option<Vec<Value>>,
     credentials: Option<Spanned<CredentialsSection>>,
 }
 
@@ -68,6 +84,13 @@ pub(super) fn check_backends(
         let engine = checker.get(&key("engine"), &fields.engine, str::parse);
         let gzip = checker.get(&key("gzip"), &fields.gzip, values::flag);
         let credentials = check_credentials(&key("credentials"), fields.credentials.as_ref(), checker);
+        let catalogs =
+            checker.list(&key("catalogs"), &fields.catalogs, |name| Name::check(&name.to_lowercase()));
+        // Every cluster has that one.
+        let catalogs = fields
+            .catalogs
+            .as_ref()
+            .map(|_| Arc::new(catalogs.into_iter().chain(["system".into()]).collect()));
         let (Some(name), Some(url)) = (name, url) else { continue };
         backends.push(BackendSettings {
             name,
@@ -78,6 +101,7 @@ pub(super) fn check_backends(
             engine,
             gzip: gzip.unwrap_or(false),
             credentials,
+            catalogs,
             declared_in: checker.file().display().to_string(),
         });
     }

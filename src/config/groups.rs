@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_saphyr::Spanned;
 
 use super::checker::{Checker, Value};
 use super::values::{self, Name};
+use super::vetting::{CostSection, CostSettings, check_cost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Balancer {
@@ -40,6 +42,8 @@ pub struct GroupSettings {
     pub max_retries: u32,
     pub unreachable_timeout: Duration,
     pub warm_up: Duration,
+    pub match_catalogs: bool,
+    pub cost: Option<CostSettings>,
 }
 
 impl Default for GroupSettings {
@@ -54,6 +58,8 @@ impl Default for GroupSettings {
             max_retries: 3,
             unreachable_timeout: Duration::from_secs(120),
             warm_up: Duration::from_secs(30),
+            match_catalogs: false,
+            cost: None,
         }
     }
 }
@@ -72,6 +78,8 @@ pub(super) struct GroupSection {
     max_retries: Value,
     unreachable_timeout: Value,
     warm_up: Value,
+    match_catalogs: Value,
+    cost: Option<Spanned<CostSection>>,
 }
 
 impl GroupSection {
@@ -98,6 +106,11 @@ impl GroupSection {
             max_retries: get!(max_retries, values::number(0..=10)),
             unreachable_timeout: get!(unreachable_timeout, values::duration),
             warm_up: get!(warm_up, values::duration),
+            match_catalogs: get!(match_catalogs, values::flag),
+            cost: match &self.cost {
+                Some(section) => check_cost(&format!("{key}.cost"), section, checker),
+                None => defaults.cost.clone(),
+            },
         }
     }
 }

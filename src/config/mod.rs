@@ -10,6 +10,7 @@ mod notices;
 mod routing;
 mod server;
 mod values;
+mod vetting;
 pub mod yaml;
 
 use std::net::SocketAddr;
@@ -28,6 +29,7 @@ pub use notices::{MailSecurity, MailSettings, NoticeSettings};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
 pub use server::{HistorySettings, Limits, Timeouts};
 pub use values::{MAX_WEIGHT, Name, Secret, address, number};
+pub use vetting::{CostSettings, PlanCheckerSettings};
 
 use crate::engine::BaseUrl;
 use checker::{Checker, Value};

@@ -13,6 +13,7 @@ use super::JavaPattern;
 use super::checker::{Checker, Value};
 use super::groups::{GroupSection, GroupSections, GroupSettings};
 use super::values::{self, Name, Secret};
+use super::vetting::{PlanCheckerSection, PlanCheckerSettings, check_plan_checker};
 
 #[derive(Clone, Debug)]
 pub struct RoutingSettings {
@@ -26,6 +27,8 @@ pub struct RoutingSettings {
     pub external: Option<ExternalSettings>,
     pub selectors: Vec<SelectorSettings>,
     pub token_user_field: String,
+    pub plan_checker: Option<PlanCheckerSettings>,
+    pub remember_verdicts: Duration,
 }
 
 impl RoutingSettings {
@@ -82,6 +85,8 @@ pub(super) struct RoutingSection {
     external: Option<Spanned<ExternalSection>>,
     selectors: Option<Vec<Spanned<SelectorSection>>>,
     token_user_field: Value,
+    plan_checker: Option<Spanned<PlanCheckerSection>>,
+    remember_verdicts: Value,
 }
 
 #[derive(Deserialize)]
@@ -146,6 +151,10 @@ impl RoutingSection {
             selectors: selectors
                 .filter_map(|(index, section)| check_selector(index, section, checker))
                 .collect(),
+            plan_checker: self.plan_checker.and_then(|section| check_plan_checker(&section, checker)),
+            remember_verdicts: checker
+                .get("routing.remember_verdicts", &self.remember_verdicts, values::duration)
+                .unwrap_or(Duration::from_secs(300)),
             token_user_field: token_user_field.unwrap_or_else(|| "email".to_owned()),
         }
     }

@@ -9,6 +9,14 @@ use super::{Problem, Problems};
 
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
+/// A Java properties file, with its values trimmed as the engines do.
+pub fn read_properties(path: &Path) -> anyhow::Result<std::collections::BTreeMap<String, String>> {
+    let (text, mut found) = (read_text(path)?, std::collections::BTreeMap::new());
+    java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
+        .read_into(|key, value| drop(found.insert(key, value.trim().to_owned())))?;
+    Ok(found)
+}
+
 /// A byte order mark selects UTF-16 or UTF-8 and is dropped.
 pub fn read_text(path: &Path) -> Result<String, Problems> {
     let problem = |message| Problems::one(path, Problem { line: None, key: String::new(), message });

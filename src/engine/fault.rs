@@ -12,6 +12,12 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// Somebody, or a limit on time, ended the query.
+    pub fn is_deliberate(name: &str) -> bool {
+        name.starts_with("ADMINISTRATIVELY_")
+            || matches!(name, "USER_CANCELED" | "ABANDONED_QUERY" | "EXCEEDED_TIME_LIMIT")
+    }
+
     pub fn of_error(name: &str) -> Option<Self> {
         Some(match name {
             "SERVER_STARTING_UP" | "SERVER_SHUTTING_DOWN" | "NO_NODES_AVAILABLE" => Self::NotReady,

@@ -32,6 +32,7 @@ header_names! {
     started_transaction_id: "started-transaction-id",
     clear_transaction_id: "clear-transaction-id",
     extra_credential: "extra-credential",
+    data_encoding: "query-data-encoding",
 }
 
 impl Engine {

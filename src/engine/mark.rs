@@ -76,6 +76,8 @@ pub struct Mark {
     /// The query may be run again: it only reads, and no row has gone out.
     pub movable: bool,
     pub writes: bool,
+    /// Another group takes it after any error, and not only after its cluster's fault.
+    pub has_second_chance: bool,
     /// A digest of the columns that the client has seen, while the query is movable.
     pub columns: Option<u64>,
     /// A digest of its transaction's id, which some clients leave out of their polls.
@@ -96,7 +98,8 @@ impl Mark {
             out.extend_from_slice(b".k");
             out.extend_from_slice(digits);
         }
-        for (field, is_set) in [(b".m", self.movable), (b".w", self.writes)] {
+        for (field, is_set) in [(b".m", self.movable), (b".w", self.writes), (b".j", self.has_second_chance)]
+        {
             out.extend_from_slice(if is_set { field } else { b"" });
         }
         let stalled_since = self.stalled_since.map(Millis::cast_unsigned);
@@ -120,6 +123,7 @@ impl Mark {
             "k" => self.token = Token::parse(value),
             "m" => self.movable = true,
             "w" => self.writes = true,
+            "j" => self.has_second_chance = true,
             "c" => self.columns = number(),
             "t" => self.transaction = number(),
             "s" => self.stalled_since = number().and_then(|since| since.try_into().ok()),
@@ -191,7 +195,7 @@ mod tests {
         #[test]
         fn every_mark_reads_back(movable: bool, writes: bool, columns: Option<u64>, transaction: Option<u64>, since: Option<u32>) {
             let (token, stalled_since) = (Some(Token::generate()), since.map(Into::into));
-            let mark = Mark { token, movable, writes, columns, transaction, stalled_since };
+            let mark = Mark { token, movable, writes, has_second_chance: writes != movable, columns, transaction, stalled_since };
             prop_assert!(Marked::parse(&mark.on("/q/1", None)).mark == mark);
         }
 

@@ -2,6 +2,7 @@
 
 mod base_url;
 pub mod error_page;
+mod estimate;
 mod fault;
 pub(crate) mod headers;
 mod mark;
@@ -21,6 +22,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use base_url::BaseUrl;
+pub use estimate::Estimate;
 pub use fault::Fault;
 pub use headers::{ClientHeaders, HeaderNames};
 pub use mark::{Mark, Marked, Token, short_digest};

@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use arc_swap::ArcSwapOption;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -17,10 +19,13 @@ use crate::engine::{BaseUrl, CoordinatorId, Engine, Fault, Tag};
 pub struct Backend {
     pub name: String,
     pub tag: Tag,
-    pub endpoint: Endpoint,
+    pub endpoint: Arc<Endpoint>,
     /// Wakes submissions that are stuck on it, when probes find it dead.
     pub went_down: Notify,
     pub standing: Mutex<Standing>,
+    pub(super) catalogs: ArcSwapOption<BTreeSet<String>>,
+    /// Holds the time at which it was last asked for them.
+    pub(super) catalog_probe: tokio::sync::Mutex<Millis>,
     usage: Mutex<Usage>,
     used: AtomicBool,
     pub(super) info_probe: tokio::sync::Mutex<()>,
@@ -42,9 +47,11 @@ impl Backend {
         Self {
             tag: Tag::new(&name, &url),
             name,
-            endpoint: Endpoint::new(url),
+            endpoint: Arc::new(Endpoint::new(url)),
             went_down: Notify::new(),
             standing: Mutex::default(),
+            catalogs: ArcSwapOption::empty(),
+            catalog_probe: Default::default(),
             usage: Mutex::default(),
             used: AtomicBool::new(false),
             info_probe: Default::default(),
@@ -138,11 +145,17 @@ pub struct Member {
     pub declared_in: Option<String>,
     pub gzip: bool,
     pub credentials: Option<Credentials>,
+    pub declared_catalogs: Option<Arc<BTreeSet<String>>>,
 }
 
 impl Member {
     pub fn name(&self) -> &str {
         &self.backend.name
+    }
+
+    /// `None` if they are not known.
+    pub fn catalogs(&self) -> Option<Arc<BTreeSet<String>>> {
+        self.declared_catalogs.clone().or_else(|| self.backend.catalogs.load_full())
     }
 
     /// Keeps a retired backend's tag alive.

@@ -1,6 +1,7 @@
 //! Backends, their groups, health and load. Requests read one immutable snapshot; one writer replaces it.
 
 mod backend;
+mod catalogs;
 mod health;
 mod monitor;
 mod registry;
@@ -13,6 +14,7 @@ use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -22,7 +24,7 @@ pub use snapshot::{Group, Snapshot};
 pub use standing::{Readiness, Standing};
 pub use stored::{KnownBackend, Override, RETIRED_FOR, SavedCopy, Stored, StoredBackend};
 
-use crate::client::{Prober, Transport};
+use crate::client::{Prober, Runner, Transport};
 use crate::config::{Config, ProbeSettings};
 use crate::engine::Tag;
 use registry::Registry;
@@ -31,7 +33,7 @@ use registry::Registry;
 const WAIT_FOR_NEW_TAG: Duration = Duration::from_secs(2);
 
 pub struct Fleet {
-    pub transport: Transport,
+    pub transport: Arc<Transport>,
     probes: ProbeSettings,
     writer: Mutex<Registry>,
     current: ArcSwap<Snapshot>,
@@ -45,7 +47,7 @@ impl Fleet {
     pub fn new(config: &Config) -> Self {
         let mut registry = Registry::new(config);
         Self {
-            transport: Transport::new(&config.timeouts),
+            transport: Arc::new(Transport::new(&config.timeouts)),
             probes: config.probes.clone(),
             current: ArcSwap::from_pointee(registry.snapshot(unix_seconds())),
             writer: Mutex::new(registry),
@@ -103,6 +105,15 @@ impl Fleet {
 
     pub async fn wait_until_ready(&self) {
         let _ = self.ready.subscribe().wait_for(|ready| *ready).await;
+    }
+
+    pub fn runner(&self, member: &Member, headers: HeaderMap, forwarding: HeaderMap) -> Runner {
+        Runner {
+            transport: self.transport.clone(),
+            endpoint: member.backend.endpoint.clone(),
+            headers,
+            forwarding,
+        }
     }
 
     pub fn prober<'a>(&'a self, member: &'a Member) -> Prober<'a> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use tokio::time::MissedTickBehavior;
 
+use super::catalogs::REGULARLY;
 use super::{Fleet, Health, Member, unix_seconds};
 
 impl Fleet {
@@ -35,14 +36,13 @@ impl Fleet {
 
     /// For an operator who is waiting: returns with the backend's health known and published.
     pub async fn probe_now(&self, name: &str) {
-        let Some(member) = self.snapshot().named(name).filter(|_| self.probes.enabled).cloned() else {
-            return;
-        };
+        let Some(member) = self.snapshot().named(name).cloned() else { return };
         let turn = member.backend.info_probe.lock().await;
-        if self.probe_info(&member, true).await {
+        if self.probes.enabled && self.probe_info(&member, true).await {
             drop(turn);
             self.probe_load(&member).await;
         }
+        self.learn_catalogs(&member, &mut *member.backend.catalog_probe.lock().await, REGULARLY).await;
     }
 
     async fn look_after(self: Arc<Self>, member: Arc<Member>) {
@@ -54,7 +54,12 @@ impl Fleet {
                 self.probe_load(&member).await;
             }
         };
-        tokio::join!(member.backend.endpoint.refresh(), probes);
+        let catalogs = async {
+            if let Ok(mut asked) = member.backend.catalog_probe.try_lock() {
+                self.learn_catalogs(&member, &mut asked, REGULARLY).await;
+            }
+        };
+        tokio::join!(member.backend.endpoint.refresh(), probes, catalogs);
     }
 
     /// True if it answered.

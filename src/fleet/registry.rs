@@ -117,6 +117,7 @@ impl Registry {
                 declared_in: Some(settings.declared_in).filter(|source| !source.is_empty()),
                 gzip: settings.gzip,
                 credentials: settings.credentials,
+                declared_catalogs: settings.catalogs,
                 ..entry.retired()
             });
         }
@@ -182,6 +183,7 @@ impl Entry {
             declared_in: None,
             gzip: false,
             credentials: None,
+            declared_catalogs: None,
         }
     }
 }

@@ -11,6 +11,8 @@ pub struct Snapshot {
     /// In order of name, without the retired.
     pub members: Vec<Arc<Member>>,
     pub groups: BTreeMap<String, Group>,
+    /// True if any group does.
+    pub matches_catalogs: bool,
     by_tag: HashMap<Tag, Arc<Member>>,
 }
 
@@ -45,7 +47,14 @@ impl Snapshot {
             let turn = AtomicU64::new(fastrand::u32(..).into());
             (name.to_owned(), Group { name: name.to_owned(), settings, members, turn })
         });
-        Self { groups: groups.collect(), routing, members, by_tag }
+        let groups: BTreeMap<_, _> = groups.collect();
+        Self {
+            matches_catalogs: groups.values().any(|group| group.settings.match_catalogs),
+            groups,
+            routing,
+            members,
+            by_tag,
+        }
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<Member>> {

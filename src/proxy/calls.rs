@@ -37,6 +37,10 @@ impl Clusters for Calls<'_> {
         posted.inspect_err(|cause| note_failure(to, cause))
     }
 
+    fn forwarding(&self) -> HeaderMap {
+        self.caller.forwarding_headers.iter().map(|(name, value)| ((*name).clone(), value.clone())).collect()
+    }
+
     fn cancel(&self, on: &Arc<Member>, id: QueryId, headers: &HeaderMap) {
         let (fleet, member, caller) = (self.gateway.fleet.clone(), on.clone(), self.caller.clone());
         let headers = headers.clone();

@@ -153,7 +153,7 @@ impl Gateway {
                 match (relay.status().as_u16(), relay.page.as_ref().and_then(|page| page.mishap.as_ref())) {
                     (404, _) if is_coordinator => Some(Trouble::Forgotten),
                     (404 | 502..=504, _) => Some(Trouble::Unreachable(CallError::Status(relay.status()))),
-                    (_, Some(Mishap::Failed(fault, name))) => Some(Trouble::Failed(*fault, name.clone())),
+                    (_, Some(Mishap::Failed(name))) => Some(Trouble::Failed(name.clone())),
                     (_, Some(Mishap::OtherColumns)) => {
                         let answer = self.dispatcher.columns_differ(&poll, &Calls { gateway: self, caller });
                         return Ok(Served::Segue(Box::new(answer)));

@@ -45,7 +45,7 @@ pub struct PageFacts {
 
 /// What keeps a page of a movable query from going out as it is.
 pub enum Mishap {
-    Failed(Fault, String),
+    Failed(String),
     OtherColumns,
 }
 
@@ -102,7 +102,9 @@ impl Gateway {
                 return Err(CallError::Dropped);
             }
             if let Some(name) = tail.error_name().filter(|_| mark.movable) {
-                mishap = Fault::of_error(name).map(|fault| Mishap::Failed(fault, name.to_owned()));
+                let may_do_better = Fault::of_error(name).is_some()
+                    || (mark.has_second_chance && !Fault::is_deliberate(name));
+                mishap = may_do_better.then(|| Mishap::Failed(name.to_owned()));
             }
         }
         relay.page = Some(PageFacts { id: head.id, next, mishap });

@@ -16,6 +16,8 @@ pub trait Clusters: Sync {
         to: &Arc<Member>,
         ticket: &Ticket,
     ) -> impl Future<Output = Result<Posted, CallError>> + Send;
+    /// What a cluster is told of the caller.
+    fn forwarding(&self) -> HeaderMap;
     /// Returns at once, and goes on trying for a while.
     fn cancel(&self, on: &Arc<Member>, id: QueryId, headers: &HeaderMap);
 }

@@ -10,17 +10,19 @@ use super::failover::RetryBudgets;
 use super::line::{Blocked, Place};
 use super::logins::KnownLogins;
 use super::ticket::Claim;
+use super::verdicts::Verdicts;
+use super::vetting::{Nature, is_vetted};
 use super::{
-    Account, Clusters, Destination, Entry, Event, FirstPage, LiveQueries, Need, Origin, Outcome, Plan,
-    Posted, Sharing, Started, Ticket,
+    Account, Clusters, Destination, Entry, Event, FirstPage, LiveQueries, Origin, Outcome, Plan, Posted,
+    Sharing, Started, Ticket,
 };
 use crate::client::CallError;
-use crate::clock;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::transaction::Transaction;
 use crate::engine::{ClientHeaders, Engine, Mark, QueryId, Tag, Token};
 use crate::fleet::{Fleet, Member};
 use crate::routing;
+use crate::sql::Facts;
 use crate::telemetry::METRICS;
 
 /// Instances share each query's user, and a header may be long.
@@ -30,6 +32,7 @@ pub struct Dispatcher {
     pub live: Arc<LiveQueries>,
     pub sharing: Arc<Sharing>,
     pub(super) fleet: Arc<Fleet>,
+    pub verdicts: Arc<Verdicts>,
     pub(super) logins: KnownLogins,
     pub(super) retry_budgets: Mutex<RetryBudgets>,
 }
@@ -61,7 +64,14 @@ pub struct Submission {
 impl Dispatcher {
     pub fn new(live: Arc<LiveQueries>, sharing: Arc<Sharing>) -> Self {
         let fleet = live.fleet.clone();
-        Self { live, sharing, fleet, logins: KnownLogins::default(), retry_budgets: Mutex::default() }
+        Self {
+            live,
+            sharing,
+            fleet,
+            verdicts: Arc::default(),
+            logins: KnownLogins::default(),
+            retry_budgets: Mutex::default(),
+        }
     }
 
     pub async fn submit(&self, mut ticket: Ticket, plan: Plan, clusters: &impl Clusters) -> Answer {
@@ -69,26 +79,14 @@ impl Dispatcher {
         for (name, value) in decision.headers {
             ticket.headers.insert(name, value);
         }
-        let (token, now, client) = (Token::generate(), clock::now(), ClientHeaders::new(&ticket.headers));
-        let origin = Origin {
-            first: QueryId::generate(),
-            step: 0,
-            proof: token.proof(),
-            account: Account::of(&client, String::new()),
-            need: Need { family: client.family, ..Need::default() },
-            arrived: now,
-            began: now,
-            reason: decision.reason,
-            unverified: false,
-            retries: 0,
-            crashes: 0,
-            replaces: None,
-        };
+        let token = Token::generate();
+        let origin = Origin::new(&ClientHeaders::new(&ticket.headers), token.proof(), decision.reason);
         let mark = Mark { token: Some(token), writes: !facts.only_reads, ..Mark::default() };
         let mut submission = Submission { ticket, origin, mark, tried: Vec::new() };
         let answer = match destination {
             Ok(Destination::Group { stands_alone }) => {
-                self.submit_to_group(&mut submission, decision.group.as_deref(), stands_alone, clusters).await
+                let asked = decision.group.as_deref();
+                self.submit_to_group(&mut submission, (asked, &facts), stands_alone, clusters).await
             }
             Ok(Destination::Backend(owner, transaction)) => {
                 self.submit_to_owner(&mut submission, owner, transaction, clusters).await
@@ -111,20 +109,24 @@ impl Dispatcher {
     async fn submit_to_group(
         &self,
         submission: &mut Submission,
-        asked: Option<&str>,
+        (asked, facts): (Option<&str>, &Facts),
         stands_alone: bool,
         clusters: &impl Clusters,
     ) -> Result<Answer, QueryError> {
         self.fleet.wait_until_ready().await;
         // A statement whose id the client chose can only be where that id is.
         let may_wait = stands_alone && submission.ticket.method == Method::POST;
-        {
-            let (snapshot, origin) = (self.fleet.snapshot(), &mut submission.origin);
-            let group = routing::find_group(&snapshot, asked)?;
-            origin.reason.push_str(routing::note_on_group(&snapshot, asked));
-            origin.account.group.clone_from(&group.name);
-            origin.need.movable = may_wait && !submission.mark.writes && group.settings.max_retries > 0;
+        submission
+            .origin
+            .enter(&self.fleet, asked, facts, &ClientHeaders::new(&submission.ticket.headers))
+            .await?;
+        if is_vetted(&self.fleet.snapshot(), &submission.origin.account.group) {
+            self.vet_at_once(submission, if may_wait { Nature::of(facts) } else { Nature::Opaque }).await?;
         }
+        if submission.origin.vetting.is_some() {
+            return self.enqueue(submission, None, clusters).await;
+        }
+        submission.origin.need.movable = may_wait && self.may_move(&submission.origin, &submission.mark);
         loop {
             match self.live.line.admit(&submission.origin, &submission.tried) {
                 Ok(place) => match clusters.post(&place.member, &submission.ticket).await {
@@ -135,11 +137,16 @@ impl Dispatcher {
                     Err(cause) => submission.tried.push((place.member.backend.tag, cause)),
                 },
                 Err(Blocked { error, may_pass: true, .. }) if may_wait => {
-                    return self.enqueue(submission, error, clusters).await;
+                    return self.enqueue(submission, Some(error), clusters).await;
                 }
                 Err(Blocked { error, .. }) => return Err(error),
             }
         }
+    }
+
+    pub(super) fn may_move(&self, origin: &Origin, mark: &Mark) -> bool {
+        let retries = self.fleet.snapshot().routing.of_group(&origin.account.group).max_retries;
+        !mark.writes && (retries > 0 || origin.second_chance.is_some())
     }
 
     pub(super) async fn submit_to_owner(
@@ -218,6 +225,37 @@ impl Dispatcher {
         if page.next.is_none() {
             self.live.ended(page.id, owner, Outcome::of_last_page(page.error_name.as_deref()));
         }
+    }
+}
+
+impl Origin {
+    /// Takes on the group that was asked for, and what the statement needs of it.
+    pub async fn enter(
+        &mut self,
+        fleet: &Fleet,
+        asked: Option<&str>,
+        facts: &Facts,
+        client: &ClientHeaders<'_>,
+    ) -> Result<(), QueryError> {
+        let snapshot = fleet.snapshot().clone();
+        let group = routing::find_group(&snapshot, asked)?;
+        self.reason.push_str(routing::note_on_group(&snapshot, asked));
+        self.account.group.clone_from(&group.name);
+        // It may yet go to another group, which matches catalogs though this one does not.
+        if snapshot.matches_catalogs {
+            let needed = routing::needed_catalogs(group, facts, client);
+            let fits = |member: &Arc<Member>| {
+                member.catalogs().is_some_and(|has| needed.iter().all(|name| has.contains(name)))
+            };
+            if group.settings.match_catalogs && !needed.is_empty() {
+                if !group.members.iter().any(fits) {
+                    fleet.relearn_catalogs(&group.name).await;
+                }
+                self.reason = format!("{}; it needs the catalogs {}", self.reason, needed.join(", "));
+            }
+            self.need.catalogs = needed;
+        }
+        Ok(())
     }
 }
 

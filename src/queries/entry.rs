@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Millis;
-use crate::engine::{Engine, QueryId, Tag};
+use super::Nature;
+use crate::clock::{self, Millis};
+use crate::engine::{ClientHeaders, Engine, QueryId, Tag};
 use crate::routing::Wanted;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -85,6 +86,7 @@ pub struct Need {
     pub family: Option<Engine>,
     pub movable: bool,
     pub avoid: Vec<(Tag, Millis)>,
+    pub catalogs: Vec<String>,
 }
 
 /// The part of an entry that is fixed when it is made.
@@ -104,6 +106,10 @@ pub struct Origin {
     pub reason: String,
     /// No cluster could be asked about its credentials.
     pub unverified: bool,
+    /// It waits for a verdict, and not yet for a place.
+    pub vetting: Option<Nature>,
+    /// The group that takes it if it fails in its own.
+    pub second_chance: Option<String>,
     pub retries: u32,
     pub crashes: u32,
     /// The attempt that this step replaces, and what went wrong with it.
@@ -111,16 +117,38 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// For a statement that has just arrived, and has no group yet.
+    pub fn new(client: &ClientHeaders, proof: u64, reason: String) -> Self {
+        let now = clock::now();
+        Self {
+            first: QueryId::generate(),
+            step: 0,
+            proof,
+            account: Account::of(client, String::new()),
+            need: Need { family: client.family, ..Need::default() },
+            arrived: now,
+            began: now,
+            reason,
+            unverified: false,
+            vetting: None,
+            second_chance: None,
+            retries: 0,
+            crashes: 0,
+            replaces: None,
+        }
+    }
+
     pub fn next_step(&self, now: Millis) -> Self {
         Self { step: self.step + 1, began: now, unverified: false, replaces: None, ..self.clone() }
     }
 
     pub fn wanted(&self, now: Millis) -> Wanted<'_> {
-        let Need { family, movable, avoid } = &self.need;
+        let Need { family, movable, avoid, catalogs } = &self.need;
         Wanted {
             family: *family,
             user: &self.account.user,
             avoid,
+            catalogs,
             movable: *movable,
             now,
             ..Wanted::default()

@@ -38,7 +38,7 @@ pub enum Trouble {
     /// The coordinator answers, and does not know the query.
     Forgotten,
     /// With the name of the error on its last page.
-    Failed(Fault, String),
+    Failed(String),
 }
 
 impl Trouble {
@@ -47,7 +47,7 @@ impl Trouble {
         match self {
             Self::Unreachable(cause) => format!("{backend} is not answering ({cause})"),
             Self::Forgotten => format!("{backend} has restarted, or has given the query up"),
-            Self::Failed(_, name) => format!("{backend} failed the query with {name}"),
+            Self::Failed(name) => format!("{backend} failed the query with {name}"),
         }
     }
 }
@@ -140,32 +140,40 @@ impl Dispatcher {
     ) -> Result<Answer, Obstacle> {
         // The same poll leads to the same step, on any instance.
         let id = QueryId::internal('w', origin.proof ^ short_digest(poll.issued.as_bytes()));
-        let (now, mark) = (clock::now(), Mark { stalled_since: None, ..poll.mark });
+        let (now, mut mark) = (clock::now(), Mark { stalled_since: None, ..poll.mark });
         let failure = trouble.describe(poll.owner);
         let fault = match trouble {
-            Trouble::Failed(fault, _) => *fault,
-            _ if entry.polled => Fault::Crash,
-            _ => Fault::NotReady,
+            Trouble::Failed(name) => Fault::of_error(name),
+            _ if entry.polled => Some(Fault::Crash),
+            _ => Some(Fault::NotReady),
         };
-        let is_lasting = matches!(fault, Fault::Full | Fault::Misconfigured);
+        let is_lasting = matches!(fault, None | Some(Fault::Full | Fault::Misconfigured));
         let mut next = origin.next_step(now);
         next.retries += 1;
-        next.crashes += u32::from(fault == Fault::Crash);
+        next.crashes += u32::from(fault == Some(Fault::Crash));
         next.need.avoid.push((
             poll.owner.backend.tag,
             if is_lasting { Millis::MAX } else { now + (BACK_OFF << origin.retries) },
         ));
         next.replaces = Some((poll.id, failure.clone()));
+        // The native group keeps a query only while the fault is a cluster's, and it has another.
+        let stays = fault.is_some() && self.may_run_again(&next, true).is_ok();
+        let second_chance = next.second_chance.take_if(|_| !stays);
+        if let Some(group) = &second_chance {
+            next.reason = format!("{}; {failure}, so {group}", next.reason);
+            (next.account.group, next.retries, mark.has_second_chance) = (group.clone(), 0, false);
+        }
         if self.live.get(id).is_none() {
-            self.may_run_again(&next, is_lasting)?;
+            self.may_run_again(&next, is_lasting && second_chance.is_none())?;
             self.ticket(token, poll.headers).await.map_err(Obstacle::NoStatement)?;
             if !self.retry_budgets.lock().spend(&origin.account.group, now) {
                 return Err(Obstacle::NoBudget);
             }
             METRICS.retries.with_label_values(&[&poll.owner.group, poll.owner.name()]).inc();
             tracing::info!(query = %origin.first, "the query is to run again: {failure}");
-            if let Trouble::Failed(fault, _) = trouble {
-                poll.owner.backend.query_failed(Some(*fault));
+            METRICS.retries_on_java.inc_by(second_chance.is_some().into());
+            if let Trouble::Failed(_) = trouble {
+                poll.owner.backend.query_failed(fault);
             }
         }
         Ok(self.join_line(id, next, mark, format!("{failure}, so the query is to run again")).await)

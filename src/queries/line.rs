@@ -256,7 +256,8 @@ impl State {
         let (mut unmet, mut at_limit) = (HashSet::new(), HashSet::new());
         for Waiter { origin, seen, held, is_being_sent, wake } in waiters.values_mut() {
             let Origin { account, need, .. } = &**origin;
-            let is_asking = held.is_none() && !*is_being_sent && now - *seen < PRESENT_FOR;
+            let is_asking =
+                origin.vetting.is_none() && held.is_none() && !*is_being_sent && now - *seen < PRESENT_FOR;
             if !is_asking || unmet.contains(&(&account.group, need)) || at_limit.contains(account) {
                 continue;
             }

@@ -17,6 +17,8 @@ mod simulation;
 mod steps;
 mod table;
 mod ticket;
+mod verdicts;
+mod vetting;
 mod waiting;
 
 pub use cancel::NotCancelled;
@@ -31,3 +33,4 @@ pub use plan::{Destination, Plan, Planner};
 pub use sharing::{Ledger, Report, Sharing};
 pub use table::LiveQueries;
 pub use ticket::Ticket;
+pub use vetting::{Nature, Vetting};

@@ -16,17 +16,20 @@ use super::{
     Ticket,
 };
 use crate::clock::{self, Millis, millis};
+use crate::config::GroupSettings;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::request::waiting_path;
 use crate::engine::{Mark, QueryId, Token};
 use crate::telemetry::METRICS;
 
 /// As long as the engines hold a poll.
-const HOLD_POLL: Duration = Duration::from_secs(1);
+pub(super) const HOLD_POLL: Duration = Duration::from_secs(1);
 /// Between two polls that cannot be served. Clients add no pause of their own.
 pub(super) const PACE: Duration = Duration::from_millis(250);
 /// How long a client is kept polling in the hope that it reaches the instance that has its statement.
 pub(super) const WAIT_FOR_OWNER: Millis = 10_000;
+/// Even in a group where no query may wait for a place.
+const LEAST_VETTED_AT_ONCE: u32 = 100;
 pub(super) const NOT_SHARED: &str = "this instance does not have its statement: the database was down, or the statement is too large to store";
 
 pub(super) enum Proof {
@@ -37,15 +40,19 @@ pub(super) enum Proof {
 }
 
 impl Dispatcher {
+    /// With no obstacle, the query is only to be vetted.
     pub(super) async fn enqueue(
         &self,
         submission: &mut Submission,
-        obstacle: QueryError,
+        obstacle: Option<QueryError>,
         clusters: &impl Clusters,
     ) -> Result<Answer, QueryError> {
         let Submission { ticket, origin, mark, .. } = submission;
         let group = origin.account.group.clone();
         let limit = self.fleet.snapshot().routing.of_group(&group).max_waiting;
+        let limit = if obstacle.is_none() { limit.max(LEAST_VETTED_AT_ONCE) } else { limit };
+        let obstacle =
+            obstacle.unwrap_or_else(|| QueryError::new(ErrorKind::QueueFull, "it is to be checked first"));
         let Some(token) = mark.token.filter(|_| limit > 0) else { return Err(obstacle) };
         origin.unverified = match self.verify(&group, &ticket.headers, clusters).await {
             Login::Refused(posted) => return Ok(Answer::Cluster(posted, *mark)),
@@ -69,7 +76,7 @@ impl Dispatcher {
         mark.movable = origin.need.movable;
         let reason = format!("{}; waited, as {}", origin.reason, obstacle.message);
         self.live.journal.record(origin.first, ticket.started(Some(&group), None, reason));
-        origin.reason.push_str("; waited");
+        origin.reason.push_str(if origin.vetting.is_none() { "; waited" } else { "" });
         Ok(self
             .join_line(origin.first, origin.clone(), *mark, format!("waiting, as {}", obstacle.message))
             .await)
@@ -133,6 +140,9 @@ impl Dispatcher {
             if let Some(ending) = self.live.note(id, Entry { polled: true, ..Entry::default() }).end {
                 return self.after_waiting(&origin, ending, token);
             }
+            if let Some(nature) = origin.vetting {
+                return self.await_verdict((id, &origin, nature), (token, mark), poll, clusters).await;
+            }
             let blocked = match self.live.line.take_turn(id, &origin, &tried) {
                 Ok(place) => {
                     let ticket = match self.ticket(token, poll).await {
@@ -166,9 +176,10 @@ impl Dispatcher {
     }
 
     fn reason_to_give_up(&self, origin: &Origin, blocked: Option<Blocked>) -> Option<QueryError> {
-        let limit = self.fleet.snapshot().routing.of_group(&origin.account.group).queue_timeout;
+        let GroupSettings { queue_timeout: limit, max_waiting, .. } =
+            *self.fleet.snapshot().routing.of_group(&origin.account.group);
         let obstacle = match blocked {
-            Some(Blocked { error, may_pass: false, .. }) => return Some(error),
+            Some(Blocked { error, may_pass, .. }) if !may_pass || max_waiting == 0 => return Some(error),
             _ if clock::now() - origin.began < millis(limit) => return None,
             Some(blocked) => blocked.error.message,
             None => "other queries were ahead of it".to_owned(),
@@ -204,11 +215,18 @@ impl Dispatcher {
         };
         self.live.journal.record(origin.first, Event::Attempted(Box::new(attempt)));
         self.accept(&submission, page, owner);
-        let link = page.next.as_ref().zip(mark.token).map(|((owner, target), token)| {
-            BASE64_STANDARD.encode(token.seal(mark.on(target, Some(owner.backend.tag)).into_bytes()))
-        });
-        self.live.close(waiting, link.map_or(Ending::Superseded, Ending::HandedOver));
+        match page.next.as_ref().zip(mark.token) {
+            Some(((owner, target), token)) => {
+                self.leave_link(waiting, token, mark.on(target, Some(owner.backend.tag)))
+            }
+            None => self.live.close(waiting, Ending::Superseded),
+        }
         Answer::Cluster(Box::new(posted), *mark)
+    }
+
+    /// So that a repeated poll, on any instance, leads to the same place.
+    pub(super) fn leave_link(&self, id: QueryId, token: Token, link: String) {
+        self.live.close(id, Ending::HandedOver(BASE64_STANDARD.encode(token.seal(link.into_bytes()))));
     }
 
     /// A cancel may have reached another instance meanwhile.
@@ -241,7 +259,7 @@ impl Dispatcher {
         )
     }
 
-    async fn wait_for_owner(
+    pub(super) async fn wait_for_owner(
         &self,
         id: QueryId,
         origin: Option<&Origin>,
@@ -268,7 +286,7 @@ impl Dispatcher {
     }
 }
 
-fn queued(first: QueryId, id: QueryId, mark: Mark, note: Option<String>) -> Answer {
+pub(super) fn queued(first: QueryId, id: QueryId, mark: Mark, note: Option<String>) -> Answer {
     Answer::Queued { id: first, next: Mark::on(&mark, &waiting_path(id), None), note }
 }
 

@@ -26,6 +26,10 @@ pub struct Wanted<'a> {
     pub movable: bool,
     /// The queries on each backend. Without it, limits don't apply.
     pub running: Option<&'a HashMap<Tag, u32>>,
+    /// For groups that match catalogs.
+    pub catalogs: &'a [String],
+    /// Its outcome will not be seen, so it is no trial for an ejected backend.
+    pub is_probe: bool,
     pub now: Millis,
     pub dry_run: bool,
 }
@@ -36,6 +40,8 @@ pub enum Ineligible {
     Unhealthy(Health),
     WeightZero,
     OtherEngine(Engine),
+    LacksCatalog(String),
+    CatalogsUnknown,
     Failed(CallError),
     FailedBefore,
     JustStarted,
@@ -51,6 +57,8 @@ impl fmt::Display for Ineligible {
             Self::WeightZero => f.write_str("has weight 0"),
             Self::OtherEngine(engine) => write!(f, "runs {engine}, which is not the client's engine"),
             Self::Failed(cause) => write!(f, "did not take the statement ({cause})"),
+            Self::LacksCatalog(name) => write!(f, "has no catalog {name}"),
+            Self::CatalogsUnknown => f.write_str("has not listed its catalogs"),
             Self::FailedBefore => f.write_str("has just failed this query"),
             Self::JustStarted => f.write_str("has only just started"),
             Self::Ejected => f.write_str("is ejected, after a run of failed queries"),
@@ -70,7 +78,7 @@ impl NoBackend {
     /// False if it would take an operator to change the answer: no backend could ever run the query.
     pub fn may_pass(&self) -> bool {
         self.reasons.iter().any(|(_, reason)| match reason {
-            Ineligible::OtherEngine(_) => false,
+            Ineligible::OtherEngine(_) | Ineligible::LacksCatalog(_) => false,
             Ineligible::Failed(cause) => cause.may_pass(),
             _ => true,
         })
@@ -109,7 +117,9 @@ pub fn choose<'s>(
     for candidate in candidates(snapshot, group) {
         let verdicts = judge(candidate, required, wanted);
         let ready = verdicts.iter().filter_map(|(member, verdict)| Some((*member, *verdict.as_ref().ok()?)));
-        if let Some((member, _)) = ready.clone().find(|(_, readiness)| *readiness == Readiness::DueForTrial) {
+        if let Some((member, _)) =
+            ready.clone().find(|(_, readiness)| *readiness == Readiness::DueForTrial && !wanted.is_probe)
+        {
             if !wanted.dry_run {
                 member.backend.standing.lock().begin_trial(wanted.now);
             }
@@ -152,7 +162,16 @@ fn judge<'s>(
     required: Option<Engine>,
     wanted: &Wanted,
 ) -> Vec<(&'s Arc<Member>, Result<Readiness, Ineligible>)> {
-    let readiness = |member: &Member| match ineligible(member, required, wanted) {
+    let needed = if group.settings.match_catalogs { wanted.catalogs } else { &[] };
+    let missing =
+        |member: &Member| member.catalogs().map(|has| needed.iter().find(|name| !has.contains(*name)));
+    let one_surely_fits =
+        !needed.is_empty() && group.members.iter().any(|member| missing(member) == Some(None));
+    let unfit = |member: &Member| match missing(member) {
+        Some(missing) => missing.cloned().map(Ineligible::LacksCatalog),
+        None => one_surely_fits.then_some(Ineligible::CatalogsUnknown),
+    };
+    let readiness = |member: &Member| match unfit(member).or_else(|| ineligible(member, required, wanted)) {
         Some(reason) => Err(reason),
         None => Ok(member.backend.standing.lock().readiness(
             wanted.movable,
@@ -172,6 +191,9 @@ fn judge<'s>(
         });
         match (&verdict, full_at) {
             (Ok(Readiness::JustStarted), _) => *verdict = Err(Ineligible::JustStarted),
+            (Ok(Readiness::DueForTrial), _) if has_sound_one && wanted.is_probe => {
+                *verdict = Err(Ineligible::Ejected)
+            }
             (Ok(Readiness::Ejected), _) if has_sound_one => *verdict = Err(Ineligible::Ejected),
             (Ok(_), Some(limit)) => *verdict = Err(Ineligible::Full(limit)),
             _ => {}

@@ -1,6 +1,7 @@
 //! From a statement to a group, and from a group to a backend.
 
 mod balancer;
+mod catalogs;
 mod choice;
 mod external;
 mod incoming;
@@ -8,6 +9,7 @@ mod mvel;
 mod router;
 mod rules;
 
+pub use catalogs::needed_catalogs;
 pub use choice::{Ineligible, NoBackend, Wanted, choose, find_group, full_reason, note_on_group, survey};
 pub use incoming::{Incoming, Statement};
 pub use router::{Decision, Router};

@@ -51,6 +51,9 @@ metrics! {
     ended: IntCounterVec = "segue_queries_ended_total" ["group", "backend", "outcome"], "Queries seen to end.";
     refused: IntCounterVec = "segue_queries_refused_total" ["error"], "Statements that Segue itself refused.";
     retries: IntCounterVec = "segue_query_retries_total" ["group", "backend"], "Queries run again after this backend failed them.";
+    plan_checks: IntCounterVec = "segue_plan_checks_total" ["verdict"], "Queries by the plan checker's verdict: native, java, fallback or unavailable.";
+    retries_on_java: IntCounter = "segue_plan_check_retries_total", "Queries that failed on the native group, and were run on Java.";
+    verdicts_reused: IntCounter = "segue_verdicts_reused_total", "Queries routed by a remembered plan check or estimate.";
     waiting: IntGaugeVec = "segue_queries_waiting" ["group"], "Queries in the waiting line, on all instances.";
     waiting_time: HistogramVec = "segue_query_wait_seconds" ["group"], "Time in the waiting line, of queries that went on to run.";
     query_time: HistogramVec = "segue_query_duration_seconds" ["group", "outcome"], "Time from a query's arrival to its end.";

@@ -73,3 +73,18 @@ async fn presto_router_keeps_its_groups_and_weights() {
     );
     assert_contains(&text, "over: predictor");
 }
+
+#[tokio::test]
+async fn the_plan_checkers_properties_become_three_groups() {
+    let (_, config) = import("router-scheduler.properties").await;
+    let groups: Vec<_> = config.backends.iter().map(|backend| backend.group.as_str()).collect();
+    assert_eq!(
+        (groups, config.routing.default_group.as_str()),
+        (vec!["check", "check", "native", "java"], "native")
+    );
+    let checker = config.routing.plan_checker.unwrap();
+    assert_eq!(
+        (checker.timeout.as_secs(), checker.fallback_to_java, checker.retry_on_java),
+        (30, true, false)
+    );
+}

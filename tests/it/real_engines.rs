@@ -1,6 +1,7 @@
 //! Real clients on real engines. Each program in tests/clients runs the same scenario and prints what
 //! it got, which must be the same through Segue as over a direct connection.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::support::engines::real;
@@ -38,34 +39,41 @@ async fn compare(
     Some(())
 }
 
-fn script(interpreter: &str, file: &str, client: &str, url: &str) -> Option<Command> {
+pub fn script(interpreter: &str, file: &str, client: &str, url: &str, scenario: &Path) -> Option<Command> {
     let mut command = Command::new(installed(cache_file(interpreter))?);
     command.arg(project_file("tests/clients").join(file)).args([client, url]);
-    command
-        .arg(project_file("tests/clients/scenario.json"))
-        .env("NODE_PATH", cache_file("node/node_modules"));
+    command.arg(scenario).env("NODE_PATH", cache_file("node/node_modules"));
     Some(command)
 }
 
+pub fn java_program(engine: Engine, url: &str, scenario: &Path) -> Option<Command> {
+    let home = cache_file(&format!("engines/{engine}"));
+    let classes = installed(cache_file(&format!("java/{engine}")))?;
+    let mut command = Command::new(home.join("bin/java"));
+    let class_path = format!("{}:{}/opt/{engine}-server/lib/*", classes.display(), home.display());
+    command.args(["-XX:TieredStopAtLevel=1", "-cp", &class_path, "Scenario", url]).arg(scenario);
+    Some(command)
+}
+
+fn scenario() -> PathBuf {
+    project_file("tests/clients/scenario.json")
+}
+
 async fn compare_python(engine: Engine, client: &str) {
-    compare(engine, true, |url| script("python/bin/python", "scenario.py", client, url)).await;
+    let has_transactions = !client.starts_with("pyhive");
+    compare(engine, has_transactions, |url| {
+        script("python/bin/python", "scenario.py", client, url, &scenario())
+    })
+    .await;
 }
 
 async fn compare_node(engine: Engine) {
-    compare(engine, false, |url| script("node/node", "scenario.cjs", &engine.to_string(), url)).await;
+    compare(engine, false, |url| script("node/node", "scenario.cjs", &engine.to_string(), url, &scenario()))
+        .await;
 }
 
 async fn compare_java(engine: Engine) {
-    let program = |url: &str| {
-        let home = cache_file(&format!("engines/{engine}"));
-        let classes = installed(cache_file(&format!("java/{engine}")))?;
-        let mut command = Command::new(home.join("bin/java"));
-        let class_path = format!("{}:{}/opt/{engine}-server/lib/*", classes.display(), home.display());
-        command.args(["-XX:TieredStopAtLevel=1", "-cp", &class_path, "Scenario", url]);
-        command.arg(project_file("tests/clients/scenario.json"));
-        Some(command)
-    };
-    compare(engine, true, program).await;
+    compare(engine, true, |url| java_program(engine, url, &scenario())).await;
 }
 
 #[tokio::test]
@@ -80,8 +88,8 @@ async fn presto_python_client() {
 
 #[tokio::test]
 async fn pyhive_on_both_engines() {
-    compare(Trino, false, |url| script("python/bin/python", "scenario.py", "pyhive.trino", url)).await;
-    compare(Presto, false, |url| script("python/bin/python", "scenario.py", "pyhive.presto", url)).await;
+    compare_python(Trino, "pyhive.trino").await;
+    compare_python(Presto, "pyhive.presto").await;
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Turns another gateway's configuration into Segue's. Every key is either carried over or listed.
 
 mod gateway;
+mod plan_checker;
 mod presto_router;
 
 use std::io::Write;
@@ -13,7 +14,7 @@ use crate::config::{Config, yaml};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// gateway-ha-config.yml, Trino Gateway's config.yaml, or presto-router's router-config.json
+    /// gateway-ha-config.yml, Trino Gateway's config.yaml, or presto-router's router-config.json and router-scheduler.properties
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -32,6 +33,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     for file in &args.files {
         import.file(file).with_context(|| format!("cannot import {}", file.display()))?;
     }
+    import.defer_to_plan_checker();
     let notes = import.notes.iter().map(|note| format!("# {}\n", note.replace(char::is_control, " ")));
     let notes: String = notes.collect();
     let text = serde_saphyr::to_string(&import.ours)?;
@@ -45,9 +47,18 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 impl Import {
     fn file(&mut self, file: &Path) -> anyhow::Result<()> {
-        self.theirs = yaml::parse(&yaml::read_text(file)?, file)?;
+        let is_properties =
+            yaml::read_text(file)?.lines().any(|line| line.trim_start().starts_with("router-scheduler.name"))
+                || file.extension().is_some_and(|extension| extension == "properties");
+        self.theirs = if is_properties {
+            json!(yaml::read_properties(file)?)
+        } else {
+            yaml::parse(&yaml::read_text(file)?, file)?
+        };
         self.folder = std::path::absolute(file)?.with_file_name("");
-        if self.theirs["groups"].is_array() {
+        if is_properties {
+            self.plan_checker()?;
+        } else if self.theirs["groups"].is_array() {
             self.presto_router()?;
         } else if ["requestRouter", "serverConfig", "dataStore"]
             .iter()

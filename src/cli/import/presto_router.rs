@@ -13,7 +13,7 @@ impl Import {
             "ROUND_ROBIN" => "round_robin",
             "USER_HASH" => "user_hash",
             _ => {
-                self.note(format!("Not carried over: the scheduler {scheduler}; groups use least_loaded."));
+                self.note(format!("Not carried over: the scheduler {scheduler}. For the plan checker, name its router-scheduler.properties too."));
                 "least_loaded"
             }
         };

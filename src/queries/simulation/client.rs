@@ -90,8 +90,8 @@ impl Instance {
             Err(None) => Some(Trouble::Forgotten),
             Err(Some(cause)) => Some(Trouble::Unreachable(cause.clone())),
             Ok(error) => error
-                .filter(|_| mark.movable)
-                .and_then(|name| Some(Trouble::Failed(Fault::of_error(name)?, name.into()))),
+                .filter(|name| mark.movable && Fault::of_error(name).is_some())
+                .map(|name| Trouble::Failed(name.into())),
         };
         let poll = Poll { id, owner: &owner, issued, mark, headers: &headers };
         if let Some(trouble) = trouble

@@ -239,6 +239,10 @@ impl Clusters for World {
         Ok(Posted { from, status: StatusCode::OK, headers, body, page: Some(page) })
     }
 
+    fn forwarding(&self) -> HeaderMap {
+        HeaderMap::new()
+    }
+
     fn cancel(&self, on: &Arc<Member>, id: QueryId, _: &HeaderMap) {
         self.coordinator(on.name(), |coordinator| {
             if let Some(run) = coordinator.queries.get_mut(&id).filter(|_| !coordinator.is_down) {

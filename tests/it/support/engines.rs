@@ -15,30 +15,37 @@ pub struct Running {
 pub async fn real(engine: Engine) -> Option<String> {
     static ENGINES: [OnceCell<Running>; 2] = [OnceCell::const_new(), OnceCell::const_new()];
     installed(cache_file(&format!("engines/{engine}/opt")))?;
-    Some(ENGINES[engine as usize].get_or_init(|| start(engine, &[])).await.url.clone())
+    Some(ENGINES[engine as usize].get_or_init(|| start(engine, &[], &[])).await.url.clone())
 }
 
-/// An engine of the caller's own, with this `resource-groups.properties`.
-pub async fn with_resource_groups(engine: Engine, settings: &str) -> Option<Running> {
+/// An engine of the caller's own, with these files in its `etc`, and these lines in its `config.properties`.
+pub async fn with_files(
+    engine: Engine,
+    files: &[(&str, &str)],
+    plugins: &str,
+    lines: &[&str],
+) -> Option<Running> {
     installed(cache_file(&format!("engines/{engine}/opt")))?;
     let etc = tempfile::TempDir::new().unwrap();
-    std::fs::write(etc.path().join("resource-groups.properties"), settings).unwrap();
+    std::fs::create_dir(etc.path().join("catalog")).unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(etc.path().join(name), text).unwrap());
     Some(
-        start(
-            engine,
-            &[("ENGINES_ETC", etc.path().to_str().unwrap()), ("ENGINES_PLUGINS", "resource-group-managers")],
-        )
-        .await,
+        start(engine, &[("ENGINES_ETC", etc.path().to_str().unwrap()), ("ENGINES_PLUGINS", plugins)], lines)
+            .await,
     )
 }
 
-async fn start(engine: Engine, environment: &[(&str, &str)]) -> Running {
+pub async fn with_resource_groups(engine: Engine, settings: &str) -> Option<Running> {
+    with_files(engine, &[("resource-groups.properties", settings)], "resource-group-managers", &[]).await
+}
+
+async fn start(engine: Engine, environment: &[(&str, &str)], lines: &[&str]) -> Running {
     let (script, port) = (project_file("scripts/engines"), free_address().port());
     let run = cache_file(&format!("engines/run/{port}"));
     let stopper = on_exit(&format!(r#""$1" kill {port}; rm -r "$2""#), &[&script, &run]);
     let mut command = Command::new(script);
     command.args(["start", &engine.to_string(), &port.to_string()]).env("ENGINES_TIMEOUT", "400");
-    command.envs(environment.iter().copied());
+    command.args(lines).envs(environment.iter().copied());
     output_of(command).await;
     Running { url: format!("http://127.0.0.1:{port}"), _stopper: stopper }
 }

@@ -62,6 +62,7 @@ pub struct State {
     /// The error with which it fails a query at its next poll.
     pub fails_with: Option<&'static str>,
     pub has_other_columns: bool,
+    pub catalogs: Vec<&'static str>,
     /// The origin of its URIs, instead of the request's `Host`.
     pub advertises: Option<String>,
     /// Each applies to requests whose method and target start so, a number of times.

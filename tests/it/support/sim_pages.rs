@@ -117,6 +117,11 @@ impl Coordinator {
         if let Some(error) = &query.error {
             return json_reply(format!("{},{}", head(id, origin), tail("FAILED", Some(error))));
         }
+        if query.sql == "SHOW CATALOGS" {
+            let rows: Vec<_> = state.catalogs.iter().map(|name| [name]).collect();
+            state.started.push(query.sql.clone());
+            return json_reply(json!({"id": id, "data": rows}).to_string());
+        }
         if !std::mem::replace(&mut query.started, true) {
             state.started.push(query.sql.clone());
             match query.sql.as_str() {
