@@ -8,7 +8,7 @@ SEGUE := $(CARGO_TARGET_DIR)/release/segue
 PYTHON_BIN := $(SEGUE_CACHE)/python/bin
 ESLINT := $(SEGUE_CACHE)/node/node_modules/.bin/eslint
 
-.PHONY: run build test lint bench
+.PHONY: run build test lint bench deb
 
 run: build
 	@scripts/run $(SEGUE) $(BACKEND)
@@ -17,6 +17,9 @@ build:
 	@scripts/setup build
 	cargo build --release --locked
 
+deb: build
+	@scripts/package $(SEGUE) $(CARGO_TARGET_DIR)
+
 test: lint
 	cargo test --locked
 
@@ -24,7 +27,7 @@ lint:
 	@scripts/setup build engines test
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck scripts/* .ci/run
+	shellcheck scripts/* systemd/debian/p* .ci/run
 	$(PYTHON_BIN)/ruff check --no-cache .
 	$(PYTHON_BIN)/ruff format --no-cache --check .
 	$(PYTHON_BIN)/mypy --strict --cache-dir=$(SEGUE_CACHE)/mypy load-tests

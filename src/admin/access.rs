@@ -34,7 +34,7 @@ pub async fn guard(
     mut request: Request,
     next: Next,
 ) -> Reply<Response> {
-    let (config, headers) = (&admin.config, request.headers());
+    let (config, headers) = (&admin.config.load_full(), request.headers());
     let refuse = |reason| ApiError::new(StatusCode::FORBIDDEN, reason);
     check_browser(arrival, headers).map_err(refuse)?;
     let address = client_address(arrival.peer, headers, &config.trusted_proxies);

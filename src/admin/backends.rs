@@ -93,7 +93,7 @@ fn describe(admin: &Admin, row: StoredBackend) -> Backend {
         external_url: row.external_url.or_else(|| row.url.clone()),
         proxy_to: row.url,
         active: row.active,
-        routing_group: row.group.unwrap_or_else(|| admin.config.routing.default_group.clone()),
+        routing_group: row.group.unwrap_or_else(|| admin.config.load().routing.default_group.clone()),
         weight: None,
     }
 }
@@ -137,7 +137,7 @@ pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool
             url: Some(proxy_to),
             group: fields
                 .get("routingGroup", Name::check)?
-                .or_else(|| Some(admin.config.routing.default_group.clone())),
+                .or_else(|| Some(admin.config.load().routing.default_group.clone())),
             active: fields.get("active", fields::flag)?.unwrap_or(true),
         };
         Ok((backend, fields.get("weight", crate::config::number(0..=MAX_WEIGHT))?))

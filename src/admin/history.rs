@@ -76,7 +76,7 @@ fn time(text: &str) -> Result<i64, &'static str> {
 async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<Vec<QueryRecord>> {
     // Instances note that a query is alive only every tenth of this time.
     let abandoned_before =
-        crate::clock::now() - admin.config.timeouts.abandoned_query.as_millis() as i64 * 11 / 10;
+        crate::clock::now() - admin.config.load().timeouts.abandoned_query.as_millis() as i64 * 11 / 10;
     let mut records = admin.store.search_history(&Search { abandoned_before, ..search }).await?;
     records.iter_mut().filter(|_| !grant.see_sql).for_each(QueryRecord::hide_sql);
     Ok(records)

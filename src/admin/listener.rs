@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use axum::Router;
 use axum::body::Body;
-use axum::http::{Request, Response, StatusCode};
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Request, Response, StatusCode};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -59,17 +60,17 @@ impl ServerApp for AdminListener {
         let arrival = Arrival { peer: peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), on_query_port: false };
         let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| {
             let response = dispatch(self.router.clone(), &self.runtime, request.map(Body::new), arrival);
-            async { Ok::<_, std::convert::Infallible>(response.await) }
+            async {
+                let mut response = response.await;
+                if *shutdown.borrow() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, std::convert::Infallible>(response)
+            }
         });
         let mut builder = hyper::server::conn::http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT * 4);
-        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-        let mut shutdown = shutdown.clone();
-        tokio::select! {
-            _ = connection.as_mut() => return None,
-            _ = shutdown.changed() => connection.as_mut().graceful_shutdown(),
-        }
-        let _ = connection.await;
+        let _ = builder.serve_connection(TokioIo::new(stream), service).await;
         None
     }
 }

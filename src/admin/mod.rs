@@ -16,7 +16,9 @@ mod resource_groups;
 mod route;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+use arc_swap::ArcSwap;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
@@ -34,12 +36,13 @@ use crate::store::{FleetSync, Store};
 pub use error::ApiError;
 
 pub struct Admin {
-    pub config: Arc<Config>,
+    pub config: Arc<ArcSwap<Config>>,
     pub fleet: Arc<Fleet>,
     pub live: Arc<LiveQueries>,
     pub planner: Arc<Planner>,
     pub store: Arc<Store>,
     pub sync: Arc<FleetSync>,
+    pub is_stopping: AtomicBool,
 }
 
 type Routes = OpenApiRouter<Arc<Admin>>;

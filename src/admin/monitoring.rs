@@ -21,10 +21,13 @@ async fn livez() -> &'static str {
     "ok"
 }
 
-/// Says whether the first probes of the fleet have ended.
+/// Says whether the first probes of the fleet have ended, and Segue is not stopping.
 #[utoipa::path(get, path = "/readyz", tag = "monitoring", security(()), responses((status = 200, body = String), (status = 503, body = String)))]
 async fn readyz(admin: State) -> (StatusCode, &'static str) {
     match admin.fleet.is_ready() {
+        _ if admin.is_stopping.load(std::sync::atomic::Ordering::Relaxed) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "stopping")
+        }
         true => (StatusCode::OK, "ok"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the first probes have not ended"),
     }
@@ -55,6 +58,16 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
     ];
     gauges.iter().for_each(|gauge| gauge.reset());
     for member in &admin.fleet.snapshot().members {
+        // A counter that first appears at 1 shows no rate.
+        let (group, name) = (member.group.as_str(), member.name());
+        METRICS.backend_errors.with_label_values(&[name]);
+        METRICS.waiting_time.with_label_values(&[group]);
+        for counter in [&METRICS.submitted, &METRICS.retries] {
+            counter.with_label_values(&[group, name]);
+        }
+        for outcome in ["finished", "failed", "cancelled"] {
+            METRICS.ended.with_label_values(&[group, name, outcome]);
+        }
         let load = member.backend.reported_load();
         let values = [
             Some((member.health == crate::fleet::Health::Healthy).into()),

@@ -71,12 +71,13 @@ async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes)
     let (sql, headers) = Fields::parse(&body, read_question)?;
     let origin = admin
         .config
+        .load()
         .public_url
         .as_ref()
-        .map_or_else(|| format!("http://{}", admin.config.listen), ToString::to_string);
+        .map_or_else(|| format!("http://{}", admin.config.load().listen), ToString::to_string);
     let uri = Uri::from_static("/v1/statement");
     let incoming = Incoming { method: Method::POST, uri, headers, sql: sql.into(), address, origin };
-    let Plan { facts, decision, destination } = admin.planner.plan(&incoming).await;
+    let Plan { facts, decision, destination, .. } = admin.planner.plan(&incoming).await;
     let mut explanation = Explanation {
         kind: facts.kind.name.to_owned(),
         only_reads: facts.only_reads,
@@ -137,7 +138,7 @@ impl Explanation {
     ) -> Result<String, QueryError> {
         let mut origin = Origin::new(&incoming.client(), 0, self.reason.clone());
         origin.enter(&admin.fleet, asked, facts, &incoming.client()).await?;
-        origin.need.movable = facts.only_reads;
+        (origin.need.movable, origin.need.has_login) = (facts.only_reads, incoming.has_login());
         let Incoming { method, uri, headers, sql, .. } = incoming.clone();
         let ticket = Ticket { method, target: uri.to_string(), headers, sql };
         let vetting =
@@ -177,7 +178,7 @@ struct RulesInForce {
 /// The rules in force; null if there is no rule file.
 #[utoipa::path(get, path = "/api/v1/rules", tag = "routing", responses((status = 200, body = Option<RulesInForce>)))]
 async fn rules(admin: State) -> Json<Option<RulesInForce>> {
-    Json(admin.planner.router.rules.as_ref().map(|watched| {
+    Json(admin.planner.router.load().rules.as_ref().map(|watched| {
         let rules = watched.current.load();
         RulesInForce {
             file: watched.settings.file.display().to_string(),

@@ -37,6 +37,8 @@ enum Command {
     HashPassword,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    Manual { folder: std::path::PathBuf },
 }
 
 pub fn run() -> ExitCode {
@@ -46,6 +48,7 @@ pub fn run() -> ExitCode {
         Command::Backend(args) => backend::run(args),
         Command::Route(args) => route::run(args),
         Command::Import(args) => import::run(&args),
+        Command::Manual { folder } => clap_mangen::generate_to(Cli::command(), folder).map_err(Into::into),
         Command::HashPassword => hash_password::run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,15 +1,18 @@
 //! One backend's addresses and idle connections.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use pingora::protocols::Stream;
 use tokio::io::AsyncReadExt;
 
-use super::CallError;
+use super::{CallError, Role};
+use crate::config::BackendTls;
 use crate::engine::BaseUrl;
 
 const RESOLVE_EVERY: Duration = Duration::from_secs(2);
@@ -21,6 +24,7 @@ const POOLS: usize = 32;
 pub struct Endpoint {
     pub url: BaseUrl,
     pub(super) refuses_forwarding: AtomicBool,
+    pub(super) tls: ArcSwap<BackendTls>,
     resolved: Mutex<Resolved>,
     /// Lets one look-up run at a time, so that a slow name server cannot pile them up.
     resolving: tokio::sync::Mutex<()>,
@@ -39,6 +43,7 @@ struct Idle {
     stream: Stream,
     address: SocketAddr,
     since: Instant,
+    tls_digest: u64,
 }
 
 impl Endpoint {
@@ -46,6 +51,7 @@ impl Endpoint {
         Self {
             url,
             refuses_forwarding: AtomicBool::new(false),
+            tls: ArcSwap::default(),
             resolved: Mutex::default(),
             resolving: tokio::sync::Mutex::new(()),
             idle: Default::default(),
@@ -110,26 +116,36 @@ impl Endpoint {
         self.refuses_forwarding.store(false, Ordering::Relaxed);
     }
 
-    pub(super) fn take_idle(&self) -> Option<(Stream, SocketAddr)> {
+    pub fn set_tls(&self, tls: Arc<BackendTls>) {
+        self.tls.store(tls);
+    }
+
+    /// Stands for all that a connection is made with.
+    pub(super) fn tls_digest(&self) -> u64 {
+        if self.url.tls { self.tls.load().digest } else { 0 }
+    }
+
+    pub(super) fn take_idle(&self, role: Role, tls_digest: u64) -> Option<(Stream, SocketAddr)> {
         loop {
-            let mut idle = self.own_pool().lock().pop()?;
+            let mut idle = self.pool(role).lock().pop()?;
             // Anything to read on an idle connection, its end included, means that it is spoilt.
-            if idle.stream.read(&mut [0]).now_or_never().is_none() {
+            if idle.tls_digest == tls_digest && idle.stream.read(&mut [0]).now_or_never().is_none() {
                 return Some((idle.stream, idle.address));
             }
         }
     }
 
-    pub(super) fn keep_idle(&self, stream: Stream, address: SocketAddr) {
-        let mut pool = self.own_pool().lock();
+    pub(super) fn keep_idle(&self, stream: Stream, address: SocketAddr, (role, tls_digest): (Role, u64)) {
+        let mut pool = self.pool(role).lock();
         if pool.len() < MAX_IDLE_PER_THREAD {
-            pool.push(Idle { stream, address, since: Instant::now() });
+            pool.push(Idle { stream, address, since: Instant::now(), tls_digest });
         }
     }
 
-    fn own_pool(&self) -> &Mutex<Vec<Idle>> {
+    /// The first is for Segue's own calls, whose connections may be logged in by a certificate.
+    fn pool(&self, role: Role) -> &Mutex<Vec<Idle>> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed) % POOLS);
-        &self.idle[INDEX.with(|index| *index)]
+        thread_local!(static INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed) % (POOLS - 1) + 1);
+        &self.idle[if role == Role::Segue { 0 } else { INDEX.with(|index| *index) }]
     }
 }

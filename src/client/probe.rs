@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
-use super::{CallError, Endpoint, Forwarding, Reply, Transport};
+use super::{CallError, Endpoint, Forwarding, Reply, Role, Transport};
 use crate::config::Credentials;
 use crate::engine::probe::{self, Info, Load};
 use crate::engine::{Engine, QueryId};
@@ -74,7 +74,7 @@ impl<'a> Prober<'a> {
             headers
         };
         let sending = self.transport.send(
-            self.endpoint,
+            (self.endpoint, Role::Segue),
             &Method::POST,
             probe::TRINO_LOGIN_PATH,
             headers,
@@ -93,6 +93,13 @@ impl<'a> Prober<'a> {
         }
     }
 
+    pub async fn cancel(&self, id: QueryId) -> Result<(), CallError> {
+        let (target, headers) = (format!("/v1/query/{id}"), |forwarding| self.all_headers(forwarding));
+        let reply =
+            self.transport.send((self.endpoint, Role::Segue), &Method::DELETE, &target, headers, b"").await?;
+        if reply.status.is_success() { Ok(()) } else { Err(CallError::Status(reply.status)) }
+    }
+
     async fn get(&self, target: &str, cookie: Option<&HeaderValue>) -> Result<Vec<u8>, CallError> {
         let reply = self.send_get(target, cookie).await?;
         let status = reply.status;
@@ -106,7 +113,7 @@ impl<'a> Prober<'a> {
             headers.extend(cookie.map(|cookie| (COOKIE, cookie.clone())));
             headers
         };
-        self.transport.send(self.endpoint, &Method::GET, target, headers, b"").await
+        self.transport.send((self.endpoint, Role::Segue), &Method::GET, target, headers, b"").await
     }
 
     fn all_headers(&self, forwarding: Forwarding) -> HeaderMap {

@@ -7,7 +7,7 @@ use http::{HeaderMap, Method, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{CallError, Endpoint, Forwarding, Transport};
+use super::{CallError, Endpoint, Forwarding, Role, Transport};
 use crate::engine::BaseUrl;
 
 const MAX_RESULT: usize = 8 << 20;
@@ -17,6 +17,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Runner {
     pub transport: Arc<Transport>,
     pub endpoint: Arc<Endpoint>,
+    pub role: Role,
     pub headers: HeaderMap,
     /// For a backend that takes them.
     pub forwarding: HeaderMap,
@@ -78,7 +79,7 @@ impl Runner {
             });
             headers
         };
-        let reply = self.transport.send(&self.endpoint, method, target, headers, body).await?;
+        let reply = self.transport.send((&self.endpoint, self.role), method, target, headers, body).await?;
         match reply.status {
             StatusCode::OK => reply.read_to_end(MAX_RESULT).await,
             status => Err(CallError::Status(status)),

@@ -81,6 +81,13 @@ pub enum Forwarding {
     Omit,
 }
 
+/// On whose behalf a request is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Client,
+    Segue,
+}
+
 pub struct Transport {
     connector: TransportConnector,
     connect_timeout: Duration,
@@ -96,12 +103,18 @@ impl Transport {
         }
     }
 
-    pub fn peer(&self, endpoint: &Endpoint, address: SocketAddr) -> HttpPeer {
+    pub fn peer(&self, endpoint: &Endpoint, address: SocketAddr, role: Role) -> HttpPeer {
         let mut peer = HttpPeer::new(address, endpoint.url.tls, endpoint.url.host.clone());
         peer.options.total_connection_timeout = Some(self.connect_timeout);
         peer.options.read_timeout = Some(self.io_timeout);
         peer.options.write_timeout = Some(self.io_timeout);
         peer.options.idle_timeout = Some(Duration::from_secs(25));
+        if endpoint.url.tls {
+            let tls = endpoint.tls.load();
+            (peer.options.ca, peer.group_key) = (tls.ca.clone(), tls.digest);
+            peer.client_cert_key =
+                tls.identity.clone().filter(|_| role == Role::Segue || tls.identity_on_queries);
+        }
         peer
     }
 
@@ -109,7 +122,7 @@ impl Transport {
     /// is safe to repeat, as every request of the statement protocol is.
     pub async fn send<'e>(
         &self,
-        endpoint: &'e Endpoint,
+        (endpoint, role): (&'e Endpoint, Role),
         method: &Method,
         target: &str,
         headers: impl Fn(Forwarding) -> HeaderMap,
@@ -117,13 +130,14 @@ impl Transport {
     ) -> Result<Reply<'e>, CallError> {
         let mut forwarding =
             if endpoint.takes_forwarding_headers() { Forwarding::Include } else { Forwarding::Omit };
-        let mut idle = endpoint.take_idle();
+        let tls_digest = endpoint.tls_digest();
+        let mut idle = endpoint.take_idle(role, tls_digest);
         let mut refused_forwarding = false;
         loop {
             let reused = idle.is_some();
             let (stream, address) = match idle.take() {
                 Some(connection) => connection,
-                None => Box::pin(self.connect(endpoint)).await?,
+                None => Box::pin(self.connect(endpoint, role)).await?,
             };
             let mut session = Box::new(HttpSession::new(stream));
             session.read_timeout = Some(self.io_timeout);
@@ -140,19 +154,19 @@ impl Transport {
                     if refused_forwarding && status != StatusCode::NOT_ACCEPTABLE {
                         endpoint.refuses_forwarding.store(true, Ordering::Relaxed);
                     }
-                    return Ok(Reply { status, session, endpoint, address });
+                    return Ok(Reply { status, session, endpoint, address, made_with: (role, tls_digest) });
                 }
             }
         }
     }
 
-    async fn connect(&self, endpoint: &Endpoint) -> Result<(Stream, SocketAddr), CallError> {
+    async fn connect(&self, endpoint: &Endpoint, role: Role) -> Result<(Stream, SocketAddr), CallError> {
         let addresses = tokio::time::timeout(self.connect_timeout, endpoint.addresses()).await;
         let mut failure = CallError::Unresolved;
         for address in addresses.map_err(|_| CallError::Unresolved)?? {
             // Beforehand, since a caller with a shorter deadline may never learn that it failed.
             endpoint.demote(address);
-            match self.connector.new_stream(&self.peer(endpoint, address)).await {
+            match self.connector.new_stream(&self.peer(endpoint, address, role)).await {
                 Ok(stream) => {
                     endpoint.prefer(address);
                     return Ok((stream, address));
@@ -212,6 +226,7 @@ pub struct Reply<'e> {
     session: Box<HttpSession>,
     endpoint: &'e Endpoint,
     address: SocketAddr,
+    made_with: (Role, u64),
 }
 
 impl Reply<'_> {
@@ -248,7 +263,7 @@ impl Reply<'_> {
     pub async fn release(mut self) {
         self.session.respect_keepalive();
         if let Some(stream) = self.session.reuse().await {
-            self.endpoint.keep_idle(stream, self.address);
+            self.endpoint.keep_idle(stream, self.address, self.made_with);
         }
     }
 }

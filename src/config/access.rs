@@ -8,11 +8,13 @@ use serde_saphyr::Spanned;
 use subtle::ConstantTimeEq;
 
 use super::checker::{Checker, Value};
+use super::tls::{KeyPair, ListenerTlsSection, check_listener};
 use super::values::{self, Name, Secret};
 
 #[derive(Debug)]
 pub struct AdminSettings {
     pub listen: SocketAddr,
+    pub tls: Option<KeyPair>,
     pub tokens: Vec<(Secret, Grant)>,
     /// Each with the hash of the password.
     pub users: Vec<(Secret, Grant)>,
@@ -45,6 +47,7 @@ impl AdminSettings {
 #[serde(deny_unknown_fields)]
 pub(super) struct AdminSection {
     listen: Value,
+    tls: Option<Spanned<ListenerTlsSection>>,
     tokens: Option<Vec<Spanned<TokenSection>>>,
     users: Option<Vec<Spanned<UserSection>>>,
     allow_networks: Option<Vec<Spanned<NetworkSection>>>,
@@ -70,7 +73,8 @@ impl AdminSection {
     pub fn check(self, checker: &mut Checker) -> AdminSettings {
         let listen = checker.get("admin.listen", &self.listen, values::address);
         let listen = listen.unwrap_or(([127, 0, 0, 1], 8090).into());
-        let mut admin = AdminSettings { listen, tokens: vec![], users: vec![], networks: vec![] };
+        let tls = check_listener("admin.tls", self.tls.as_ref(), checker);
+        let mut admin = AdminSettings { listen, tls, tokens: vec![], users: vec![], networks: vec![] };
         for (index, section) in self.tokens.iter().flatten().enumerate() {
             let (key, TokenSection { name, token, role, see_sql }) =
                 (format!("admin.tokens[{index}]"), &section.value);

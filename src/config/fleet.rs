@@ -12,6 +12,7 @@ use serde_saphyr::Spanned;
 
 use super::RoutingSettings;
 use super::checker::{Checker, Value};
+use super::tls::{BackendTls, BackendTlsSection, check_backend};
 use super::values::{self, MAX_WEIGHT, Name, Secret};
 use crate::engine::{BaseUrl, Engine};
 
@@ -28,6 +29,9 @@ pub struct BackendSettings {
     pub credentials: Option<Credentials>,
     /// In lower case. `None` if they are to be learnt.
     pub catalogs: Option<Arc<BTreeSet<String>>>,
+    /// `None` takes the default, like the next.
+    pub tls: Option<Arc<BackendTls>>,
+    pub unchecked_passwords: Option<bool>,
     /// The file or flag that declares it, for whoever tries to edit it through the API.
     pub declared_in: String,
 }
@@ -45,6 +49,8 @@ impl BackendSettings {
             gzip: false,
             credentials,
             catalogs: None,
+            tls: None,
+            unchecked_passwords: None,
             declared_in,
         }
     }
@@ -60,6 +66,8 @@ pub(super) struct BackendSection {
     weight: Value,
     engine: Value,
     gzip: Value,
+    tls: Option<Spanned<BackendTlsSection>>,
+    unchecked_passwords: Value,
     catalogs: Option<Vec<Value>>,
     credentials: Option<Spanned<CredentialsSection>>,
 }
@@ -91,6 +99,14 @@ pub(super) fn check_backends(
             .catalogs
             .as_ref()
             .map(|_| Arc::new(catalogs.into_iter().chain(["system".into()]).collect()));
+        let tls = fields.tls.as_ref().map(|section| check_backend(&key("tls"), section, checker));
+        let unchecked_passwords =
+            checker.get(&key("unchecked_passwords"), &fields.unchecked_passwords, values::flag);
+        if let Some(section) =
+            fields.tls.as_ref().filter(|_| url.as_ref().is_some_and(|url: &BaseUrl| !url.tls))
+        {
+            checker.report(&key("tls"), section, "expected a url that starts with https://");
+        }
         let (Some(name), Some(url)) = (name, url) else { continue };
         backends.push(BackendSettings {
             name,
@@ -102,10 +118,40 @@ pub(super) fn check_backends(
             gzip: gzip.unwrap_or(false),
             credentials,
             catalogs,
+            tls,
+            unchecked_passwords,
             declared_in: checker.file().display().to_string(),
         });
     }
     backends
+}
+
+/// For backends that don't say, such as those in the database.
+#[derive(Clone, Debug)]
+pub struct BackendDefaults {
+    pub tls: Arc<BackendTls>,
+    pub unchecked_passwords: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DefaultsSection {
+    tls: Option<Spanned<BackendTlsSection>>,
+    unchecked_passwords: Value,
+}
+
+impl DefaultsSection {
+    pub fn check(self, checker: &mut Checker) -> BackendDefaults {
+        BackendDefaults {
+            tls: self
+                .tls
+                .map(|section| check_backend("backend_defaults.tls", &section, checker))
+                .unwrap_or_default(),
+            unchecked_passwords: checker
+                .get("backend_defaults.unchecked_passwords", &self.unchecked_passwords, values::flag)
+                .unwrap_or(false),
+        }
+    }
 }
 
 /// Who Segue is when it calls a cluster on its own account.

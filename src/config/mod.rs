@@ -7,8 +7,11 @@ mod fleet;
 mod groups;
 mod java_regex;
 mod notices;
+mod reload;
 mod routing;
 mod server;
+mod telemetry;
+mod tls;
 mod values;
 mod vetting;
 pub mod yaml;
@@ -18,16 +21,19 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use serde::Deserialize;
+use serde_saphyr::Spanned;
 
 pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
 pub use database::{DatabaseKind, DatabaseUrl};
-pub use fleet::{BackendSettings, Credentials, ProbeSettings};
+pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
 pub use groups::{Balancer, GroupSettings};
 pub use java_regex::JavaPattern;
 pub use notices::{MailSecurity, MailSettings, NoticeSettings};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
 pub use server::{HistorySettings, Limits, Timeouts};
+pub use telemetry::{LogSettings, TraceSettings};
+pub use tls::{BackendTls, KeyPair};
 pub use values::{MAX_WEIGHT, Name, Secret, address, number};
 pub use vetting::{CostSettings, PlanCheckerSettings};
 
@@ -37,6 +43,7 @@ use checker::{Checker, Value};
 #[derive(Debug)]
 pub struct Config {
     pub listen: SocketAddr,
+    pub tls: Option<KeyPair>,
     pub public_url: Option<BaseUrl>,
     pub trusted_proxies: Vec<IpNet>,
     pub threads: usize,
@@ -45,18 +52,22 @@ pub struct Config {
     pub compression: bool,
     pub admin: AdminSettings,
     pub backends: Vec<BackendSettings>,
+    pub backend_defaults: BackendDefaults,
     pub routing: RoutingSettings,
     pub probes: ProbeSettings,
     pub timeouts: Timeouts,
     pub limits: Limits,
     pub history: HistorySettings,
     pub notices: NoticeSettings,
+    pub log: LogSettings,
+    pub traces: Option<TraceSettings>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map of settings")]
 struct File {
     listen: Value,
+    tls: Option<Spanned<tls::ListenerTlsSection>>,
     public_url: Value,
     trusted_proxies: Option<Vec<Value>>,
     threads: Value,
@@ -64,7 +75,8 @@ struct File {
     state_dir: Value,
     compression: Value,
     admin: Option<access::AdminSection>,
-    backends: Option<Vec<serde_saphyr::Spanned<fleet::BackendSection>>>,
+    backends: Option<Vec<Spanned<fleet::BackendSection>>>,
+    backend_defaults: Option<fleet::DefaultsSection>,
     groups: Option<groups::GroupSections>,
     routing: Option<routing::RoutingSection>,
     probes: Option<fleet::ProbesSection>,
@@ -72,6 +84,8 @@ struct File {
     limits: Option<server::LimitsSection>,
     history: Option<server::HistorySection>,
     notices: Option<notices::NoticesSection>,
+    log: Option<telemetry::LogSection>,
+    traces: Option<Spanned<telemetry::TracesSection>>,
 }
 
 impl Config {
@@ -106,6 +120,7 @@ impl File {
         let routing = self.routing.unwrap_or_default().check(self.groups.unwrap_or_default(), checker);
         Config {
             listen,
+            tls: tls::check_listener("tls", self.tls.as_ref(), checker),
             public_url: checker.get("public_url", &self.public_url, values::origin),
             trusted_proxies: checker.list("trusted_proxies", &self.trusted_proxies, values::network),
             threads: checker
@@ -118,11 +133,14 @@ impl File {
             compression: checker.get("compression", &self.compression, values::flag).unwrap_or(true),
             admin: self.admin.unwrap_or_default().check(checker),
             backends: fleet::check_backends(self.backends.unwrap_or_default(), &routing, checker),
+            backend_defaults: self.backend_defaults.unwrap_or_default().check(checker),
             routing,
             probes: self.probes.unwrap_or_default().check(checker),
             timeouts: self.timeouts.unwrap_or_default().check(checker),
             history: self.history.unwrap_or_default().check(checker),
             notices: self.notices.unwrap_or_default().check(checker),
+            log: self.log.unwrap_or_default().check(checker),
+            traces: self.traces.and_then(|section| telemetry::check_traces(&section, checker)),
             limits: self.limits.unwrap_or_default().check(checker),
         }
     }

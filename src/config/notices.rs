@@ -7,7 +7,7 @@ use serde_saphyr::Spanned;
 use super::checker::{Checker, Value};
 use super::values::{self, Secret};
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NoticeSettings {
     pub mail: Option<MailSettings>,
     /// A webhook's URL is its credential.
@@ -15,7 +15,7 @@ pub struct NoticeSettings {
     pub long_queue: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct MailSettings {
     pub host: String,
     pub port: u16,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::checker::{Checker, Value};
 use super::values;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HistorySettings {
     pub retention: Duration,
     /// Only if the operator chose the retention.
@@ -41,6 +41,7 @@ pub struct Timeouts {
     pub client: Duration,
     pub idle: Duration,
     pub abandoned_query: Duration,
+    pub stop_delay: Duration,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,6 +52,7 @@ pub(super) struct TimeoutsSection {
     client: Value,
     idle: Value,
     abandoned_query: Value,
+    stop_delay: Value,
 }
 
 impl TimeoutsSection {
@@ -66,11 +68,12 @@ impl TimeoutsSection {
             client: get("client", &self.client, 60),
             idle: get("idle", &self.idle, 600),
             abandoned_query: get("abandoned_query", &self.abandoned_query, 600),
+            stop_delay: get("stop_delay", &self.stop_delay, 0),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub statement_size: usize,
     pub statement_memory: usize,

@@ -13,7 +13,7 @@ use crate::clock::Millis;
 const PARAMETER: &str = "segue=";
 
 /// Shows that a caller is the query's own client. Its id is public, and a dead coordinator checks no slug.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Token([u8; 32]);
 
 impl Token {

@@ -19,6 +19,8 @@ pub enum Class<'a> {
         id: QueryId,
         ends_it: bool,
     },
+    /// A driver's poll for the end of an OAuth 2 login.
+    Login,
     /// A request that any coordinator can answer.
     Cluster,
     NotProxied,
@@ -73,6 +75,7 @@ pub fn classify<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Clas
             "PUT",
             ["v1", "query", id, "killed" | "preempted"] | ["ui", "api", "query", id, "killed" | "preempted"],
         ) => about(id, true),
+        ("GET", ["oauth2", "token", _]) => Class::Login,
         ("GET" | "HEAD", ["ui", ..]) => match query.and_then(id_in_query_string) {
             Some(id) => Class::About { id, ends_it: false },
             None => Class::Cluster,

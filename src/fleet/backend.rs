@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Health, Standing};
-use crate::client::Endpoint;
+use crate::client::{Endpoint, Role};
 use crate::clock::{self, Millis};
 use crate::config::Credentials;
 use crate::engine::probe::Load;
@@ -144,13 +144,24 @@ pub struct Member {
     /// The file or flag that declares it; `None` for a row of the table.
     pub declared_in: Option<String>,
     pub gzip: bool,
-    pub credentials: Option<Credentials>,
+    pub credentials: Credentials,
+    pub unchecked_passwords: bool,
     pub declared_catalogs: Option<Arc<BTreeSet<String>>>,
 }
 
 impl Member {
     pub fn name(&self) -> &str {
         &self.backend.name
+    }
+
+    /// For a request on a client's behalf.
+    pub fn for_client(&self) -> (&Endpoint, Role) {
+        (&self.backend.endpoint, Role::Client)
+    }
+
+    /// Presto checks no password on its plain port, and Trino refuses one there.
+    pub fn ignores_passwords(&self) -> bool {
+        !self.backend.url().tls && self.engine != Some(Engine::Trino) && !self.unchecked_passwords
     }
 
     /// `None` if they are not known.

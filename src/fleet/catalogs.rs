@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::{Fleet, Health, Member};
+use crate::client::Role;
 use crate::clock::{self, Millis};
 
 pub(super) const REGULARLY: Millis = 30_000;
@@ -36,7 +37,12 @@ impl Fleet {
             && member.declared_catalogs.is_none()
             && clock::now() - *asked >= max_age
         {
-            let runner = self.runner(member, self.prober(member).headers(), self.prober(member).forwarding());
+            let runner = self.runner(
+                member,
+                Role::Segue,
+                self.prober(member).headers(),
+                self.prober(member).forwarding(),
+            );
             let problem = match tokio::time::timeout(TIMEOUT, runner.run(b"SHOW CATALOGS")).await {
                 Ok(Ok(Ok(names))) => {
                     member

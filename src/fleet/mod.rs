@@ -24,7 +24,7 @@ pub use snapshot::{Group, Snapshot};
 pub use standing::{Readiness, Standing};
 pub use stored::{KnownBackend, Override, RETIRED_FOR, SavedCopy, Stored, StoredBackend};
 
-use crate::client::{Prober, Runner, Transport};
+use crate::client::{Prober, Role, Runner, Transport};
 use crate::config::{Config, ProbeSettings};
 use crate::engine::Tag;
 use registry::Registry;
@@ -34,7 +34,7 @@ const WAIT_FOR_NEW_TAG: Duration = Duration::from_secs(2);
 
 pub struct Fleet {
     pub transport: Arc<Transport>,
-    probes: ProbeSettings,
+    probes: ArcSwap<ProbeSettings>,
     writer: Mutex<Registry>,
     current: ArcSwap<Snapshot>,
     published: watch::Sender<()>,
@@ -48,7 +48,7 @@ impl Fleet {
         let mut registry = Registry::new(config);
         Self {
             transport: Arc::new(Transport::new(&config.timeouts)),
-            probes: config.probes.clone(),
+            probes: ArcSwap::from_pointee(config.probes.clone()),
             current: ArcSwap::from_pointee(registry.snapshot(unix_seconds())),
             writer: Mutex::new(registry),
             published: watch::Sender::new(()),
@@ -65,6 +65,14 @@ impl Fleet {
     /// Wakes on every new snapshot.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.published.subscribe()
+    }
+
+    pub fn reconfigure(&self, config: &Config) {
+        self.probes.store(Arc::new(config.probes.clone()));
+        self.update(|registry| {
+            registry.reconfigure(config);
+            true
+        });
     }
 
     /// Tells the fleet what the database holds.
@@ -107,10 +115,11 @@ impl Fleet {
         let _ = self.ready.subscribe().wait_for(|ready| *ready).await;
     }
 
-    pub fn runner(&self, member: &Member, headers: HeaderMap, forwarding: HeaderMap) -> Runner {
+    pub fn runner(&self, member: &Member, role: Role, headers: HeaderMap, forwarding: HeaderMap) -> Runner {
         Runner {
             transport: self.transport.clone(),
             endpoint: member.backend.endpoint.clone(),
+            role,
             headers,
             forwarding,
         }
@@ -120,7 +129,7 @@ impl Fleet {
         Prober {
             transport: &self.transport,
             endpoint: &member.backend.endpoint,
-            credentials: member.credentials.as_ref().unwrap_or(&self.probes.credentials),
+            credentials: &member.credentials,
             engine: member.engine,
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use tokio::time::MissedTickBehavior;
+use tokio::time::Instant;
 
 use super::catalogs::REGULARLY;
 use super::{Fleet, Health, Member, unix_seconds};
@@ -15,16 +15,15 @@ impl Fleet {
         join_all(members.iter().map(|member| self.probe_now(member.name()))).await;
         self.ready.send_replace(true);
 
-        let mut rounds = tokio::time::interval(self.probes.interval);
-        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        rounds.reset();
+        let mut next_round = Instant::now() + self.probes.load().interval;
         let mut published = self.subscribe();
         loop {
             let whole_round = tokio::select! {
-                _ = rounds.tick() => true,
+                () = tokio::time::sleep_until(next_round) => true,
                 _ = published.changed() => false,
             };
             if whole_round {
+                next_round = Instant::now() + self.probes.load().interval;
                 self.update(|registry| registry.note_use(unix_seconds()));
             }
             let is_new = |member: &Member| !member.retired && member.health == Health::NotProbedYet;
@@ -38,7 +37,7 @@ impl Fleet {
     pub async fn probe_now(&self, name: &str) {
         let Some(member) = self.snapshot().named(name).cloned() else { return };
         let turn = member.backend.info_probe.lock().await;
-        if self.probes.enabled && self.probe_info(&member, true).await {
+        if self.probes.load_full().enabled && self.probe_info(&member, true).await {
             drop(turn);
             self.probe_load(&member).await;
         }
@@ -48,7 +47,7 @@ impl Fleet {
     async fn look_after(self: Arc<Self>, member: Arc<Member>) {
         let probes = async {
             let Ok(turn) = member.backend.info_probe.try_lock() else { return };
-            if self.probes.enabled && !member.retired && self.probe_info(&member, false).await {
+            if self.probes.load_full().enabled && !member.retired && self.probe_info(&member, false).await {
                 // Slow statistics must not delay the next check that it is alive.
                 drop(turn);
                 self.probe_load(&member).await;
@@ -65,7 +64,7 @@ impl Fleet {
     /// True if it answered.
     async fn probe_info(&self, member: &Member, decisive: bool) -> bool {
         let backend = &member.backend;
-        let result = self.prober(member).info(self.probes.timeout).await;
+        let result = self.prober(member).info(self.probes.load_full().timeout).await;
         let answered = result.is_ok();
         match &result {
             Ok(info) if !info.starting => backend.learn_coordinator(info.coordinator),
@@ -91,8 +90,10 @@ impl Fleet {
         // The probe before this one may just have found the engine.
         let Some(member) = self.snapshot().tagged(member.backend.tag).cloned() else { return };
         let prober = self.prober(&member);
-        let answer =
-            tokio::time::timeout(self.probes.timeout * 2, prober.load(&mut ui_login)).await.ok().flatten();
+        let answer = tokio::time::timeout(self.probes.load_full().timeout * 2, prober.load(&mut ui_login))
+            .await
+            .ok()
+            .flatten();
         self.update(|registry| {
             registry.observe(member.backend.tag, |entry| {
                 entry.engine = entry.engine.or(answer.map(|(engine, _)| engine));

@@ -7,13 +7,14 @@ use super::health::Observations;
 use super::stored::USE_RESOLUTION;
 use super::{Backend, Health, KnownBackend, Member, RETIRED_FOR, Snapshot, Stored};
 use crate::clock;
-use crate::config::{BackendSettings, Config, RoutingSettings};
+use crate::config::{BackendDefaults, BackendSettings, Config, ProbeSettings, RoutingSettings};
 use crate::engine::{BaseUrl, Engine, Tag};
 
 pub(super) struct Registry {
     declared: Vec<BackendSettings>,
     routing: Arc<RoutingSettings>,
-    probes_enabled: bool,
+    probes: ProbeSettings,
+    defaults: BackendDefaults,
     stored: Stored,
     entries: HashMap<Tag, Entry>,
 }
@@ -31,10 +32,19 @@ impl Registry {
         Self {
             declared: config.backends.clone(),
             routing: Arc::new(config.routing.clone()),
-            probes_enabled: config.probes.enabled,
+            probes: config.probes.clone(),
+            defaults: config.backend_defaults.clone(),
             stored: Stored::default(),
             entries: HashMap::new(),
         }
+    }
+
+    pub fn reconfigure(&mut self, config: &Config) {
+        *self = Self {
+            stored: std::mem::take(&mut self.stored),
+            entries: std::mem::take(&mut self.entries),
+            ..Self::new(config)
+        };
     }
 
     pub fn set_stored(&mut self, stored: Stored) -> bool {
@@ -98,16 +108,20 @@ impl Registry {
         self.entries.values_mut().for_each(|entry| entry.in_fleet = false);
         for known in &self.stored.known {
             let entry = entry(&mut self.entries, &known.name, &known.url);
+            if entry.last_used == 0 {
+                entry.backend.endpoint.set_tls(self.defaults.tls.clone());
+            }
             entry.last_used = entry.last_used.max(known.last_used);
         }
         let mut members: Vec<Member> = Vec::new();
         for (settings, active) in self.current() {
             let entry = entry(&mut self.entries, &settings.name, &settings.url);
             entry.in_fleet = true;
+            entry.backend.endpoint.set_tls(settings.tls.unwrap_or_else(|| self.defaults.tls.clone()));
             let since = entry.backend.standing.lock().inactive_since.unwrap_or_else(clock::now);
             entry.backend.standing.lock().inactive_since = (!active).then_some(since);
             members.push(Member {
-                health: if self.probes_enabled { entry.seen.health() } else { Health::Healthy },
+                health: if self.probes.enabled { entry.seen.health() } else { Health::Healthy },
                 engine: settings.engine.or(entry.engine),
                 group: settings.group,
                 weight: settings.weight,
@@ -116,14 +130,22 @@ impl Registry {
                 external_url: settings.external_url.map(String::from),
                 declared_in: Some(settings.declared_in).filter(|source| !source.is_empty()),
                 gzip: settings.gzip,
-                credentials: settings.credentials,
+                credentials: settings.credentials.unwrap_or_else(|| self.probes.credentials.clone()),
+                unchecked_passwords: settings
+                    .unchecked_passwords
+                    .unwrap_or(self.defaults.unchecked_passwords),
                 declared_catalogs: settings.catalogs,
-                ..entry.retired()
+                ..entry.retired(&self.probes, &self.defaults)
             });
         }
         self.note_use(now);
         self.entries.retain(|_, entry| now - entry.last_used <= RETIRED_FOR);
-        members.extend(self.entries.values().filter(|entry| !entry.in_fleet).map(Entry::retired));
+        members.extend(
+            self.entries
+                .values()
+                .filter(|entry| !entry.in_fleet)
+                .map(|entry| entry.retired(&self.probes, &self.defaults)),
+        );
         Snapshot::new(members, self.routing.clone())
     }
 
@@ -168,7 +190,7 @@ impl Entry {
         self.seen.info.as_ref()?.environment.clone()
     }
 
-    fn retired(&self) -> Member {
+    fn retired(&self, probes: &ProbeSettings, defaults: &BackendDefaults) -> Member {
         Member {
             backend: self.backend.clone(),
             group: String::new(),
@@ -182,7 +204,8 @@ impl Entry {
             external_url: None,
             declared_in: None,
             gzip: false,
-            credentials: None,
+            credentials: probes.credentials.clone(),
+            unchecked_passwords: defaults.unchecked_passwords,
             declared_catalogs: None,
         }
     }

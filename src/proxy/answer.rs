@@ -50,10 +50,7 @@ impl Gateway {
             }
             Method::HEAD => respond(session, StatusCode::OK, HeaderMap::new(), b"").await,
             _ => {
-                let (poll, calls) = (
-                    headers::for_cluster(&request.headers, &self.config.admin),
-                    Calls { gateway: self, caller },
-                );
+                let (poll, calls) = (caller.for_cluster(&request.headers), Calls { gateway: self, caller });
                 let answer =
                     while_client_waits(session, self.dispatcher.resume(id, mark, &poll, &calls)).await?;
                 self.answer(session, caller, answer).await
@@ -70,7 +67,7 @@ impl Gateway {
         ends_it: bool,
     ) -> Result<()> {
         if ends_it {
-            let headers = headers::for_cluster(&session.req_header().headers, &self.config.admin);
+            let headers = caller.for_cluster(&session.req_header().headers);
             let cancelled =
                 self.dispatcher.cancel_by_id(id, &headers, &Calls { gateway: self, caller }).await;
             return answer_cancel(session, caller, id, cancelled).await;

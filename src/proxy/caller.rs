@@ -1,6 +1,7 @@
 //! Who is calling, and by what address they know Segue. Forwarding headers count only from a trusted proxy.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use http::header::{FORWARDED, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -20,6 +21,8 @@ pub struct Caller {
     /// Such as `https://presto.example.com`. It needs no escaping in JSON.
     pub origin: String,
     pub address: IpAddr,
+    /// As it stood when the request arrived.
+    pub config: Arc<Config>,
     /// The one consistent set that a cluster sees.
     pub forwarding_headers: [(&'static HeaderName, HeaderValue); 3],
     /// Behind a trusted proxy, each request on a connection may be another caller's.
@@ -28,22 +31,25 @@ pub struct Caller {
 
 impl Caller {
     /// True if `of` would give the same for this later request on the connection.
-    pub fn also_sent(&self, request: &HeaderMap) -> bool {
-        !self.via_proxy && request.get(HOST) == Some(&self.forwarding_headers[2].1)
+    pub fn also_sent(&self, request: &HeaderMap, config: &Arc<Config>) -> bool {
+        !self.via_proxy
+            && Arc::ptr_eq(&self.config, config)
+            && request.get(HOST) == Some(&self.forwarding_headers[2].1)
     }
 
     /// `None` if the request names no usable host.
-    pub fn of(session: &ServerSession, config: &Config) -> Option<Self> {
+    pub fn of(session: &ServerSession, config: &Arc<Config>) -> Option<Self> {
         let request = session.req_header();
         let peer = peer_address(session);
         let address = client_address(peer, &request.headers, &config.trusted_proxies);
         let trusted = is_trusted(peer, &config.trusted_proxies);
         if let Some(url) = &config.public_url {
-            return Self::new(url.to_string(), address, trusted);
+            return Self::new(url.to_string(), address, trusted, config);
         }
         let claimed =
             |name, parameter| trusted.then(|| claims(&request.headers, name, parameter).next()).flatten();
-        let secure = claimed(&PROTO, "proto").is_some_and(|proto| proto.eq_ignore_ascii_case("https"));
+        let secure = claimed(&PROTO, "proto")
+            .map_or(config.tls.is_some(), |proto| proto.eq_ignore_ascii_case("https"));
         let host = claimed(&FORWARDED_HOST, "host")
             .or_else(|| request.headers.get(HOST)?.to_str().ok())
             .filter(|host| !host.is_empty())
@@ -57,17 +63,17 @@ impl Caller {
         {
             origin = format!("{origin}:{port}");
         }
-        Self::new(origin, address, trusted)
+        Self::new(origin, address, trusted, config)
     }
 
-    fn new(origin: String, address: IpAddr, via_proxy: bool) -> Option<Self> {
+    fn new(origin: String, address: IpAddr, via_proxy: bool, config: &Arc<Config>) -> Option<Self> {
         let (proto, host) = origin.split_once("://")?;
         let forwarding_headers = [
             (&FOR, address.to_string().parse().ok()?),
             (&PROTO, proto.parse().ok()?),
             (&FORWARDED_HOST, host.parse().ok()?),
         ];
-        Some(Self { origin, address, forwarding_headers, via_proxy })
+        Some(Self { origin, address, config: config.clone(), forwarding_headers, via_proxy })
     }
 
     pub fn has_authority(&self, authority: &str) -> bool {

@@ -45,7 +45,7 @@ impl Clusters for Calls<'_> {
         let (fleet, member, caller) = (self.gateway.fleet.clone(), on.clone(), self.caller.clone());
         let headers = headers.clone();
         tokio::spawn(async move {
-            let (endpoint, target) = (&member.backend.endpoint, format!("/v1/query/{id}"));
+            let (endpoint, target) = (member.for_client(), format!("/v1/query/{id}"));
             let headers = |forwarding| headers::for_backend(headers.clone(), &caller, &member, forwarding);
             for pause in SECONDS_BEFORE_CANCELS.map(Duration::from_secs) {
                 tokio::time::sleep(pause).await;
@@ -68,7 +68,7 @@ impl Calls<'_> {
             let headers =
                 |forwarding| headers::for_backend(headers.clone(), self.caller, &member, forwarding);
             let transport = &self.gateway.fleet.transport;
-            let reply = transport.send(&member.backend.endpoint, method, &target, headers, sql).await?;
+            let reply = transport.send(member.for_client(), method, &target, headers, sql).await?;
             let redirect = match reply.status {
                 StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
                     let location = reply.headers().get(LOCATION).and_then(|location| location.to_str().ok());

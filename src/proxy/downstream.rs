@@ -54,7 +54,9 @@ pub async fn respond(
         headers.insert(CONTENT_LENGTH, body.len().into());
     }
     write_header(session, status, headers).await?;
-    write_body(session, body).await?;
+    if session.req_header().method != http::Method::HEAD {
+        write_body(session, body).await?;
+    }
     finish(session).await?;
     // Closing on a client that is still sending would reset the connection before it reads this.
     let _ = session.drain_request_body().await;

@@ -32,6 +32,7 @@ struct Request<'a> {
     caller: &'a Caller,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost every poll an allocation")]
 enum Served<'e> {
     Cluster(Relay<'e>),
     Segue(Box<Answer>),
@@ -94,14 +95,9 @@ impl Gateway {
         let Request { kind, header, marked, caller, .. } = request;
         let mut call = pin!(async {
             let headers = |forwarding| {
-                headers::for_backend(
-                    headers::for_cluster(&header.headers, &self.config.admin),
-                    caller,
-                    owner,
-                    forwarding,
-                )
+                headers::for_backend(caller.for_cluster(&header.headers), caller, owner, forwarding)
             };
-            let endpoint = &owner.backend.endpoint;
+            let endpoint = owner.for_client();
             let reply = self
                 .fleet
                 .transport
@@ -145,7 +141,7 @@ impl Gateway {
             is_coordinator = self.fleet.prober(owner).info(HUNG).await.is_ok();
             reply = self.ask(request, owner).await;
         }
-        let headers = headers::for_cluster(&header.headers, &self.config.admin);
+        let headers = caller.for_cluster(&header.headers);
         let poll = Poll { id: *id, owner, issued: marked.issued, mark: marked.mark, headers: &headers };
         let trouble = match &reply {
             Err(cause) => Some(Trouble::Unreachable(cause.clone())),
@@ -187,7 +183,7 @@ impl Gateway {
             _ => false,
         };
         if is_withdrawn {
-            let headers = headers::for_cluster(&request.header.headers, &self.config.admin);
+            let headers = caller.for_cluster(&request.header.headers);
             Calls { gateway: self, caller }.cancel(owner, id, &headers);
         }
         if mark.writes || mark.transaction.is_some() {

@@ -13,7 +13,7 @@ use crate::fleet::Member;
 const OWN_COOKIE_PREFIX: &str = "segue-";
 
 /// The request's headers that go on to any cluster. The body's framing and encoding are not among them.
-pub fn for_cluster(request: &HeaderMap, admin: &AdminSettings) -> HeaderMap {
+fn for_cluster(request: &HeaderMap, admin: &AdminSettings) -> HeaderMap {
     // With room for `for_backend` and `Host`.
     let mut headers = HeaderMap::with_capacity(request.len() + 4);
     for (name, value) in end_to_end(request) {
@@ -27,6 +27,12 @@ pub fn for_cluster(request: &HeaderMap, admin: &AdminSettings) -> HeaderMap {
         }
     }
     headers
+}
+
+impl Caller {
+    pub fn for_cluster(&self, request: &HeaderMap) -> HeaderMap {
+        for_cluster(request, &self.config.admin)
+    }
 }
 
 /// Completes the result of `for_cluster` for one backend.
@@ -73,7 +79,11 @@ pub fn pointed_at_segue(
         (url.has_authority(authority) || caller.has_authority(authority)).then(|| url.without_prefix(target))
     };
     match *name {
-        LOCATION => [&caller.origin, own_target(value.to_str().ok()?)?].concat().parse().ok(),
+        LOCATION => {
+            let location = value.to_str().ok()?;
+            let own = own_target(location).map(|target| [&caller.origin, target].concat());
+            own.or_else(|| super::login::with_tagged_state(location, tag))?.parse().ok()
+        }
         // Trino's OAuth 2 challenge quotes URLs that only this coordinator can answer.
         WWW_AUTHENTICATE => {
             let mut challenge = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use http::StatusCode;
@@ -20,7 +20,7 @@ use super::passthrough::Passthrough;
 use super::relay::note_failure;
 use super::request_body::BodyError;
 use super::{Gateway, MAX_ADMIN_BODY};
-use crate::client::CallError;
+use crate::client::{CallError, Role};
 use crate::engine::error_page::QueryError;
 use crate::engine::request::{Class, classify};
 use crate::queries::Outcome;
@@ -33,6 +33,8 @@ pub struct Context {
     /// Kept from one request on a connection to the next.
     caller: Option<Arc<Caller>>,
     passthrough: Option<Box<Passthrough>>,
+    /// Only for the access log.
+    began: Option<Instant>,
     _in_flight: InFlight,
 }
 
@@ -41,7 +43,7 @@ impl ProxyHttp for Gateway {
     type CTX = Context;
 
     fn new_ctx(&self) -> Context {
-        Context { caller: None, passthrough: None, _in_flight: METRICS.begin_request() }
+        Context { caller: None, passthrough: None, began: None, _in_flight: METRICS.begin_request() }
     }
 
     /// Leaves out Pingora's compression module, which would cost every request an allocation.
@@ -49,17 +51,13 @@ impl ProxyHttp for Gateway {
 
     async fn request_filter(&self, session: &mut Session, context: &mut Context) -> Result<bool> {
         let session = session.as_downstream_mut();
-        self.set_timeouts(session);
-        let known = context.caller.take().filter(|caller| caller.also_sent(&session.req_header().headers));
-        let Some(caller) = known.or_else(|| Caller::of(session, &self.config).map(Arc::new)) else {
+        let Some(caller) = self.receive(session, context) else {
             respond_text(session, StatusCode::BAD_REQUEST, "the Host header is missing or not valid").await?;
             return Ok(true);
         };
         let request = session.req_header();
         match classify(&request.method, request.uri.path(), request.uri.query()) {
-            Class::FollowUp(id, kind) => {
-                self.follow_up(session, context.caller.insert(caller), id, kind).await?
-            }
+            Class::FollowUp(id, kind) => self.follow_up(session, &caller, id, kind).await?,
             // The rest are boxed so that a poll doesn't pay for the size of their futures.
             Class::Submit => Box::pin(self.submit(session, &caller)).await?,
             Class::Refused(id, error) => {
@@ -70,6 +68,7 @@ impl ProxyHttp for Gateway {
             Class::About { id, ends_it } => {
                 context.passthrough = Box::pin(self.about(session, caller, id, ends_it)).await?
             }
+            Class::Login => Box::pin(self.poll_login(session, &caller)).await?,
             Class::Cluster => {
                 Box::pin(self.fleet.wait_until_ready()).await;
                 match self.any_backend(session.req_header()) {
@@ -84,6 +83,15 @@ impl ProxyHttp for Gateway {
                 }
             }
             Class::NotProxied => Box::pin(self.serve_admin(session)).await?,
+        }
+        if let Some(passthrough) = context.passthrough.take_if(|it| it.would_skip_login(session.req_header()))
+        {
+            let message = format!(
+                "backend {} {}",
+                passthrough.member.name(),
+                crate::routing::Ineligible::IgnoresPasswords
+            );
+            respond_text(session, StatusCode::FORBIDDEN, message).await?;
         }
         Ok(context.passthrough.is_none())
     }
@@ -104,11 +112,11 @@ impl ProxyHttp for Gateway {
         let endpoint = &context.passthrough()?.member.backend.endpoint;
         let addresses = endpoint.addresses().await.or_err(ErrorType::ConnectNoRoute, "resolving");
         let address = addresses.map_err(Error::into_up)?.first().copied();
-        Ok(Box::new(
-            self.fleet
-                .transport
-                .peer(endpoint, address.ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?),
-        ))
+        Ok(Box::new(self.fleet.transport.peer(
+            endpoint,
+            address.ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?,
+            Role::Client,
+        )))
     }
 
     async fn upstream_request_filter(
@@ -117,7 +125,7 @@ impl ProxyHttp for Gateway {
         request: &mut RequestHeader,
         context: &mut Context,
     ) -> Result<()> {
-        context.passthrough()?.adapt_request(request, &self.config.admin)
+        context.passthrough()?.adapt_request(request)
     }
 
     async fn response_filter(
@@ -164,6 +172,12 @@ impl ProxyHttp for Gateway {
         FailToProxy { error_code: status.as_u16(), can_reuse_downstream: false }
     }
 
+    async fn logging(&self, session: &mut Session, _: Option<&Error>, context: &mut Context) {
+        if let (Some(began), Some(caller)) = (context.began, &context.caller) {
+            super::access_log::write(session.as_downstream(), caller, began);
+        }
+    }
+
     /// Pingora's own lines would hold the URI, whose slug is a secret, and report every client that leaves.
     fn suppress_error_log(&self, _: &Session, _: &Context, _: &Error) -> bool {
         true
@@ -181,20 +195,32 @@ impl Context {
 }
 
 impl Gateway {
-    fn set_timeouts(&self, session: &mut ServerSession) {
-        let timeouts = &self.config.timeouts;
+    fn receive(&self, session: &mut ServerSession, context: &mut Context) -> Option<Arc<Caller>> {
+        let config = self.config.load();
+        let timeouts = &config.timeouts;
         session.set_read_timeout(Some(timeouts.client));
         session.set_write_timeout(Some(timeouts.client));
         session.set_total_drain_timeout(Some(LINGER));
         if session.get_keepalive().is_some() {
             session.set_keepalive(Some(timeouts.idle.as_secs().max(1)));
         }
+        // HTTP/2 names the host in the URI.
+        if let Some(host) =
+            session.req_header().uri.authority().filter(|_| session.is_http2()).map(ToString::to_string)
+        {
+            session.req_header_mut().insert_header(http::header::HOST, host).ok()?;
+        }
+        context.began = config.log.access.then(Instant::now);
+        let known =
+            context.caller.take().filter(|caller| caller.also_sent(&session.req_header().headers, &config));
+        context.caller = known.or_else(|| Caller::of(session, &config).map(Arc::new));
+        context.caller.clone()
     }
 
     async fn serve_admin(&self, session: &mut ServerSession) -> Result<()> {
         let mut body = match self
             .bodies
-            .read(session, MAX_ADMIN_BODY.min(self.config.limits.statement_memory))
+            .read(session, MAX_ADMIN_BODY.min(self.config.load().limits.statement_memory))
             .await
         {
             Ok(body) => body,

@@ -4,6 +4,7 @@
 //! Pingora's stock flow, and the only way to see a whole statement before choosing its backend.
 //! Other cluster traffic takes the stock flow.
 
+mod access_log;
 mod answer;
 mod caller;
 mod calls;
@@ -12,6 +13,7 @@ mod downstream;
 mod follow_up;
 mod headers;
 mod hooks;
+mod login;
 mod passthrough;
 mod relay;
 mod request_body;
@@ -20,6 +22,7 @@ mod submit;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 
 pub use caller::{client_address, is_forwarding_header};
@@ -39,7 +42,7 @@ pub trait AdminRoutes: Send + Sync {
 }
 
 pub struct Gateway {
-    config: Arc<Config>,
+    config: Arc<ArcSwap<Config>>,
     fleet: Arc<Fleet>,
     live: Arc<LiveQueries>,
     planner: Arc<Planner>,
@@ -49,10 +52,10 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(config: Arc<Config>, planner: Arc<Planner>, admin: Box<dyn AdminRoutes>) -> Self {
+    pub fn new(config: Arc<ArcSwap<Config>>, planner: Arc<Planner>, admin: Box<dyn AdminRoutes>) -> Self {
         let (fleet, dispatcher) = (planner.fleet.clone(), planner.dispatcher.clone());
         Self {
-            bodies: BodyBudget::new(&config),
+            bodies: BodyBudget::new(&config.load()),
             config,
             fleet,
             live: dispatcher.live.clone(),

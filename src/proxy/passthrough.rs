@@ -10,9 +10,9 @@ use pingora::{ErrorType, OrErr, Result};
 
 use super::caller::Caller;
 use super::follow_up::respond_not_located;
+use super::login::take_tagged_state;
 use super::{Gateway, headers};
 use crate::client::Forwarding;
-use crate::config::AdminSettings;
 use crate::engine::{ClientHeaders, Marked, QueryId, Tag};
 use crate::fleet::{Health, Member};
 
@@ -55,7 +55,11 @@ impl Gateway {
     /// For a request that names no query: the pinned backend, else a healthy one of the caller's group.
     pub(super) fn any_backend(&self, request: &RequestHeader) -> Option<Arc<Member>> {
         let snapshot = self.fleet.snapshot();
-        let tag = Marked::of(&request.uri).tag.or_else(|| pinned(&request.headers));
+        let marked = Marked::of(&request.uri);
+        let tag = marked
+            .tag
+            .or_else(|| Some(take_tagged_state(marked.issued)?.0))
+            .or_else(|| pinned(&request.headers));
         if let Some(member) =
             tag.and_then(|tag| snapshot.tagged(tag)).filter(|member| !member.health.is_down())
         {
@@ -80,12 +84,18 @@ fn pinned(headers: &HeaderMap) -> Option<Tag> {
 }
 
 impl Passthrough {
-    pub fn adapt_request(&self, request: &mut RequestHeader, admin: &AdminSettings) -> Result<()> {
+    pub fn would_skip_login(&self, request: &RequestHeader) -> bool {
+        self.member.ignores_passwords()
+            && self.caller.origin.starts_with("https:")
+            && request.headers.contains_key(http::header::AUTHORIZATION)
+    }
+
+    pub fn adapt_request(&self, request: &mut RequestHeader) -> Result<()> {
         let endpoint = &self.member.backend.endpoint;
         let forwarding =
             if endpoint.takes_forwarding_headers() { Forwarding::Include } else { Forwarding::Omit };
         let mut headers = headers::for_backend(
-            headers::for_cluster(&request.headers, admin),
+            self.caller.for_cluster(&request.headers),
             &self.caller,
             &self.member,
             forwarding,
@@ -99,6 +109,9 @@ impl Passthrough {
             };
         }
         let mut target = Marked::of(&request.uri).for_cluster;
+        if let Some((_, untagged)) = take_tagged_state(&target) {
+            target = untagged.into();
+        }
         if let Some((named, current)) = self.renames {
             target = target.replace(named.as_str(), current.as_str()).into();
         }

@@ -128,7 +128,7 @@ impl Gateway {
         mut relay: Relay<'_>,
         caller: &Caller,
     ) -> Result<()> {
-        let encoder = relay.write_header(session, caller, self.config.compression).await?;
+        let encoder = relay.write_header(session, caller, caller.config.compression).await?;
         relay.write_body(session, encoder).await?;
         if let Some(page) = relay.page {
             METRICS.polls.inc();

@@ -4,24 +4,24 @@ use bytes::Bytes;
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
+use super::Gateway;
 use super::caller::Caller;
 use super::calls::Calls;
 use super::downstream::while_client_waits;
 use super::request_body::BodyError;
-use super::{Gateway, headers};
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::queries::Ticket;
 use crate::routing::Incoming;
 
 impl Gateway {
     pub(super) async fn submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
-        let limit = self.config.limits.statement_size;
+        let limit = caller.config.limits.statement_size;
         let body = self.bodies.read(session, limit).await;
         let request = session.req_header();
         let mut ticket = Ticket {
             method: request.method.clone(),
             target: request.uri.path_and_query().map_or_else(String::new, ToString::to_string),
-            headers: headers::for_cluster(&request.headers, &self.config.admin),
+            headers: caller.for_cluster(&request.headers),
             sql: Bytes::new(),
         };
         let refuse = |kind, message: &str| self.dispatcher.refuse(&ticket, &QueryError::new(kind, message));

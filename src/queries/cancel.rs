@@ -43,7 +43,7 @@ impl Dispatcher {
     ) -> Result<(), NotCancelled> {
         let origin = self.live.get(id).and_then(|entry| entry.origin).ok_or(NotCancelled::NotFound)?;
         let group = &origin.account.group;
-        match self.verify(group, headers, clusters).await {
+        match self.verify(&origin, headers, clusters).await {
             Login::Refused(posted) => return Err(NotCancelled::Login(posted)),
             _ if Account::of(&ClientHeaders::new(headers), group.clone()) != origin.account => {
                 return Err(NotCancelled::Forbidden("only its own user can cancel a query that is waiting"));

@@ -24,6 +24,7 @@ use crate::fleet::{Fleet, Member};
 use crate::routing;
 use crate::sql::Facts;
 use crate::telemetry::METRICS;
+use crate::telemetry::traces::Trace;
 
 /// Instances share each query's user, and a header may be long.
 const MAX_NAME: usize = 256;
@@ -75,12 +76,17 @@ impl Dispatcher {
     }
 
     pub async fn submit(&self, mut ticket: Ticket, plan: Plan, clusters: &impl Clusters) -> Answer {
-        let Plan { facts, decision, destination } = plan;
+        let Plan { facts, has_login, decision, destination } = plan;
         for (name, value) in decision.headers {
             ticket.headers.insert(name, value);
         }
         let token = Token::generate();
-        let origin = Origin::new(&ClientHeaders::new(&ticket.headers), token.proof(), decision.reason);
+        let mut origin = Origin::new(&ClientHeaders::new(&ticket.headers), token.proof(), decision.reason);
+        origin.need.has_login = has_login;
+        origin.trace = Trace::begin(ticket.headers.get("traceparent").and_then(|value| value.to_str().ok()));
+        if let Some(value) = origin.trace.and_then(|trace| trace.traceparent().parse().ok()) {
+            ticket.headers.insert("traceparent", value);
+        }
         let mark = Mark { token: Some(token), writes: !facts.only_reads, ..Mark::default() };
         let mut submission = Submission { ticket, origin, mark, tried: Vec::new() };
         let answer = match destination {
@@ -157,6 +163,10 @@ impl Dispatcher {
         clusters: &impl Clusters,
     ) -> Result<Answer, QueryError> {
         let Submission { ticket, origin, mark, .. } = submission;
+        if origin.need.has_login && owner.ignores_passwords() {
+            let message = format!("backend {} {}", owner.name(), routing::Ineligible::IgnoresPasswords);
+            return Err(QueryError::new(ErrorKind::Rejected, message));
+        }
         owner.mark_used();
         origin.account.group.clone_from(&owner.group);
         mark.transaction = transaction.as_ref().and_then(Transaction::digest);

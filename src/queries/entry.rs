@@ -11,6 +11,7 @@ use super::Nature;
 use crate::clock::{self, Millis};
 use crate::engine::{ClientHeaders, Engine, QueryId, Tag};
 use crate::routing::Wanted;
+use crate::telemetry::traces::Trace;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Outcome {
@@ -85,6 +86,7 @@ pub struct Account {
 pub struct Need {
     pub family: Option<Engine>,
     pub movable: bool,
+    pub has_login: bool,
     pub avoid: Vec<(Tag, Millis)>,
     pub catalogs: Vec<String>,
 }
@@ -110,6 +112,7 @@ pub struct Origin {
     pub vetting: Option<Nature>,
     /// The group that takes it if it fails in its own.
     pub second_chance: Option<String>,
+    pub trace: Option<Trace>,
     pub retries: u32,
     pub crashes: u32,
     /// The attempt that this step replaces, and what went wrong with it.
@@ -132,6 +135,7 @@ impl Origin {
             unverified: false,
             vetting: None,
             second_chance: None,
+            trace: None,
             retries: 0,
             crashes: 0,
             replaces: None,
@@ -143,10 +147,11 @@ impl Origin {
     }
 
     pub fn wanted(&self, now: Millis) -> Wanted<'_> {
-        let Need { family, movable, avoid, catalogs } = &self.need;
+        let Need { family, movable, has_login, avoid, catalogs } = &self.need;
         Wanted {
             family: *family,
             user: &self.account.user,
+            has_login: *has_login,
             avoid,
             catalogs,
             movable: *movable,

@@ -9,7 +9,7 @@ use http::header::{AUTHORIZATION, COOKIE};
 use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 
-use super::{Clusters, Dispatcher, Posted, Ticket};
+use super::{Clusters, Dispatcher, Origin, Posted, Ticket};
 use crate::engine::ClientHeaders;
 
 const MAX_LOGINS: usize = 50_000;
@@ -50,11 +50,19 @@ pub(super) enum Login {
 
 impl Dispatcher {
     /// Sends the group an empty statement, which an engine refuses once it has checked the credentials.
-    pub(super) async fn verify(&self, group: &str, headers: &HeaderMap, clusters: &impl Clusters) -> Login {
+    pub(super) async fn verify(
+        &self,
+        origin: &Origin,
+        headers: &HeaderMap,
+        clusters: &impl Clusters,
+    ) -> Login {
+        let group = &*origin.account.group;
         let family = ClientHeaders::new(headers).family;
         let mut members =
             self.fleet.snapshot().group(group).map(|group| group.members.clone()).unwrap_or_default();
-        members.retain(|member| !member.health.is_down());
+        members.retain(|member| {
+            !(member.health.is_down() || origin.need.has_login && member.ignores_passwords())
+        });
         fastrand::shuffle(&mut members);
         if members.iter().any(|member| member.engine == family) {
             members.retain(|member| member.engine == family);

@@ -1,7 +1,9 @@
 //! What becomes of each query: where it runs, when, and whether it runs again.
 
+mod bequest;
 mod cancel;
 mod clusters;
+mod consequences;
 mod dispatch;
 mod drain;
 mod entry;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+
 use super::{Dispatcher, Locator, NotLocated};
 use crate::engine::QueryId;
 use crate::engine::error_page::{ErrorKind, QueryError};
@@ -12,13 +14,14 @@ use crate::sql::Facts;
 
 pub struct Planner {
     pub fleet: Arc<Fleet>,
-    pub router: Arc<Router>,
+    pub router: ArcSwap<Router>,
     pub locator: Locator,
     pub dispatcher: Arc<Dispatcher>,
 }
 
 pub struct Plan {
     pub facts: Facts,
+    pub has_login: bool,
     pub decision: Decision,
     pub destination: Result<Destination, QueryError>,
 }
@@ -34,7 +37,7 @@ pub enum Destination {
 
 impl Planner {
     pub async fn plan(&self, incoming: &Incoming) -> Plan {
-        let (facts, mut decision) = self.router.decide(incoming).await;
+        let (facts, mut decision) = self.router.load_full().decide(incoming).await;
         let destination = self.destination(incoming, &facts, &decision).await;
         match &destination {
             Ok(Destination::Backend(_, Some(_))) => {
@@ -45,7 +48,7 @@ impl Planner {
             }
             _ => {}
         }
-        Plan { facts, decision, destination }
+        Plan { facts, has_login: incoming.has_login(), decision, destination }
     }
 
     async fn destination(

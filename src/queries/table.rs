@@ -13,7 +13,7 @@ use super::ticket::Tickets;
 use super::{Ending, Entry, Event, Journal, Outcome, Stage};
 use crate::clock::{self, Millis, millis};
 use crate::config::Config;
-use crate::engine::{Fault, QueryId, Tag};
+use crate::engine::{QueryId, Tag};
 use crate::fleet::{CountedQuery, Fleet, Member};
 use crate::telemetry::METRICS;
 
@@ -191,43 +191,6 @@ impl LiveQueries {
             self.settle_steps(first, id, &after);
         }
         after
-    }
-
-    fn draw_consequences(&self, id: QueryId, before: &Entry, after: &Entry, source: Source) {
-        let (snapshot, now) = (self.fleet.snapshot(), clock::now());
-        let owner = after.backend.and_then(|tag| snapshot.tagged(tag));
-        if let Some(owner) = owner.filter(|_| before.backend.is_none() && source == Source::Here) {
-            owner.backend.learn_coordinator(id.coordinator());
-        }
-        let origin = after.origin.as_deref();
-        if let Some(origin) = origin.filter(|_| after.fixed || after.outcome().is_some()) {
-            self.tickets.discard(origin.proof);
-        }
-        let Some(outcome) = after.outcome() else { return };
-        // Whoever saw a later step end may not have known its first id.
-        if source == Source::Here || after.step() > 0 {
-            self.journal.record(origin.map_or(id, |origin| origin.first), Event::Ended(outcome.clone()));
-        }
-        // Clients cancel queries that have ended already.
-        if before.outcome().is_some() || (before.seen == 0 && *outcome == Outcome::Cancelled) {
-            return;
-        }
-        if source == Source::Here {
-            let group = owner.map(|owner| &*owner.group).or(origin.map(|origin| &*origin.account.group));
-            let (group, backend) = (group.unwrap_or_default(), owner.map_or("", |owner| owner.name()));
-            METRICS.ended.with_label_values(&[group, backend, outcome.code()]).inc();
-            if let Some(origin) = origin {
-                let seconds = (now - origin.arrived) as f64 / 1000.0;
-                METRICS.query_time.with_label_values(&[group, outcome.code()]).observe(seconds);
-            }
-        }
-        match (outcome, owner, origin) {
-            (Outcome::Finished, Some(owner), Some(origin)) => owner.backend.query_succeeded(origin.began),
-            (Outcome::Failed(name), Some(owner), Some(_)) => {
-                owner.backend.query_failed(Fault::of_error(name))
-            }
-            _ => {}
-        }
     }
 
     /// The entries that have changed since the last call; with `all`, also every open one.

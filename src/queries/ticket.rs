@@ -51,6 +51,12 @@ impl Ticket {
         self
     }
 
+    pub(super) fn from_parts(target: String, headers: &[(String, Vec<u8>)], sql: Bytes) -> Self {
+        let headers =
+            headers.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value[..].try_into().ok()?)));
+        Self { method: Method::POST, target, headers: headers.collect(), sql }
+    }
+
     fn copy_headers(&mut self, names: impl Iterator<Item = HeaderName>, poll: &HeaderMap) {
         for name in names.filter(|name| poll.contains_key(name)) {
             self.headers.remove(&name);
@@ -92,11 +98,7 @@ impl Ticket {
         if let Some(name) = withheld().find(|name| is_credential(name) && !poll.contains_key(name)) {
             return Err(format!("it needs the header {name}, which only the instance that received it has"));
         }
-        let headers = cover.headers.iter();
-        let headers =
-            headers.filter_map(|(name, value)| Some((name.parse().ok()?, value[..].try_into().ok()?)));
-        let mut ticket =
-            Self { method: Method::POST, target: cover.target.clone(), headers: headers.collect(), sql };
+        let mut ticket = Self::from_parts(cover.target.clone(), &cover.headers, sql);
         ticket.copy_headers(withheld(), poll);
         Ok(ticket)
     }
@@ -137,7 +139,7 @@ impl Tickets {
         let ticket = Arc::new(Ticket { headers: headers.collect(), ..ticket.clone() });
         let (kept, used) = &mut *self.state.lock();
         let fits = *used + ticket.size() <= self.budget / 4 * claim as usize;
-        if fits {
+        if fits && !kept.contains_key(&proof) {
             *used += ticket.size();
             kept.insert(proof, Kept { ticket, token, since: clock::now(), awaits_storing: true });
         }
@@ -146,6 +148,16 @@ impl Tickets {
 
     pub fn get(&self, proof: u64) -> Option<Ticket> {
         self.state.lock().0.get(&proof).map(|kept| Ticket::clone(&kept.ticket))
+    }
+
+    pub fn kept_since(&self, since: Millis) -> Vec<(Token, Arc<Ticket>)> {
+        let state = self.state.lock();
+        state
+            .0
+            .values()
+            .filter(|kept| kept.since >= since)
+            .map(|kept| (kept.token, kept.ticket.clone()))
+            .collect()
     }
 
     pub fn discard(&self, proof: u64) {

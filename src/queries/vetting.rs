@@ -6,7 +6,7 @@ use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Origin, Ticket};
-use crate::client::CallError;
+use crate::client::{CallError, Role};
 use crate::clock;
 use crate::config::{CostSettings, PlanCheckerSettings};
 use crate::engine::error_page::{ErrorKind, QueryError};
@@ -186,7 +186,8 @@ impl Vetting {
                     ..self.origin.wanted(clock::now())
                 };
                 let member = routing::choose(snapshot, group, &wanted, &mut fastrand::Rng::new())?;
-                let runner = self.fleet.runner(member, headers.clone(), self.forwarding.clone());
+                let runner =
+                    self.fleet.runner(member, Role::Client, headers.clone(), self.forwarding.clone());
                 let answer = tokio::select! {
                     answer = runner.run(&sql) => answer,
                     () = member.backend.went_down.notified() => Err(CallError::TimedOut),

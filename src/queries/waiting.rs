@@ -54,7 +54,7 @@ impl Dispatcher {
         let obstacle =
             obstacle.unwrap_or_else(|| QueryError::new(ErrorKind::QueueFull, "it is to be checked first"));
         let Some(token) = mark.token.filter(|_| limit > 0) else { return Err(obstacle) };
-        origin.unverified = match self.verify(&group, &ticket.headers, clusters).await {
+        origin.unverified = match self.verify(origin, &ticket.headers, clusters).await {
             Login::Refused(posted) => return Ok(Answer::Cluster(posted, *mark)),
             login => matches!(login, Login::Unverified),
         };

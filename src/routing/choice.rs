@@ -26,6 +26,8 @@ pub struct Wanted<'a> {
     pub movable: bool,
     /// The queries on each backend. Without it, limits don't apply.
     pub running: Option<&'a HashMap<Tag, u32>>,
+    /// It came over TLS with credentials, which its backend must check.
+    pub has_login: bool,
     /// For groups that match catalogs.
     pub catalogs: &'a [String],
     /// Its outcome will not be seen, so it is no trial for an ejected backend.
@@ -42,6 +44,7 @@ pub enum Ineligible {
     OtherEngine(Engine),
     LacksCatalog(String),
     CatalogsUnknown,
+    IgnoresPasswords,
     Failed(CallError),
     FailedBefore,
     JustStarted,
@@ -59,6 +62,9 @@ impl fmt::Display for Ineligible {
             Self::Failed(cause) => write!(f, "did not take the statement ({cause})"),
             Self::LacksCatalog(name) => write!(f, "has no catalog {name}"),
             Self::CatalogsUnknown => f.write_str("has not listed its catalogs"),
+            Self::IgnoresPasswords => {
+                f.write_str("may check no password on a plain port (use https, or unchecked_passwords)")
+            }
             Self::FailedBefore => f.write_str("has just failed this query"),
             Self::JustStarted => f.write_str("has only just started"),
             Self::Ejected => f.write_str("is ejected, after a run of failed queries"),
@@ -78,7 +84,7 @@ impl NoBackend {
     /// False if it would take an operator to change the answer: no backend could ever run the query.
     pub fn may_pass(&self) -> bool {
         self.reasons.iter().any(|(_, reason)| match reason {
-            Ineligible::OtherEngine(_) | Ineligible::LacksCatalog(_) => false,
+            Ineligible::OtherEngine(_) | Ineligible::LacksCatalog(_) | Ineligible::IgnoresPasswords => false,
             Ineligible::Failed(cause) => cause.may_pass(),
             _ => true,
         })
@@ -253,6 +259,11 @@ fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Opt
     if let Some(engine) = member.engine.filter(|engine| required.is_some_and(|required| required != *engine))
     {
         Some(Ineligible::OtherEngine(engine))
+    } else if wanted.has_login
+        && member.ignores_passwords()
+        && (member.engine.is_some() || member.health == Health::Healthy)
+    {
+        Some(Ineligible::IgnoresPasswords)
     } else if !member.active {
         Some(Ineligible::Deactivated)
     } else if member.health != Health::Healthy {

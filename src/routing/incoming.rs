@@ -27,6 +27,11 @@ impl Incoming {
         ClientHeaders::new(&self.headers)
     }
 
+    /// True if the client sent credentials over TLS, and so counts on their being checked.
+    pub fn has_login(&self) -> bool {
+        self.origin.starts_with("https:") && self.headers.contains_key(http::header::AUTHORIZATION)
+    }
+
     pub fn facts(&self) -> Facts {
         self.client().with_context(|context| crate::sql::analyze(&self.sql, context))
     }

@@ -30,17 +30,19 @@ pub struct Decision {
 
 pub struct Router {
     config: Arc<Config>,
-    pub rules: Option<WatchedRules>,
+    pub rules: Option<Arc<WatchedRules>>,
     external: Option<ExternalRouter>,
 }
 
 impl Router {
-    pub fn new(config: Arc<Config>) -> anyhow::Result<Self> {
+    pub fn new(config: Arc<Config>) -> anyhow::Result<Arc<Self>> {
         let rules = config.routing.rules.as_ref().map(WatchedRules::load).transpose()?;
         let external = config.routing.external.clone();
         let external = external
             .map(|settings| crate::client::web_client().map(|client| ExternalRouter { settings, client }));
-        Ok(Self { rules, external: external.transpose()?, config })
+        let external = external.transpose()?;
+        METRICS.rules_broken.set(0);
+        Ok(Arc::new(Self { rules: rules.map(WatchedRules::watched), external, config }))
     }
 
     pub async fn decide(self: &Arc<Self>, incoming: &Incoming) -> (Facts, Decision) {

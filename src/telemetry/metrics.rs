@@ -3,12 +3,13 @@
 use std::sync::LazyLock;
 
 use prometheus::core::Collector;
+use prometheus::process_collector::ProcessCollector;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().with_process());
 
 macro_rules! metrics {
     ($($field:ident: $kind:ty = $name:literal $([$($label:literal),*])?, $help:literal;)*) => {
@@ -44,6 +45,7 @@ impl From<Described> for HistogramOpts {
 
 metrics! {
     requests_in_flight: IntGauge = "segue_requests_in_flight", "Requests being served.";
+    connections: IntGauge = "segue_connections", "Open connections, on both listeners.";
     polls: IntCounter = "segue_polls_total", "Result pages relayed.";
     page_bytes_received: IntCounter = "segue_page_received_bytes_total", "Bytes of result pages received from backends.";
     page_bytes_sent: IntCounter = "segue_page_sent_bytes_total", "Bytes of result pages sent to clients.";
@@ -71,6 +73,12 @@ metrics! {
     history_waiting: IntGauge = "segue_history_waiting_events", "Starts and ends of queries that wait to be written.";
     history_dropped: IntCounter = "segue_history_dropped_total", "Starts and ends of queries that history lost.";
     notices_lost: IntCounter = "segue_notices_lost_total", "Notices that could not be delivered.";
+    reloads: IntCounterVec = "segue_reloads_total" ["result"], "Reloads of the file: applied or refused.";
+    configuration_broken: IntGauge = "segue_configuration_broken", "1 if the latest reload was refused.";
+    upgrades_failed: IntCounter = "segue_upgrades_failed_total", "Upgrades whose new process did not come up.";
+    certificate_expiry: IntGaugeVec = "segue_certificate_expiry_timestamp_seconds" ["listener"], "When the listener's certificate expires.";
+    log_lines_dropped: IntCounter = "segue_log_lines_dropped_total", "Lines that standard error did not take in time.";
+    build: IntGaugeVec = "segue_build_info" ["version"], "Always 1.";
     database_up: IntGauge = "segue_database_up", "1 if the latest read of the database succeeded.";
 }
 
@@ -80,19 +88,33 @@ fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: prometh
     metric
 }
 
-pub struct InFlight(());
+pub struct InFlight(&'static IntGauge);
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        METRICS.requests_in_flight.dec();
+        self.0.dec();
     }
 }
 
 impl Metrics {
     /// Segue does not stop while the result is kept.
-    pub fn begin_request(&self) -> InFlight {
+    pub fn begin_request(&'static self) -> InFlight {
         self.requests_in_flight.inc();
-        InFlight(())
+        InFlight(&self.requests_in_flight)
+    }
+
+    pub fn open_connection(&'static self) -> InFlight {
+        self.connections.inc();
+        InFlight(&self.connections)
+    }
+
+    fn with_process(self) -> Self {
+        self.registry.register(Box::new(ProcessCollector::for_self())).expect("metric names are distinct");
+        self.build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        for result in ["applied", "refused"] {
+            self.reloads.with_label_values(&[result]);
+        }
+        self
     }
 
     pub fn render(&self) -> prometheus::Result<String> {

@@ -82,3 +82,24 @@ async fn backends_are_managed_from_the_command_line() {
     );
     assert_contains(&output_of(segue_command(&["completions", "bash"])).await, "drain");
 }
+
+#[tokio::test]
+async fn the_debian_package_has_all_its_parts_and_a_valid_file() {
+    let Some(dpkg) = installed("/usr/bin/dpkg-deb".into()) else { return };
+    let folder = tempfile::TempDir::new().unwrap();
+    let mut build = std::process::Command::new(project_file("scripts/package"));
+    build.arg(env!("CARGO_BIN_EXE_segue")).arg(folder.path()).env("COMPRESSION", "0");
+    let mut unpack = std::process::Command::new(dpkg);
+    unpack.args(["--extract", output_of(build).await.trim()]).arg(folder.path());
+    output_of(unpack).await;
+    for file in [
+        "lib/systemd/system/segue.service",
+        "usr/share/man/man1/segue-serve.1.gz",
+        "usr/share/bash-completion/completions/segue",
+    ] {
+        assert!(folder.path().join(file).exists(), "{file}");
+    }
+    let mut check = std::process::Command::new(folder.path().join("usr/bin/segue"));
+    check.args(["check", "--config", "etc/segue/segue.yml"]).current_dir(&folder);
+    assert_contains(&output_of(check).await, "is valid");
+}

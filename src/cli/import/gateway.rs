@@ -39,21 +39,21 @@ impl Import {
         let host = if has_tls { "127.0.0.1" } else { "0.0.0.0" };
         self.set("listen", format!("{host}:{}", port.as_deref().unwrap_or("8080")));
         if has_tls {
-            self.note("TLS is NOT carried over, so Segue listens on loopback only. Put a TLS proxy in front, and set trusted_proxies.");
+            self.note("TLS is NOT carried over, so Segue listens on loopback only. Export the keystore as PEM, and set tls and listen.");
         }
         if self.take_flag("/serverConfig/http-server.process-forwarded") {
             self.note("Forwarding headers count only from trusted_proxies: list your load balancer there.");
         }
         if self.theirs.get("requestRouter").is_some() {
             self.note(
-                "Segue verifies the certificates of https backends. Name a private CA in SSL_CERT_FILE.",
+                "Segue verifies the certificates of https backends. Name a private CA in backend_defaults.tls.ca.",
             );
         }
         if let Some(port) = self.take("/server/applicationConnectors/0/port") {
             self.set("admin.listen", format!("127.0.0.1:{port}"));
         }
         if self.take("/server/applicationConnectors/0/type").is_some_and(|kind| kind != "http") {
-            self.note("TLS on the admin port is NOT carried over; it listens on loopback only.");
+            self.note("TLS on the admin port is NOT carried over; it listens on loopback only until you set admin.tls and admin.listen.");
         }
     }
 

@@ -70,6 +70,7 @@ impl Instance {
         let facts = Facts { only_reads: sql.starts_with("SELECT"), ..Facts::default() };
         let plan = Plan {
             facts,
+            has_login: false,
             decision: Decision::default(),
             destination: Ok(Destination::Group { stands_alone: true }),
         };

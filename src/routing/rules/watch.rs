@@ -26,14 +26,21 @@ impl WatchedRules {
         Ok(Self { settings: settings.clone(), current, problem: ArcSwapOption::empty(), first_text })
     }
 
-    /// Blocks for good. It compares the text, since a file's time survives some ways of replacing it.
-    pub fn watch(&self) {
+    /// Follows the file for as long as the result is kept.
+    pub fn watched(self) -> Arc<Self> {
+        let rules = Arc::new(self);
+        let watched = rules.clone();
+        std::thread::spawn(move || watched.watch());
+        rules
+    }
+
+    /// It compares the text, since a file's time survives some ways of replacing it.
+    fn watch(self: Arc<Self>) {
         let RuleSettings { file, dialect } = &self.settings;
         self.current.load().warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let mut applied = Ok(self.first_text.clone());
         let mut previous = applied.clone();
-        loop {
-            std::thread::sleep(PERIOD);
+        while Arc::strong_count(&self) > 1 {
             let read = yaml::read_text(file).map_err(|problems| problems.to_string());
             // Half of a file can be valid, so it must read the same twice.
             if read == previous && read != applied {
@@ -43,6 +50,7 @@ impl WatchedRules {
                 applied = read.clone();
             }
             previous = read;
+            std::thread::sleep(PERIOD);
         }
     }
 

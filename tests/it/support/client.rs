@@ -13,7 +13,7 @@ pub fn http() -> reqwest::Client {
     thread_local! {
         static CLIENT: reqwest::Client = {
             pingora::tls::install_default_crypto_provider();
-            let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
+            let builder = reqwest::Client::builder().no_proxy().tls_certs_only([reqwest::Certificate::from_der(super::pki::CA.der()).unwrap()]).redirect(reqwest::redirect::Policy::none());
             // No connection is kept, so that a server that was killed fails only the requests meant for it.
             builder.pool_max_idle_per_host(0).http1_max_headers(300).build().unwrap()
         };
@@ -51,11 +51,13 @@ pub struct Client {
     pub url: String,
     pub engine: Engine,
     pub headers: HeaderMap,
+    /// In place of the one that keeps no connection.
+    pub http: Option<reqwest::Client>,
 }
 
 impl Client {
     pub fn new(url: &str, engine: Engine) -> Self {
-        Self { url: url.to_owned(), engine, headers: HeaderMap::new() }.with("user", "ann")
+        Self { url: url.to_owned(), engine, headers: HeaderMap::new(), http: None }.with("user", "ann")
     }
 
     /// Sets a header of the client's family, such as `source`.
@@ -70,7 +72,12 @@ impl Client {
     }
 
     pub async fn post(&self, sql: &str) -> Response {
-        let request = http().post(format!("{}/v1/statement", self.url)).headers(self.headers.clone());
+        let request = self
+            .http
+            .clone()
+            .unwrap_or_else(http)
+            .post(format!("{}/v1/statement", self.url))
+            .headers(self.headers.clone());
         request.body(sql.to_owned()).send().await.unwrap()
     }
 
@@ -136,7 +143,15 @@ impl Query {
         let mut headers = self.client.headers.clone();
         headers.remove(format!("x-{}-transaction-id", self.client.engine));
         headers.remove(format!("x-{}-routing-group", self.client.engine));
-        http().request(method, self.next.as_ref().unwrap()).headers(headers).send().await.unwrap()
+        self.client
+            .http
+            .clone()
+            .unwrap_or_else(http)
+            .request(method, self.next.as_ref().unwrap())
+            .headers(headers)
+            .send()
+            .await
+            .unwrap()
     }
 
     pub async fn poll(&mut self) {

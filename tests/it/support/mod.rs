@@ -1,6 +1,7 @@
 mod client;
 pub mod database;
 pub mod engines;
+pub mod pki;
 mod segue;
 mod sim;
 mod sim_pages;
@@ -16,7 +17,7 @@ pub use ::segue::engine::Engine::{self, Presto, Trino};
 pub use client::{Client, Query, http, raw_exchange};
 pub use segue::{Segue, backends, segue_command};
 pub use serde_json::{Value, json};
-pub use sim::{Fault, Sim};
+pub use sim::{Fault, SLUG_MARK, Sim};
 
 /// Below the ephemeral range, so that no outgoing connection takes it before its server binds.
 pub fn free_address() -> SocketAddr {

@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 
 use tempfile::TempDir;
 
-use super::{Client, Engine, Sim, Value, eventually, free_address, http, json};
+use super::{Client, Engine, Sim, Value, eventually, free_address, http, json, pki};
 
 pub struct Segue {
     pub url: String,
@@ -53,6 +53,19 @@ impl Segue {
     pub async fn start(config: &str) -> Self {
         let mut segue = Self::prepare(config);
         segue.launch().await;
+        segue
+    }
+
+    /// On both listeners. Its folder has `ca.pem`, and a key with its certificate in `tls.pem`.
+    pub async fn with_tls(config: &str) -> Self {
+        let mut segue = Self::prepare(&format!(
+            "tls: {{certificate: tls.pem}}\nadmin: {{tls: {{certificate: tls.pem}}}}\n{config}"
+        ));
+        std::fs::write(segue.file("tls.pem"), pki::issue()).unwrap();
+        std::fs::write(segue.file("ca.pem"), pki::CA.pem()).unwrap();
+        (segue.url, segue.admin) = (segue.url.replace("http", "https"), segue.admin.replace("http", "https"));
+        segue.launch().await;
+        segue.until_database_is(true).await;
         segue
     }
 
@@ -112,8 +125,12 @@ impl Segue {
         }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, name: &str) {
-        let pid = self.process.as_ref().unwrap().id().to_string();
+        let pid = self.pid().to_string();
         assert!(Command::new("kill").args([&format!("-{name}"), &pid]).status().unwrap().success());
     }
 

@@ -43,6 +43,7 @@ pub struct Seen {
     pub target: String,
     pub headers: HeaderMap,
     pub body: Bytes,
+    pub has_certificate: bool,
 }
 
 #[derive(Default)]
@@ -145,8 +146,12 @@ impl Sim {
                 let (coordinator, tls) = (coordinator.clone(), tls.clone());
                 connections.spawn(async move {
                     match tls {
-                        None => coordinator.serve(stream).await,
-                        Some(tls) => coordinator.serve(tls.accept(stream).await?).await,
+                        None => coordinator.serve(stream, false).await,
+                        Some(tls) => {
+                            let stream = tls.accept(stream).await?;
+                            let has_certificate = stream.get_ref().1.peer_certificates().is_some();
+                            coordinator.serve(stream, has_certificate).await
+                        }
                     }
                 });
             }
@@ -180,14 +185,22 @@ impl Coordinator {
         self.state().seen.iter().filter(|seen| seen.line().starts_with(start)).cloned().collect()
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
-        let service = hyper::service::service_fn(|request| self.handle(request));
+    async fn serve(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        has_certificate: bool,
+    ) -> io::Result<()> {
+        let service = hyper::service::service_fn(|request| self.handle(request, has_certificate));
         let mut http = hyper::server::conn::http1::Builder::new();
         http.max_buf_size(2 << 20).max_headers(300);
         http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
-    async fn handle(&self, request: Request<hyper::body::Incoming>) -> io::Result<Response<Body>> {
+    async fn handle(
+        &self,
+        request: Request<hyper::body::Incoming>,
+        has_certificate: bool,
+    ) -> io::Result<Response<Body>> {
         let (parts, body) = request.into_parts();
         let body = axum::body::to_bytes(Body::new(body), usize::MAX).await.map_err(io::Error::other)?;
         let seen = Seen {
@@ -195,6 +208,7 @@ impl Coordinator {
             target: parts.uri.to_string(),
             headers: parts.headers,
             body,
+            has_certificate,
         };
         let fault = {
             let mut state = self.state();

@@ -1,0 +1,199 @@
+//! Signals and systemd: becoming ready, reloading, upgrading and stopping.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use pingora::server::{RunArgs, Server, ShutdownSignal, ShutdownSignalWatch};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep};
+
+use super::Args;
+use super::certificates::Certificates;
+use super::listeners::Accepting;
+use super::upgrade::{self, Successor};
+use crate::admin::Admin;
+use crate::routing::Router;
+use crate::store::HistoryWriter;
+use crate::telemetry::{self, METRICS};
+
+/// How long requests in flight may take to end.
+const GRACE: Duration = Duration::from_secs(60);
+/// After an upgrade, a connection is closed under its client only once all have been idle for this long.
+const QUIET: Duration = Duration::from_secs(5);
+const CERTIFICATE_PERIOD: Duration = Duration::from_secs(2);
+const STEP: Duration = Duration::from_millis(50);
+
+pub struct Process {
+    pub args: Args,
+    pub admin: Arc<Admin>,
+    pub history: Arc<HistoryWriter>,
+    pub certificates: Certificates,
+    pub accepting: Accepting,
+}
+
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("systemd cannot be notified: {error}");
+    }
+}
+
+impl Process {
+    /// Returns only with an error.
+    pub async fn run(self, server: Server) -> anyhow::Result<()> {
+        let [mut terminate, mut interrupt, mut hang_up, mut replace] = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+            signal(SignalKind::user_defined2())?,
+        ];
+        if upgrade::is_successor() {
+            upgrade::inherit(self.admin.live.clone());
+            self.admin.fleet.wait_until_ready().await;
+            // It fails if the old process has given up on this one.
+            upgrade::announce_ready()?;
+        }
+        std::thread::spawn(|| server.run(RunArgs { shutdown_signal: Box::new(Never) }));
+        METRICS.configuration_broken.set(0);
+        let attending = tokio::spawn(attend(self.admin.clone(), self.certificates.clone()));
+        let successor = loop {
+            tokio::select! {
+                _ = terminate.recv() => break None,
+                _ = interrupt.recv() => break None,
+                _ = hang_up.recv() => tokio::task::block_in_place(|| self.reload()),
+                _ = replace.recv() => match Successor::start(&self.accepting.descriptors, &self.admin.live).await {
+                    Ok(successor) => break Some(successor),
+                    Err(error) => {
+                        METRICS.upgrades_failed.inc();
+                        tracing::error!("the upgrade failed, and this process carries on: {error:#}");
+                    }
+                },
+            }
+        };
+        match successor {
+            Some(successor) => {
+                attending.abort();
+                self.hand_over(successor).await;
+            }
+            None => self.stop().await,
+        }
+        let (flushed, signed_off) =
+            tokio::join!(self.history.flush(), self.admin.planner.dispatcher.sharing.sign_off());
+        if let Err(error) = flushed {
+            tracing::warn!("the history that was waiting is lost: {error}");
+        }
+        if let Err(error) = signed_off {
+            tracing::warn!("other instances cannot be told that this one has stopped: {error}");
+        }
+        telemetry::traces::flush();
+        telemetry::flush_logs();
+        std::process::exit(0)
+    }
+
+    fn reload(&self) {
+        let now = NotifyState::monotonic_usec_now();
+        notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+        let result = self.apply_file();
+        let status = match &result {
+            Ok(fixed) if fixed.is_empty() => "the file is reloaded".to_owned(),
+            Ok(fixed) => {
+                format!("the file is reloaded, but these need a restart or an upgrade: {}", fixed.join(", "))
+            }
+            Err(error) => {
+                format!("the file is not reloaded, and nothing has changed: {error:#}").replace('\n', "; ")
+            }
+        };
+        match &result {
+            Ok(fixed) if fixed.is_empty() => tracing::info!("{status}"),
+            Ok(_) => tracing::warn!("{status}"),
+            Err(_) => tracing::error!("{status}"),
+        }
+        METRICS.configuration_broken.set(result.is_err().into());
+        METRICS.reloads.with_label_values(&[if result.is_ok() { "applied" } else { "refused" }]).inc();
+        notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
+    }
+
+    /// Names the settings that it could not apply. All that can fail comes before any change.
+    fn apply_file(&self) -> anyhow::Result<Vec<&'static str>> {
+        let Admin { config: running, fleet, planner, .. } = &*self.admin;
+        let mut config = self.args.config()?;
+        let fixed = config.keep_fixed(&running.load());
+        let config = Arc::new(config);
+        let router = Router::new(config.clone())?;
+        fleet.reconfigure(&config);
+        planner.router.store(router);
+        planner.dispatcher.verdicts.forget_all();
+        self.certificates.refresh(&config);
+        running.store(config);
+        Ok(fixed)
+    }
+
+    async fn stop(&self) {
+        tracing::info!("stopping once the requests in flight have ended");
+        self.admin.is_stopping.store(true, Ordering::Relaxed);
+        notify(&[NotifyState::Stopping]);
+        let delay = self.admin.config.load().timeouts.stop_delay;
+        sleep(delay).await;
+        self.accepting.queries.send_replace(true);
+        let deadline = Instant::now() + GRACE;
+        sleep(STEP).await;
+        while METRICS.requests_in_flight.get() > 0 && Instant::now() < deadline {
+            sleep(STEP).await;
+        }
+    }
+
+    async fn hand_over(&self, mut successor: Successor) {
+        notify(&[NotifyState::MainPid(successor.pid)]);
+        tracing::info!(pid = successor.pid, "the new process has taken over; this one stops once it is idle");
+        self.accepting.queries.send_replace(true);
+        self.accepting.admin.send_replace(true);
+        let deadline = Instant::now() + GRACE;
+        let (mut busy_at, mut connections) = (Instant::now(), 0);
+        loop {
+            successor.tell(&self.admin.live).await;
+            // A connection is not counted until its TLS handshake has ended.
+            sleep(STEP * 4).await;
+            let before = std::mem::replace(&mut connections, METRICS.connections.get());
+            let is_busy = METRICS.requests_in_flight.get() > 0 || connections != before;
+            busy_at = if is_busy { Instant::now() } else { busy_at };
+            if busy_at.elapsed() >= if connections == 0 { QUIET / 5 } else { QUIET }
+                || Instant::now() > deadline
+            {
+                return successor.tell(&self.admin.live).await;
+            }
+        }
+    }
+}
+
+/// The upkeep of a process that is serving.
+async fn attend(admin: Arc<Admin>, certificates: Certificates) {
+    let follow_certificates = async {
+        loop {
+            let (certificates, config) = (certificates.clone(), admin.config.load_full());
+            let _ = tokio::task::spawn_blocking(move || certificates.refresh(&config)).await;
+            sleep(CERTIFICATE_PERIOD).await;
+        }
+    };
+    let reassure_systemd = async {
+        admin.fleet.wait_until_ready().await;
+        notify(&[NotifyState::Ready, NotifyState::Status("serving")]);
+        while let Some(limit) = sd_notify::watchdog_enabled() {
+            // It takes the lock that every new query needs, and so falls silent if that is stuck.
+            admin.live.line.waiting("");
+            notify(&[NotifyState::Watchdog]);
+            sleep(limit / 3).await;
+        }
+    };
+    tokio::join!(follow_certificates, reassure_systemd);
+}
+
+/// Pingora's own shutdown sleeps through its whole grace period, even when idle.
+struct Never;
+
+#[async_trait::async_trait]
+impl ShutdownSignalWatch for Never {
+    async fn recv(&self) -> ShutdownSignal {
+        std::future::pending().await
+    }
+}

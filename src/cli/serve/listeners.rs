@@ -1,0 +1,160 @@
+//! The two listening sockets. Segue opens them itself, so that a successor can inherit them while this
+//! process goes on serving; Pingora's own handover exits even if no successor comes.
+
+use std::collections::HashSet;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::IntoRawFd;
+use std::sync::Arc;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use pingora::apps::{HttpServerOptions, ServerApp};
+use pingora::listeners::ListenerConfig;
+use pingora::protocols::Stream;
+use pingora::protocols::http::v2::server::default_h2_options;
+use pingora::protocols::l4::stream::L4BufferSettings;
+use pingora::server::configuration::ServerConf;
+use pingora::server::{Fds, ListenFds, Server, ShutdownWatch};
+use pingora::services::{Service, listening};
+use tokio::sync::watch;
+
+use super::certificates::Certificates;
+use crate::admin::AdminListener;
+use crate::config::Config;
+use crate::proxy::Gateway;
+use crate::telemetry::METRICS;
+
+/// `ADDRESS=DESCRIPTOR`, separated by spaces.
+pub const INHERITED: &str = "SEGUE_LISTENERS";
+
+pub struct Listeners(Fds);
+
+/// Sending true makes a listener stop accepting, and close each connection after its next reply.
+pub struct Accepting {
+    pub queries: watch::Sender<bool>,
+    pub admin: watch::Sender<bool>,
+    /// For `INHERITED`.
+    pub descriptors: String,
+}
+
+impl Listeners {
+    pub fn open(config: &Config) -> anyhow::Result<Self> {
+        let mut fds = Fds::new();
+        for (address, fd) in
+            std::env::var(INHERITED).unwrap_or_default().split(' ').filter_map(|one| one.split_once('='))
+        {
+            fds.add(address.to_owned(), fd.parse().context(INHERITED)?);
+        }
+        anyhow::ensure!(
+            config.listen != config.admin.listen,
+            "admin.listen: cannot listen on {} twice",
+            config.listen
+        );
+        let wanted = [("listen", config.listen), ("admin.listen", config.admin.listen)];
+        fds.close_unclaimed(&HashSet::from(wanted.map(|(_, address)| address.to_string())));
+        for (key, address) in wanted {
+            if fds.get(&address.to_string()).is_none() {
+                fds.add(
+                    address.to_string(),
+                    bind(address).with_context(|| format!("{key}: cannot listen on {address}"))?,
+                );
+            }
+        }
+        Ok(Self(fds))
+    }
+
+    pub fn serve(
+        self,
+        config: &Config,
+        certificates: &Certificates,
+        gateway: Gateway,
+        admin: AdminListener,
+    ) -> (Server, Accepting) {
+        let mut server = Server::new_with_opt_and_conf(
+            None,
+            ServerConf { work_stealing: false, max_retries: 2, ..ServerConf::default() },
+        );
+        let mut proxy = pingora::proxy::http_proxy(&server.configuration, gateway);
+        // As for HTTP/1.1: prepared statements travel in headers.
+        proxy.h2_options.insert(default_h2_options()).max_header_list_size(1 << 20);
+        proxy.server_options.insert(HttpServerOptions::default()).h2_idle_timeout =
+            Some(config.timeouts.idle);
+        let mut queries = listening::Service::new("queries".to_owned(), Counted(Arc::new(proxy)));
+        queries.threads = Some(config.threads);
+        // A read buffer would only cost each connection 64 KiB. This write buffer sends a small page in one call.
+        let mut listener =
+            ListenerConfig::tcp(config.listen.to_string()).l4_buffer(L4BufferSettings::new(0, 8 * 1024));
+        if let Some(certificate) = &certificates.queries {
+            let mut settings = certificate.settings();
+            settings.enable_h2();
+            listener = listener.tls(settings);
+        }
+        queries.add_listener(listener);
+        let (mut admin, address) = (
+            listening::Service::new("admin".to_owned(), Counted(Arc::new(admin))),
+            config.admin.listen.to_string(),
+        );
+        match &certificates.admin {
+            Some(certificate) => admin.add_tls_with_settings(&address, None, certificate.settings()),
+            None => admin.add_tcp(&address),
+        }
+
+        let (addresses, numbers) = self.0.serialize();
+        let descriptors: Vec<_> =
+            addresses.iter().zip(numbers).map(|(address, fd)| format!("{address}={fd}")).collect();
+        let accepting = Accepting {
+            queries: watch::Sender::new(false),
+            admin: watch::Sender::new(false),
+            descriptors: descriptors.join(" "),
+        };
+        let fds = Arc::new(Mutex::new(self.0));
+        server.add_service(OnOwnSocket {
+            service: queries,
+            fds: fds.clone(),
+            stop: accepting.queries.subscribe(),
+        });
+        server.add_service(OnOwnSocket { service: admin, fds, stop: accepting.admin.subscribe() });
+        (server, accepting)
+    }
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<i32> {
+    let listener = TcpListener::bind(address)?;
+    listener.set_nonblocking(true)?;
+    // Segue starts no other program than its successor.
+    socket2::SockRef::from(&listener).set_cloexec(false)?;
+    Ok(listener.into_raw_fd())
+}
+
+struct OnOwnSocket<S> {
+    service: S,
+    fds: ListenFds,
+    stop: ShutdownWatch,
+}
+
+#[async_trait]
+impl<S: Service> Service for OnOwnSocket<S> {
+    async fn start_service(&mut self, _: Option<ListenFds>, _: ShutdownWatch, tasks: usize) {
+        self.service.start_service(Some(self.fds.clone()), self.stop.clone(), tasks).await;
+    }
+
+    fn name(&self) -> &str {
+        self.service.name()
+    }
+
+    fn threads(&self) -> Option<usize> {
+        self.service.threads()
+    }
+}
+
+/// It also keeps the app from its clean-up, which would close idle connections just as clients reuse them.
+struct Counted<A>(Arc<A>);
+
+#[async_trait]
+impl<A: ServerApp + Send + Sync + 'static> ServerApp for Counted<A> {
+    async fn process_new(self: &Arc<Self>, stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
+        let _open = METRICS.open_connection();
+        self.0.process_new(stream, shutdown).await
+    }
+}

@@ -1,0 +1,169 @@
+//! Puts the modules together and runs them.
+
+mod certificates;
+mod lifecycle;
+mod listeners;
+mod upgrade;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use arc_swap::ArcSwap;
+use tokio::sync::oneshot;
+
+use crate::admin::{self, Admin, AdminListener, QueryPortRoutes};
+use crate::config::{self, BackendSettings, Config, DatabaseUrl};
+use crate::engine::BaseUrl;
+use crate::fleet::{Fleet, SavedCopy};
+use crate::proxy::Gateway;
+use crate::queries::{Dispatcher, LiveQueries, Locator, Planner, Sharing};
+use crate::routing::Router;
+use crate::store::{FleetSync, HistoryWriter, Store};
+use crate::telemetry;
+use certificates::Certificates;
+use lifecycle::Process;
+use listeners::Listeners;
+
+/// After this, the fleet starts from its copy on disk.
+const WAIT_FOR_DATABASE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration file; the flags below override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where clients connect [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR", value_parser = config::address)]
+    listen: Option<SocketAddr>,
+    /// Where operators and Prometheus connect [default: 127.0.0.1:8090]
+    #[arg(long, value_name = "ADDR", value_parser = config::address)]
+    admin_listen: Option<SocketAddr>,
+    /// sqlite://FILE, mysql://… or postgres://… [default: sqlite://segue.db]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// A coordinator to add to the default group; may be repeated
+    #[arg(long, value_name = "URL")]
+    backend: Vec<BaseUrl>,
+    /// error, warn, info or debug [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<tracing::Level>,
+}
+
+impl Args {
+    fn config(&self) -> anyhow::Result<Config> {
+        let mut config = Config::load(self.config.as_deref())?;
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.admin.listen = self.admin_listen.unwrap_or(config.admin.listen);
+        config.log.level = self.log_level.unwrap_or(config.log.level);
+        // Not parsed by clap, whose error would repeat the password.
+        if let Some(url) = &self.database {
+            config.database =
+                DatabaseUrl::parse(url, Path::new("")).map_err(anyhow::Error::msg).context("--database")?;
+        }
+        for url in &self.backend {
+            let name = format!("{}:{}{}", url.host, url.port, url.prefix.replace('/', "-"));
+            ensure!(config.backends.iter().all(|other| other.name != name), "--backend {url} is given twice");
+            let group = config.routing.default_group.clone();
+            config.backends.push(BackendSettings::new(
+                name,
+                url.clone(),
+                group,
+                "the --backend flag".to_owned(),
+            ));
+        }
+        Ok(config)
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let config = Arc::new(args.config()?);
+    telemetry::start_logging(config.log.level, config.log.is_json);
+    if let Some(traces) = &config.traces {
+        let headers = traces.headers.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
+        telemetry::traces::start(&traces.url.0, headers, traces.sample).context("traces")?;
+    }
+    let router = Router::new(config.clone())?;
+    let (listeners, certificates) = (Listeners::open(&config)?, Certificates::load(&config)?);
+    prepare_host(&config)?;
+
+    // Probes, the database and admin requests run here, and never on the threads that serve queries.
+    let control = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .thread_name("control")
+        .enable_all()
+        .build()?;
+    let (admin, history) = control.block_on(async { start_background_work(&config, router) });
+    let routes = admin::router(admin.clone());
+    let admin_listener = || AdminListener { router: routes.clone(), runtime: control.handle().clone() };
+    let gateway = Gateway::new(
+        admin.config.clone(),
+        admin.planner.clone(),
+        Box::new(QueryPortRoutes(admin_listener())),
+    );
+    let (server, accepting) = listeners.serve(&config, &certificates, gateway, admin_listener());
+
+    let scheme = |tls: &Option<_>| if tls.is_some() { "https" } else { "http" };
+    let (queries, operators) = (scheme(&config.tls), scheme(&config.admin.tls));
+    tracing::info!(
+        "queries on {queries}://{}, admin on {operators}://{}, database {}",
+        config.listen,
+        config.admin.listen,
+        config.database
+    );
+    control.block_on(Process { args, admin, history, certificates, accepting }.run(server))
+}
+
+fn prepare_host(config: &Config) -> anyhow::Result<()> {
+    let database_folder = match &config.database {
+        DatabaseUrl::Sqlite(file) => file.parent(),
+        DatabaseUrl::Server(_) => None,
+    };
+    for folder in database_folder.into_iter().chain([config.state_dir.as_path()]) {
+        std::fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create the folder {}", folder.display()))?;
+    }
+    // Each query takes two descriptors, and the usual soft limit is 1,024.
+    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    Ok(())
+}
+
+fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admin>, Arc<HistoryWriter>) {
+    let (fleet, store) = (Arc::new(Fleet::new(config)), Arc::new(Store::new(config.database.clone())));
+    let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
+    let live = Arc::new(LiveQueries::new(config, fleet.clone(), history.clone()));
+    let address = format!("{}:{}", gethostname::gethostname().display(), config.listen.port());
+    let sharing = Arc::new(Sharing::new(live.clone(), store.clone(), address));
+    let sync = Arc::new(FleetSync::new(
+        store.clone(),
+        fleet.clone(),
+        SavedCopy::new(&config.state_dir, &config.database),
+    ));
+    tokio::spawn(live.clone().expire_regularly());
+    tokio::spawn(live.line.clone().review_regularly());
+    tokio::spawn(history.clone().run());
+    tokio::spawn(crate::notices::watch(config.clone(), fleet.clone(), store.clone()));
+    tokio::spawn(watch_fleet(fleet.clone(), sync.clone(), sharing.clone()));
+    let planner = Arc::new(Planner {
+        fleet: fleet.clone(),
+        router: ArcSwap::new(router),
+        locator: Locator::new(fleet.clone(), live.clone()),
+        dispatcher: Arc::new(Dispatcher::new(live.clone(), sharing)),
+    });
+    let config = Arc::new(ArcSwap::new(config.clone()));
+    (Arc::new(Admin { config, fleet, live, planner, store, sync, is_stopping: false.into() }), history)
+}
+
+async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>, sharing: Arc<Sharing>) {
+    let (tried, database_tried) = oneshot::channel::<()>();
+    tokio::spawn(sync.run(|| drop(tried)));
+    let catch_up = async {
+        let _ = database_tried.await;
+        sharing.exchange().await
+    };
+    let _ = tokio::time::timeout(WAIT_FOR_DATABASE, catch_up).await;
+    tokio::spawn(sharing.run());
+    fleet.monitor().await;
+}

@@ -1,0 +1,76 @@
+//! Trino's OAuth 2 login, every leg of which must reach the coordinator that began it.
+//!
+//! The driver and the browser share no cookie. So the backend's tag rides on the challenge's URLs, on the
+//! link that the driver polls, and in the `state` that the identity provider sends back.
+
+use http::header::ACCEPT_ENCODING;
+use http::{HeaderValue, StatusCode};
+use pingora::Result;
+use pingora::protocols::http::ServerSession;
+
+use super::caller::Caller;
+use super::downstream::{respond, respond_text};
+use super::relay::target_on;
+use super::{Gateway, headers};
+use crate::client::CallError;
+use crate::engine::{Mark, Marked, Tag};
+
+const MAX_ANSWER: usize = 1 << 20;
+const STATE: &str = "state=";
+const TAGGED_STATE: &str = "state=segue.";
+
+/// For a redirect to an identity provider.
+pub fn with_tagged_state(location: &str, tag: Tag) -> Option<String> {
+    let at = ["?", "&"].iter().find_map(|before| location.find(&[before, STATE].concat()))? + 1;
+    let tagged = [&location[..at], TAGGED_STATE, tag.as_str(), ".", &location[at + STATE.len()..]].concat();
+    location.contains("oauth2%2Fcallback").then_some(tagged)
+}
+
+/// The tag in a callback's target, and the target without it.
+pub fn take_tagged_state(target: &str) -> Option<(Tag, String)> {
+    let (before, after) =
+        target.split_once(TAGGED_STATE).filter(|_| target.starts_with("/oauth2/callback?"))?;
+    let (tag, state) = after.split_once('.')?;
+    Some((Tag::parse(tag)?, [before, STATE, state].concat()))
+}
+
+impl Gateway {
+    /// A driver asks whether its user has logged in yet.
+    pub(super) async fn poll_login(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
+        let request = session.req_header();
+        let Some(member) = self.any_backend(request) else {
+            return respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy").await;
+        };
+        let headers = |forwarding| {
+            let mut headers =
+                headers::for_backend(caller.for_cluster(&request.headers), caller, &member, forwarding);
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers
+        };
+        let exchange = async {
+            let target = Marked::of(&request.uri).for_cluster;
+            let reply = self
+                .fleet
+                .transport
+                .send(member.for_client(), &request.method, &target, headers, b"")
+                .await?;
+            let (status, headers) = (reply.status, headers::for_client(reply.headers(), caller, &member));
+            Ok::<_, CallError>((status, headers, reply.read_to_end(MAX_ANSWER).await?))
+        };
+        match exchange.await {
+            Ok((status, headers, mut body)) => {
+                let mut answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+                if let Some(next) = answer["nextUri"].as_str() {
+                    let target = Mark::default().on(target_on(&member, next), Some(member.backend.tag));
+                    answer["nextUri"] = [caller.origin.clone(), target].concat().into();
+                    body = answer.to_string().into();
+                }
+                respond(session, status, headers, &body).await
+            }
+            Err(cause) => {
+                let message = format!("backend {} did not answer: {cause}", member.name());
+                respond_text(session, StatusCode::SERVICE_UNAVAILABLE, message).await
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+# For `promtool test rules`.
+rule_files: [../conf/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="segue",instance="g"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: SegueDown, eval_time: 0m}
+      - alertname: SegueDown
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: critical, job: segue, instance: g}, exp_annotations: {summary: "Segue at g cannot be scraped"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_backend_healthy{group="etl",backend="a"}', values: 1x20}
+      - {series: 'segue_backend_active{group="etl",backend="a"}', values: 0x20}
+      - {series: 'segue_backend_healthy{group="bi",backend="b"}', values: 1x20}
+      - {series: 'segue_backend_active{group="bi",backend="b"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: SegueGroupHasNoBackend, eval_time: 0m}
+      - alertname: SegueGroupHasNoBackend
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: critical, group: etl}, exp_annotations: {summary: "Group etl has no healthy, active backend"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_backend_active{backend="a"}', values: 1x20}
+      - {series: 'segue_backend_healthy{backend="a"}', values: 1x20}
+      - {series: 'segue_backend_ejected{backend="a"}', values: 1x20}
+      - {series: 'segue_backend_active{backend="off"}', values: 0x20}
+      - {series: 'segue_backend_healthy{backend="off"}', values: 0x20}
+      - {series: 'segue_backend_ejected{backend="off"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: SegueBackendUnusable, eval_time: 0m}
+      - alertname: SegueBackendUnusable
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning, backend: a}, exp_annotations: {summary: "Backend a is unhealthy or ejected"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_queries_waiting{group="etl"}', values: 3x20}
+      - {series: 'segue_queries_waiting{group="bi"}', values: 0x10 3x10}
+    alert_rule_test:
+      - {alertname: SegueQueriesWaiting, eval_time: 0m}
+      - alertname: SegueQueriesWaiting
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning, group: etl}, exp_annotations: {summary: "The line of group etl has not emptied for 15 minutes"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_query_retries_total{backend="a"}', values: 0+5x20}
+      - {series: 'segue_query_retries_total{backend="b"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: SegueManyRetries, eval_time: 0m}
+      - alertname: SegueManyRetries
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning, backend: a}, exp_annotations: {summary: "Backend a keeps failing queries that then run elsewhere"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_database_up', values: 0x20}
+    alert_rule_test:
+      - {alertname: SegueDatabaseDown, eval_time: 0m}
+      - alertname: SegueDatabaseDown
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: "Segue cannot reach its database"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_configuration_broken', values: 0x20}
+      - {series: 'segue_rules_broken', values: 1x20}
+    alert_rule_test:
+      - {alertname: SegueFileNotInForce, eval_time: 0m}
+      - alertname: SegueFileNotInForce
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: "The configuration or rule file is broken, and an older one serves"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_upgrades_failed_total', values: 0x10 1x10}
+    alert_rule_test:
+      - {alertname: SegueUpgradeFailed, eval_time: 0m}
+      - alertname: SegueUpgradeFailed
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: "An upgrade failed, and the old process still serves"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_history_dropped_total', values: 0+1x20}
+      - {series: 'segue_notices_lost_total', values: 0x20}
+    alert_rule_test:
+      - {alertname: SegueLosingRecords, eval_time: 0m}
+      - alertname: SegueLosingRecords
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: "History or notices are being lost"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_rule_errors_total', values: 0+1x20}
+      - {series: 'segue_external_router_errors_total', values: 0x20}
+    alert_rule_test:
+      - {alertname: SegueRoutingErrors, eval_time: 0m}
+      - alertname: SegueRoutingErrors
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: "Rules or the external router keep failing"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_certificate_expiry_timestamp_seconds{listener="queries"}', values: 86400x20}
+      - {series: 'segue_certificate_expiry_timestamp_seconds{listener="admin"}', values: 9000000x20}
+    alert_rule_test:
+      - {alertname: SegueCertificateExpiring, eval_time: 0m}
+      - alertname: SegueCertificateExpiring
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning, listener: queries}, exp_annotations: {summary: "The certificate of the queries listener expires within 14 days"}}]
