@@ -15,6 +15,7 @@ import detection
 import history
 import memory
 import outage
+import replay
 import transfer
 import verdicts
 from harness import Bench
@@ -27,6 +28,7 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "outage": outage.run,
     "transfer": transfer.run,
     "verdicts": verdicts.run,
+    "replay": replay.run,
     "chaos-trino": chaos.run_trino,
     "chaos-presto": chaos.run_presto,
     "simulation": chaos.simulate,

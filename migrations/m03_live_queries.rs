@@ -39,6 +39,22 @@ impl MigrationTrait for Migration {
                 Index::create().name("segue_attempt_query").table("segue_attempt").col("query_id").take();
             manager.create_index(index).await?;
         }
+
+        let mut shadows = new_table(manager, "segue_shadow");
+        shadows
+            .col(string_len("query_id", 128).primary_key())
+            .col(big_integer("began"))
+            .col(big_integer("millis"));
+        shadows
+            .col(string_len("routing_group", 256))
+            .col(string_len("backend", 256))
+            .col(string_len("outcome", 16));
+        manager
+            .create_table(
+                shadows.col(string_len_null("error_name", 256)).col(big_integer_null("row_count")).take(),
+            )
+            .await?;
+
         if !manager.has_column("segue_query", "step").await? {
             manager
                 .alter_table(Table::alter().table("segue_query").add_column(integer_null("step")).take())

@@ -12,6 +12,7 @@ pub mod fleet;
 pub mod notices;
 pub mod proxy;
 pub mod queries;
+pub mod replay;
 pub mod routing;
 pub mod sql;
 pub mod store;

@@ -40,6 +40,10 @@ struct Filters {
     outcome: Option<String>,
     /// Part of the statement.
     text: Option<String>,
+    /// `true` for only those that have a shadow.
+    shadowed: Option<String>,
+    /// `true` for whole statements with their sessions, 100 at most.
+    whole: Option<String>,
     /// RFC 3339, or milliseconds since 1970.
     from: Option<String>,
     /// Like `from`, and not included.
@@ -89,7 +93,9 @@ async fn queries(
     Extension(grant): Extension<Grant>,
     Query(filters): Query<Filters>,
 ) -> Reply<Json<QueryPage>> {
-    let limit = parameter("limit", filters.limit, number(1..=1000))?.unwrap_or(100);
+    let is_whole = parameter("whole", filters.whole, fields::flag)?.unwrap_or(false);
+    let limit =
+        parameter("limit", filters.limit, number(1..=if is_whole { 100 } else { 1000 }))?.unwrap_or(100);
     let search = Search {
         user: parameter("user", filters.user, fields::text(256))?,
         source: parameter("source", filters.source, fields::text(256))?,
@@ -104,7 +110,8 @@ async fn queries(
         to: parameter("to", filters.to, time)?,
         after: parameter("after", filters.after, str::parse)?,
         limit: limit as u64 + 1,
-        preview: Some(PREVIEW),
+        only_shadowed: parameter("shadowed", filters.shadowed, fields::flag)?.unwrap_or(false),
+        preview: (!is_whole).then_some(PREVIEW),
         ..Search::default()
     };
     // Searching for it would spell it out, a letter at a time.

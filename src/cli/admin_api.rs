@@ -26,6 +26,10 @@ pub struct AdminApi {
 }
 
 impl AdminApi {
+    pub fn at(admin: crate::engine::BaseUrl) -> Self {
+        Self { admin, json: false }
+    }
+
     /// Null for an empty reply.
     pub fn call(&self, method: Method, path: &str, body: String) -> anyhow::Result<Value> {
         let mut request = crate::client::web_client()?.request(method, format!("{}{path}", self.admin));

@@ -5,6 +5,7 @@ mod backend;
 mod check;
 mod hash_password;
 mod import;
+mod replay;
 mod route;
 mod serve;
 
@@ -31,6 +32,8 @@ enum Command {
     Backend(backend::Args),
     /// Explain where a running gateway would send a statement
     Route(route::Args),
+    /// Run a recorded workload on a cluster, or on two to compare them
+    Replay(Box<replay::Args>),
     /// Print Segue's configuration for another gateway's
     Import(import::Args),
     /// Read a password and print its hash, for admin.users
@@ -47,6 +50,7 @@ pub fn run() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Backend(args) => backend::run(args),
         Command::Route(args) => route::run(args),
+        Command::Replay(args) => replay::run(*args),
         Command::Import(args) => import::run(&args),
         Command::Manual { folder } => clap_mangen::generate_to(Cli::command(), folder).map_err(Into::into),
         Command::HashPassword => hash_password::run(),

@@ -1,10 +1,11 @@
-//! Runs a small statement to its end, for Segue's own use.
+//! Runs a statement to its end, for Segue's own use.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, Method, StatusCode};
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::{CallError, Endpoint, Forwarding, Role, Transport};
@@ -25,9 +26,9 @@ pub struct Runner {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Page {
+struct Page<Row> {
     next_uri: Option<String>,
-    data: Option<Vec<Vec<Value>>>,
+    data: Option<Vec<Row>>,
     error: Option<Failure>,
 }
 
@@ -46,25 +47,46 @@ struct Progress<'r> {
 impl Runner {
     /// The first column as text, or the query's own error.
     pub async fn run(&self, sql: &[u8]) -> Result<Result<Vec<String>, Failure>, CallError> {
-        let (mut progress, mut room, mut texts) =
-            (Progress { runner: self, next: None }, MAX_RESULT, Vec::new());
+        let (mut room, mut texts) = (MAX_RESULT, Vec::new());
+        let keep = |rows: Vec<Vec<Value>>| {
+            for text in rows.iter().filter_map(|row| row.first()?.as_str()) {
+                room =
+                    room.checked_sub(text.len() + 24).ok_or(CallError::Invalid("its answer is too large"))?;
+                texts.push(text.to_owned());
+            }
+            Ok(())
+        };
+        Ok(self.follow(sql, keep).await?.map(|()| texts))
+    }
+
+    pub async fn count_rows(&self, sql: &[u8]) -> Result<Result<u64, Failure>, CallError> {
+        let mut count = 0;
+        let add = |rows: Vec<IgnoredAny>| {
+            count += rows.len() as u64;
+            Ok(())
+        };
+        Ok(self.follow(sql, add).await?.map(|()| count))
+    }
+
+    async fn follow<Row: DeserializeOwned>(
+        &self,
+        sql: &[u8],
+        mut read: impl FnMut(Vec<Row>) -> Result<(), CallError>,
+    ) -> Result<Result<(), Failure>, CallError> {
+        let mut progress = Progress { runner: self, next: None };
         let mut body = self.call(&Method::POST, "/v1/statement", sql).await?;
         loop {
-            let page: Page = serde_json::from_slice(&body)
+            let page: Page<Row> = serde_json::from_slice(&body)
                 .map_err(|_| CallError::Invalid("its answer is not a page of results"))?;
             // Whatever host it names, since credentials go to no other.
             let target = |uri: &str| {
                 BaseUrl::split(uri).map(|(_, target)| self.endpoint.url.without_prefix(target).to_owned())
             };
             progress.next = page.next_uri.as_deref().and_then(target);
-            for text in page.data.iter().flatten().filter_map(|row| row.first()?.as_str()) {
-                room =
-                    room.checked_sub(text.len() + 24).ok_or(CallError::Invalid("its answer is too large"))?;
-                texts.push(text.to_owned());
-            }
+            read(page.data.unwrap_or_default())?;
             match &progress.next {
                 Some(next) => body = self.call(&Method::GET, next, b"").await?,
-                None => return Ok(page.error.map_or(Ok(texts), Err)),
+                None => return Ok(page.error.map_or(Ok(()), Err)),
             }
         }
     }

@@ -44,6 +44,43 @@ pub struct GroupSettings {
     pub warm_up: Duration,
     pub match_catalogs: bool,
     pub cost: Option<CostSettings>,
+    pub shadow: Option<ShadowSettings>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ShadowSettings {
+    pub group: String,
+    pub sample: f64,
+    pub max_running: usize,
+    pub timeout: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ShadowSection {
+    group: Value,
+    sample: Value,
+    max_running: Value,
+    timeout: Value,
+}
+
+fn check_shadow(
+    key: &str,
+    section: &Spanned<ShadowSection>,
+    checker: &mut Checker,
+) -> Option<ShadowSettings> {
+    let (of, fields) = (|name| format!("{key}.{name}"), &section.value);
+    let group = checker.require(section, &of("group"), &fields.group, Name::check);
+    Some(ShadowSettings {
+        max_running: checker
+            .get(&of("max_running"), &fields.max_running, values::number(1..=1000))
+            .unwrap_or(8),
+        timeout: checker
+            .get(&of("timeout"), &fields.timeout, values::duration)
+            .unwrap_or(Duration::from_secs(600)),
+        sample: checker.require(section, &of("sample"), &fields.sample, values::share)?,
+        group: group?,
+    })
 }
 
 impl Default for GroupSettings {
@@ -60,6 +97,7 @@ impl Default for GroupSettings {
             warm_up: Duration::from_secs(30),
             match_catalogs: false,
             cost: None,
+            shadow: None,
         }
     }
 }
@@ -80,6 +118,7 @@ pub(super) struct GroupSection {
     warm_up: Value,
     match_catalogs: Value,
     cost: Option<Spanned<CostSection>>,
+    shadow: Option<Spanned<ShadowSection>>,
 }
 
 impl GroupSection {
@@ -107,6 +146,10 @@ impl GroupSection {
             unreachable_timeout: get!(unreachable_timeout, values::duration),
             warm_up: get!(warm_up, values::duration),
             match_catalogs: get!(match_catalogs, values::flag),
+            shadow: match &self.shadow {
+                Some(section) => check_shadow(&format!("{key}.shadow"), section, checker),
+                None => defaults.shadow.clone(),
+            },
             cost: match &self.cost {
                 Some(section) => check_cost(&format!("{key}.cost"), section, checker),
                 None => defaults.cost.clone(),

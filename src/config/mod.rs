@@ -27,7 +27,7 @@ pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
 pub use database::{DatabaseKind, DatabaseUrl};
 pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
-pub use groups::{Balancer, GroupSettings};
+pub use groups::{Balancer, GroupSettings, ShadowSettings};
 pub use java_regex::JavaPattern;
 pub use notices::{MailSecurity, MailSettings, NoticeSettings};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};

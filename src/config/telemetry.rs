@@ -62,12 +62,9 @@ pub(super) fn check_traces(section: &Spanned<TracesSection>, checker: &mut Check
         });
         Some((name.clone(), value?))
     });
-    let share = |text: &str| {
-        text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
-    };
     Some(TraceSettings {
         headers: headers.collect(),
-        sample: checker.get("traces.sample", sample, share).unwrap_or(1.0),
+        sample: checker.get("traces.sample", sample, values::share).unwrap_or(1.0),
         url: checker.require(section, "traces.url", url, values::web_url)?,
     })
 }

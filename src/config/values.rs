@@ -63,6 +63,10 @@ pub fn number<T: FromStr + PartialOrd + fmt::Display>(
     }
 }
 
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
+}
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const TEN_YEARS: Duration = Duration::from_secs(3650 * 86_400);
     // Lower case, or 10M would be ten months.

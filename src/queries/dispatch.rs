@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::failover::RetryBudgets;
 use super::line::{Blocked, Place};
 use super::logins::KnownLogins;
+use super::shadow::Shadows;
 use super::ticket::Claim;
 use super::verdicts::Verdicts;
 use super::vetting::{Nature, is_vetted};
@@ -33,6 +34,7 @@ pub struct Dispatcher {
     pub live: Arc<LiveQueries>,
     pub sharing: Arc<Sharing>,
     pub(super) fleet: Arc<Fleet>,
+    pub shadows: Arc<Shadows>,
     pub verdicts: Arc<Verdicts>,
     pub(super) logins: KnownLogins,
     pub(super) retry_budgets: Mutex<RetryBudgets>,
@@ -69,6 +71,7 @@ impl Dispatcher {
             live,
             sharing,
             fleet,
+            shadows: Arc::default(),
             verdicts: Arc::default(),
             logins: KnownLogins::default(),
             retry_budgets: Mutex::default(),
@@ -122,6 +125,7 @@ impl Dispatcher {
         self.fleet.wait_until_ready().await;
         // A statement whose id the client chose can only be where that id is.
         let may_wait = stands_alone && submission.ticket.method == Method::POST;
+        submission.origin.may_be_shadowed = may_wait;
         submission
             .origin
             .enter(&self.fleet, asked, facts, &ClientHeaders::new(&submission.ticket.headers))
@@ -229,6 +233,12 @@ impl Dispatcher {
         owner: &Member,
     ) {
         self.logins.accepted(&origin.account.group, &ticket.headers);
+        if let Some(shadow) = &self.fleet.snapshot().routing.of_group(&origin.account.group).shadow
+            && !mark.writes
+            && origin.may_be_shadowed
+        {
+            self.shadows.offer(shadow, origin, ticket);
+        }
         let entry =
             Entry { origin: Some(Arc::new(origin.clone())), fixed: !mark.movable, ..Entry::default() };
         self.live.submitted(page.id, owner, entry);

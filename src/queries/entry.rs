@@ -112,6 +112,8 @@ pub struct Origin {
     pub vetting: Option<Nature>,
     /// The group that takes it if it fails in its own.
     pub second_chance: Option<String>,
+    /// It stands alone, and this is its first run.
+    pub may_be_shadowed: bool,
     pub trace: Option<Trace>,
     pub retries: u32,
     pub crashes: u32,
@@ -135,6 +137,7 @@ impl Origin {
             unverified: false,
             vetting: None,
             second_chance: None,
+            may_be_shadowed: false,
             trace: None,
             retries: 0,
             crashes: 0,

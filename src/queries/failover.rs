@@ -149,7 +149,7 @@ impl Dispatcher {
         };
         let is_lasting = matches!(fault, None | Some(Fault::Full | Fault::Misconfigured));
         let mut next = origin.next_step(now);
-        next.retries += 1;
+        (next.retries, next.may_be_shadowed) = (next.retries + 1, false);
         next.crashes += u32::from(fault == Some(Fault::Crash));
         next.need.avoid.push((
             poll.owner.backend.tag,

@@ -18,6 +18,7 @@ pub trait Journal: Send + Sync {
 pub enum Event {
     Started(Box<Started>),
     Attempted(Box<Attempt>),
+    Shadowed(Box<Shadowed>),
     /// Its client is still polling.
     Seen,
     Ended(Outcome),
@@ -34,6 +35,15 @@ pub struct Started {
     pub owner: Option<Arc<Member>>,
     /// Why it went where it did.
     pub reason: Option<String>,
+}
+
+/// A copy of the query, run on another group.
+pub struct Shadowed {
+    pub began: Millis,
+    pub owner: Arc<Member>,
+    pub outcome: Outcome,
+    pub millis: Millis,
+    pub rows: Option<u64>,
 }
 
 /// One run of a query that waited or was run again.

@@ -13,6 +13,7 @@ mod line;
 mod locate;
 mod logins;
 mod plan;
+mod shadow;
 mod sharing;
 #[cfg(test)]
 mod simulation;
@@ -29,7 +30,7 @@ pub use dispatch::{Answer, Dispatcher, Submission};
 pub use drain::Drain;
 pub use entry::{Account, Ending, Entry, Need, Origin, Outcome, Stage};
 pub use failover::{Poll, Trouble};
-pub use journal::{Attempt, Event, Journal, Started};
+pub use journal::{Attempt, Event, Journal, Shadowed, Started};
 pub use locate::{Locator, NotLocated};
 pub use plan::{Destination, Plan, Planner};
 pub use sharing::{Ledger, Report, Sharing};

@@ -3,6 +3,7 @@
 //! This is no parser. It takes linear time, never recurses, and tolerates syntax that it has never seen;
 //! what it cannot follow, it does not call a read.
 
+mod instability;
 mod kinds;
 mod lexer;
 mod mask;
@@ -11,6 +12,7 @@ mod statement;
 
 use std::collections::BTreeSet;
 
+pub use instability::{Instability, instability};
 pub use kinds::{Category, Kind};
 pub use mask::mask_literals;
 pub use statement::analyze;

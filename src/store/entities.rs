@@ -141,6 +141,22 @@ shown_entity!(change, "segue_change", Change, {
     pub detail: String,
 });
 
+shown_entity!(shadow, "segue_shadow", Shadow, {
+    #[sea_orm(primary_key, auto_increment = false)]
+    #[serde(skip)]
+    pub query_id: String,
+    pub began: i64,
+    pub millis: i64,
+    #[serde(rename = "group")]
+    pub routing_group: String,
+    pub backend: String,
+    /// `finished`, `failed`, or `cancelled` if it timed out.
+    pub outcome: String,
+    pub error_name: Option<String>,
+    #[serde(rename = "rows")]
+    pub row_count: Option<i64>,
+});
+
 shown_entity!(group, "resource_groups", Group, {
     #[sea_orm(primary_key)]
     pub resource_group_id: i64,

@@ -59,6 +59,8 @@ metrics! {
     waiting: IntGaugeVec = "segue_queries_waiting" ["group"], "Queries in the waiting line, on all instances.";
     waiting_time: HistogramVec = "segue_query_wait_seconds" ["group"], "Time in the waiting line, of queries that went on to run.";
     query_time: HistogramVec = "segue_query_duration_seconds" ["group", "outcome"], "Time from a query's arrival to its end.";
+    shadow_time: HistogramVec = "segue_shadow_duration_seconds" ["group", "outcome"], "Time of the shadows of this group's queries.";
+    shadows_dropped: IntCounterVec = "segue_shadows_dropped_total" ["group"], "Sampled queries that were not shadowed, for want of room or a backend.";
     live_queries: IntGauge = "segue_queries_live", "Open queries and transactions, on all instances.";
     backend_errors: IntCounterVec = "segue_backend_errors_total" ["backend"], "Requests that a backend failed to answer in full.";
     backend_healthy: IntGaugeVec = "segue_backend_healthy" ["group", "backend"], "1 if probes find the backend able to run queries.";

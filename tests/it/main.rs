@@ -21,6 +21,7 @@ mod real_mvel;
 mod real_security;
 mod real_sql;
 mod real_vetting;
+mod replay;
 mod resource_groups;
 mod routing;
 mod stickiness;

@@ -1,12 +1,8 @@
 //! The plan checker, catalogs and cost, on real clusters of which only one has the catalog `extra`.
 
 use crate::real_engines::{java_program, script};
-use crate::support::engines::{Running, real, with_files};
+use crate::support::engines::{real, with_extra_catalog};
 use crate::support::*;
-
-async fn with_extra_catalog(engine: Engine) -> Option<Running> {
-    with_files(engine, &[("catalog/extra.properties", "connector.name=tpch")], "", &[]).await
-}
 
 async fn start(routing: &str, members: &[(&str, &str)]) -> Segue {
     let members: Vec<_> =
@@ -36,7 +32,7 @@ async fn presto_plans_are_checked_and_a_native_failure_is_retried_unseen() {
         let routing = format!(
             "routing: {{default_group: native, plan_checker: {{checkers: check, native: native, java: java, {settings}}}}}"
         );
-        start(&routing, &[("check", checker), ("native", &native), ("java", &java.url)]).await
+        start(&routing, &[("check", checker), ("native", &native), ("java", &java)]).await
     };
     let segue = checked_by(&native, "explain: distributed").await;
     assert_eq!(ran_on(&segue, Presto, "SELECT count(*) FROM tpch.tiny.nation").await, "native");
@@ -51,7 +47,7 @@ async fn presto_plans_are_checked_and_a_native_failure_is_retried_unseen() {
     assert_eq!(ran_on(&checked_by(&dead, "fallback_to_java: true").await, Presto, "SELECT 1").await, "java");
 
     // This checker passes what the native cluster then fails.
-    let segue = checked_by(&java.url, "retry_on_java: true").await;
+    let segue = checked_by(&java, "retry_on_java: true").await;
     let mut scenario: Value =
         serde_json::from_slice(&std::fs::read(project_file("tests/clients/scenario.json")).unwrap()).unwrap();
     scenario["large"] = scenario["large"].as_str().unwrap().replace("tpch.", "extra.").into();
@@ -59,7 +55,7 @@ async fn presto_plans_are_checked_and_a_native_failure_is_retried_unseen() {
     std::fs::write(&file, scenario.to_string()).unwrap();
     let python = |url: &str| script("python/bin/python", "scenario.py", "prestodb", url, &file);
     for program in [&python as &dyn Fn(&str) -> _, &|url| java_program(Presto, url, &file)] {
-        let (Some(direct), Some(through)) = (program(&java.url), program(&segue.url)) else { return };
+        let (Some(direct), Some(through)) = (program(&java), program(&segue.url)) else { return };
         assert_eq!(output_of(through).await, output_of(direct).await);
     }
     assert_eq!(segue.metric("segue_plan_check_retries_total").await, 2.0);
@@ -97,7 +93,7 @@ async fn trino_queries_go_where_their_catalogs_are() {
     let config = format!(
         "probes: {{timeout: 60s}}\ngroups: {{adhoc: {{match_catalogs: true}}}}
 backends: [{{name: plain, url: '{plain}', weight: 1000}}, {{name: both, url: '{}'}}]",
-        both.url
+        both
     );
     let segue = Segue::on(&config).await;
     eventually("catalogs are learnt", async || segue.status("both").await["catalogs"].is_array()).await;

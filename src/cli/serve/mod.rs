@@ -152,6 +152,7 @@ fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admi
         locator: Locator::new(fleet.clone(), live.clone()),
         dispatcher: Arc::new(Dispatcher::new(live.clone(), sharing)),
     });
+    tokio::spawn(planner.dispatcher.shadows.clone().run(live.clone()));
     let config = Arc::new(ArcSwap::new(config.clone()));
     (Arc::new(Admin { config, fleet, live, planner, store, sync, is_stopping: false.into() }), history)
 }

@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use crate::engine::{ClientHeaders, QueryId};
 use crate::fleet::Member;
-use crate::queries::{Attempt, Event, Outcome, Started};
+use crate::queries::{Attempt, Event, Outcome, Shadowed, Started};
 use crate::sql::{self, Context};
-use crate::store::entities::attempt;
 pub(super) use crate::store::entities::query::Model as Row;
+use crate::store::entities::{attempt, shadow};
 
 #[derive(Default, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +38,8 @@ pub struct QueryRecord {
     pub reason: Option<String>,
     /// Each run of a query that waited or was run again. Only a single query's record has them.
     pub attempts: Vec<AttemptRecord>,
+    /// The copy that ran on another group, if it was sampled.
+    pub shadow: Option<shadow::Model>,
     /// Null, and the next two empty, for a caller who may not see SQL.
     pub sql: Option<String>,
     pub session_properties: BTreeMap<String, String>,
@@ -92,6 +94,7 @@ impl QueryRecord {
             backend_url: row.backend_url,
             reason: row.reason,
             attempts: Vec::new(),
+            shadow: None,
             sql: row.query_text,
             session_properties: parsed(row.session_properties),
             prepared_statements: parsed(row.prepared_statements),
@@ -134,12 +137,13 @@ impl FromStr for Cursor {
 pub(super) struct Batch {
     pub rows: Vec<Row>,
     pub attempts: Vec<attempt::Model>,
+    pub shadows: Vec<shadow::Model>,
 }
 
 /// One row for each query that the events speak of. The rows are in order of id, so that two
 /// instances lock them in the same order.
 pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
-    let (mut rows, mut attempts) = (BTreeMap::new(), BTreeMap::new());
+    let (mut rows, mut attempts, mut shadows) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for (id, at, event) in events {
         let id = id.as_str().to_owned();
         let row =
@@ -164,6 +168,20 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
                     place(row, &owner);
                 }
             }
+            Event::Shadowed(shadowed) => {
+                let Shadowed { began, owner, outcome, millis, rows } = *shadowed;
+                let new = shadow::Model {
+                    query_id: row.query_id.clone(),
+                    began,
+                    millis,
+                    routing_group: short(&owner.group),
+                    backend: short(owner.name()),
+                    outcome: outcome.code().to_owned(),
+                    error_name: if let Outcome::Failed(name) = outcome { Some(short(&name)) } else { None },
+                    row_count: rows.map(u64::cast_signed),
+                };
+                shadows.insert(new.query_id.clone(), new);
+            }
             Event::Ended(outcome) if row.ended.is_none() => {
                 (row.ended, row.outcome) = (Some(at), Some(outcome.code().to_owned()));
                 if let Outcome::Failed(name) = outcome {
@@ -173,7 +191,11 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
             Event::Ended(_) | Event::Seen => {}
         }
     }
-    Batch { rows: rows.into_values().collect(), attempts: attempts.into_values().collect() }
+    Batch {
+        rows: rows.into_values().collect(),
+        attempts: attempts.into_values().collect(),
+        shadows: shadows.into_values().collect(),
+    }
 }
 
 fn describe(row: &mut Row, started: &Started) {

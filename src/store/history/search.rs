@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sea_orm::sea_query::{Condition, Expr, ExprTrait};
+use sea_orm::sea_query::{Condition, Expr, ExprTrait, Query};
 use sea_orm::{
     ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, DbErr, EntityTrait, Iterable, QueryFilter,
     QueryOrder, QuerySelect, Statement,
@@ -10,7 +10,7 @@ use sea_orm::{
 
 use super::{Cursor, QueryRecord};
 use crate::store::entities::query::{Column, Entity};
-use crate::store::entities::{attempt, old_query};
+use crate::store::entities::{attempt, old_query, shadow};
 use crate::store::{Store, StoreError};
 
 /// A text with more candidates than this is common enough to find by reading the newest rows.
@@ -27,6 +27,7 @@ pub struct Search {
     pub outcome: Option<String>,
     /// Part of the statement, in any letter case.
     pub text: Option<String>,
+    pub only_shadowed: bool,
     pub from: Option<i64>,
     pub to: Option<i64>,
     pub after: Option<Cursor>,
@@ -51,8 +52,17 @@ impl Store {
                 let attempts = attempts.order_by_asc(attempt::Column::Began).all(&db).await?;
                 record.attempts = attempts.into_iter().map(Into::into).collect();
             }
+            let ids = records.iter().map(|record| record.id.clone());
+            for found in shadow::Entity::find().filter(shadow::Column::QueryId.is_in(ids)).all(&db).await? {
+                if let Some(record) = records.iter_mut().find(|record| record.id == found.query_id) {
+                    record.shadow = Some(found);
+                }
+            }
             // Another gateway's rows have none of these.
-            if self.has_old_history() && [&search.group, &search.backend, &search.outcome] == [&None; 3] {
+            if self.has_old_history()
+                && !search.only_shadowed
+                && [&search.group, &search.backend, &search.outcome] == [&None; 3]
+            {
                 let own: HashSet<_> = records.iter().map(|record| record.id.clone()).collect();
                 let old = search.old_rows(&db).await?.into_iter().filter(|row| !own.contains(&row.query_id));
                 records.extend(old.map(QueryRecord::from));
@@ -76,6 +86,10 @@ impl Search {
             .shared_filters(db.get_database_backend(), Expr::col)
             .add(Column::QueryText.is_not_null())
             .add_option(outcome)
+            .add_option(self.only_shadowed.then(|| {
+                Column::QueryId
+                    .in_subquery(Query::select().column(shadow::Column::QueryId).from(shadow::Entity).take())
+            }))
             .add_option(self.group.as_ref().map(|group| Column::RoutingGroup.eq(group)))
             .add_option(self.backend.as_ref().map(|backend| Column::Backend.eq(backend)))
             .add_option(self.candidates(db).await?.map(|ids| Column::Id.is_in(ids)));

@@ -8,15 +8,18 @@ use sea_orm::{
 
 use super::old_table;
 use super::row::{Batch, Row};
-use crate::store::entities::attempt;
 use crate::store::entities::query::{ActiveModel, Column, Entity};
+use crate::store::entities::{attempt, shadow};
 use crate::store::{Store, StoreError};
 
 pub(super) const PURGE_STEP: u64 = 1000;
 
 impl Store {
     /// Safe to repeat, and any instance may write any part of a query's row first.
-    pub(super) async fn write_history(&self, Batch { rows, attempts }: &mut Batch) -> Result<(), StoreError> {
+    pub(super) async fn write_history(
+        &self,
+        Batch { rows, attempts, shadows }: &mut Batch,
+    ) -> Result<(), StoreError> {
         self.with(async |db| {
             fit_packet(&db, rows).await?;
             let models = rows
@@ -34,6 +37,13 @@ impl Store {
                     .to_owned();
                 let models = attempts.iter().cloned().map(IntoActiveModel::into_active_model);
                 attempt::Entity::insert_many(models).on_conflict(merge).exec_without_returning(&db).await?;
+            }
+            if !shadows.is_empty() {
+                let keep = OnConflict::column(shadow::Column::QueryId)
+                    .update_column(shadow::Column::QueryId)
+                    .to_owned();
+                let models = shadows.iter().cloned().map(IntoActiveModel::into_active_model);
+                shadow::Entity::insert_many(models).on_conflict(keep).exec_without_returning(&db).await?;
             }
             if self.has_old_history() {
                 // A query that waited got its text and its backend at different times.
@@ -68,6 +78,7 @@ impl Store {
                 more |= others_too && old_table::purge(&db, cutoff).await?;
             }
             let ids = || old.iter().map(|(id, _)| id.clone());
+            shadow::Entity::delete_many().filter(shadow::Column::QueryId.is_in(ids())).exec(&db).await?;
             attempt::Entity::delete_many().filter(attempt::Column::QueryId.is_in(ids())).exec(&db).await?;
             Entity::delete_many().filter(Column::QueryId.is_in(ids())).exec(&db).await?;
             Ok(more)

@@ -128,7 +128,7 @@ fn size(event: &Event) -> usize {
     const QUEUE_SLOT: usize = 2 * size_of::<(QueryId, i64, Event)>();
     let started = match event {
         Event::Started(started) => started,
-        Event::Attempted(_) => return QUEUE_SLOT + 512,
+        Event::Attempted(_) | Event::Shadowed(_) => return QUEUE_SLOT + 512,
         Event::Seen | Event::Ended(_) => return QUEUE_SLOT,
     };
     let headers: usize = started.headers.values().map(|value| 128 + value.len()).sum();

@@ -1,0 +1,214 @@
+//! Query Replay's and pbench's history files, as spreadsheets and SQL tools also save them.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use chrono::{DateTime, NaiveDateTime};
+
+use super::workload::{Recorded, Workload};
+use crate::clock::Millis;
+
+const SEPARATORS: [u8; 4] = *b",\t|;";
+const MAX_HEADER: u64 = 64 << 10;
+/// Follows the last row. If it is not read as a row of its own, a quote was left open.
+const END: &str = "\0end\0";
+
+/// Epoch seconds, milliseconds or microseconds, or a date and time, in UTC unless it has an offset.
+pub fn parse_time(text: &str) -> Result<Millis, &'static str> {
+    let text = text.trim().replace(',', ".");
+    let from_epoch = |number: f64| {
+        let millis = [1e3, 1.0, 1e-3]
+            .map(|scale| number * scale)
+            .into_iter()
+            .find(|millis| (1e11..1e13).contains(millis));
+        millis.map(|millis| millis.round() as Millis)
+    };
+    let written = || {
+        let text = text.trim_end_matches("UTC").trim_end_matches('Z').trim_end().replacen('T', " ", 1);
+        let with_offset =
+            DateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f %#z").map(|time| time.to_utc());
+        let time = with_offset.or_else(|_| {
+            NaiveDateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f").map(|time| time.and_utc())
+        });
+        time.ok().map(|time| time.timestamp_millis())
+    };
+    let time = text.parse().map_or_else(|_| written(), from_epoch);
+    time.ok_or("expected seconds since 1970, or a time such as 2026-01-31 12:00:00.250 UTC or 2026-01-31T13:00:00+01:00")
+}
+
+struct Columns {
+    names: Vec<String>,
+    separator: u8,
+}
+
+impl Columns {
+    fn of(header: &str) -> Result<Self> {
+        let split = |separator| {
+            let names = header.split(char::from(separator)).map(|name| name.trim().trim_matches('"').trim());
+            Self {
+                names: names.map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect(),
+                separator,
+            }
+        };
+        let columns = SEPARATORS
+            .map(split)
+            .into_iter()
+            .find(|columns| columns.names.iter().any(|name| name == "query"));
+        let columns = columns.context("expected a header with the columns query and create_time")?;
+        for name in ["query", "create_time", "usr", "user", "catalog", "schema"] {
+            let count = columns.names.iter().filter(|other| *other == name).count();
+            ensure!(count < 2, "the header has the column {name} twice");
+            ensure!(count > 0 || name != "create_time", "the header has no column create_time");
+        }
+        Ok(columns)
+    }
+
+    fn query(&self, row: &csv::ByteRecord, line: u64) -> Result<Recorded> {
+        let width = self.names.len();
+        let has_extra = row.iter().skip(width).any(|field| !field.trim_ascii().is_empty());
+        ensure!(
+            row.len() >= width && !has_extra,
+            "it has {} fields and the header has {width}; quote a field that holds a {:?} or a line break",
+            row.len(),
+            char::from(self.separator)
+        );
+        let field = |name: &str| {
+            let bytes = self
+                .names
+                .iter()
+                .position(|other| other == name)
+                .and_then(|at| row.get(at))
+                .unwrap_or_default();
+            std::str::from_utf8(bytes)
+                .map(str::trim)
+                .map_err(|_| anyhow!("{name} is not UTF-8; save the file as UTF-8"))
+        };
+        let name = |name| {
+            field(name).map(|text| if matches!(text, "NULL" | "null" | "\\N") { "" } else { text }.to_owned())
+        };
+        let is_pbench = self.names.iter().any(|name| name == "wall_time_millis");
+        let sql = match field("query")? {
+            sql if is_pbench => sql.replace("<<>>", "\n"),
+            // A file that can hold line breaks has no need to escape them.
+            sql if sql.contains('\n') => sql.to_owned(),
+            sql => sql.replace("\\n", "\n"),
+        };
+        let properties =
+            field("session_properties")?.trim_start_matches('{').trim_end_matches('}').split(", ");
+        let properties = properties.filter_map(|pair| pair.split_once('='));
+        Ok(Recorded {
+            name: Some(name("query_id")?)
+                .filter(|id| !id.is_empty())
+                .unwrap_or_else(|| format!("line {line}")),
+            at: parse_time(field("create_time")?).map_err(|problem| anyhow!("create_time: {problem}"))?,
+            sql: sql.replace("\r\n", "\n"),
+            user: name(if self.names.iter().any(|name| name == "usr") { "usr" } else { "user" })?,
+            source: name("source")?,
+            catalog: name("catalog")?,
+            schema: name("schema")?,
+            session: properties.map(|(name, value)| (name.trim().to_owned(), value.to_owned())).collect(),
+            ..Recorded::default()
+        })
+    }
+}
+
+pub fn read_file(path: &Path, workload: &mut Workload) -> Result<()> {
+    let file = std::fs::File::open(path).with_context(|| format!("{}: cannot be read", path.display()))?;
+    read(file, workload).map_err(|error| anyhow!("{}:{error:#}", path.display()))
+}
+
+/// An error begins with its line.
+fn read(file: impl Read, workload: &mut Workload) -> Result<()> {
+    let mut file = BufReader::new(
+        encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file),
+    );
+    let (mut header, mut lines_before) = (String::new(), 0);
+    // Excel may begin with the separator.
+    while header.trim().is_empty() || header.trim_start_matches('"').starts_with("sep=") {
+        header.clear();
+        lines_before += 1;
+        if file.by_ref().take(MAX_HEADER).read_line(&mut header).context(lines_before)? == 0 {
+            bail!("{lines_before}: expected a header, but the file ends");
+        }
+    }
+    let columns = Columns::of(&header).context(lines_before)?;
+    let end = format!("\n{END}");
+    let mut rows = csv::ReaderBuilder::new()
+        .delimiter(columns.separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(file.chain(end.as_bytes()));
+    let mut row = csv::ByteRecord::new();
+    while rows.read_byte_record(&mut row).context(lines_before)? && &row[0] != END.as_bytes() {
+        // By its end, since the reader gives the start of any blank lines before it.
+        let ends_on = rows.position().line()
+            - u64::from(!matches!(rows.position().line(), 0 | 1) && !header.ends_with("\r\n"));
+        let line = lines_before
+            + ends_on.saturating_sub(row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64);
+        ensure!(
+            !row.as_slice().ends_with(END.as_bytes()),
+            "{}: a quote is never closed",
+            lines_before + row.position().map_or(0, csv::Position::line)
+        );
+        if !row.as_slice().trim_ascii().is_empty() {
+            columns.query(&row, line).and_then(|query| workload.add(query)).context(line)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::replay::Filter;
+
+    fn queries(file: &[u8]) -> Result<Vec<(Millis, String, String)>, String> {
+        let mut workload = Workload::new(Filter::default()).unwrap();
+        read(file, &mut workload).map_err(|error| format!("{error:#}"))?;
+        workload.finish(true).unwrap();
+        Ok((0..workload.times().len())
+            .map(|number| workload.get(number).unwrap())
+            .map(|it| (it.at, it.catalog, it.sql))
+            .collect())
+    }
+
+    #[test]
+    fn every_way_of_saving_a_history_gives_the_same_queries() {
+        let expected = [
+            (1_709_283_600_250, String::new(), "select 1\nfrom \"é\"".to_owned()),
+            (1_709_283_601_000, "hive".into(), "select 2".into()),
+        ];
+        let excel = "sep=;\r\n Create Time ;QUERY;Catalog\r\n2024-03-01T10:00:01+01:00;select 2;hive\r\n1709283600,25;\"select 1\r\nfrom \"\"é\"\";\";NULL\r\n;;\r\n";
+        let utf16: Vec<u8> =
+            [0xfeff].into_iter().chain(excel.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+        for file in [
+            "\"catalog\",\"query\",\"create_time\"\r\n,\"select 1\\nfrom \"\"é\"\"\",\"1.709283600250E9\"\r\n\"hive\",\"select 2\",\"1.709283601E9\"\r\n".as_bytes(),
+            "\u{feff}catalog|query|create_time\n|select 1\\nfrom \"é\"|1709283600250\n\nhive|select 2|2024-03-01 09:00:01".as_bytes(),
+            "create_time\twall_time_millis\tcatalog\tquery\n2024-03-01 09:00:00.250 UTC\t1\t\tselect 1<<>>from \"é\"\n2024-03-01T09:00:01Z\t1\thive\tselect 2".as_bytes(),
+            &utf16,
+        ] {
+            assert_eq!(queries(file).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn an_error_names_its_line_and_cause() {
+        for (file, error) in [
+            (&b"usr,sql\n"[..], "1: expected a header with"),
+            (b"create_time,query\n1709283600,\"select\n1\"\n\nsoon,select 2\n", "5: create_time: expected"),
+            (
+                b"create_time|query\r\n1709283600|select 1\r\n1709283600|select 'a' || 'b'\r\n",
+                "3: it has 4 fields and the header has 2",
+            ),
+            (
+                b"create_time,query\n1709283600,\"select 1\n1709283601,select 2\n",
+                "2: a quote is never closed",
+            ),
+            (b"create_time,query\n1709283600,select '\xe9'", "2: query is not UTF-8"),
+        ] {
+            let found = queries(file).unwrap_err();
+            assert!(found.starts_with(error), "{found}");
+        }
+    }
+}
