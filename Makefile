@@ -6,7 +6,7 @@ export RUST_TEST_THREADS ?= 4
 
 SEGUE := $(CARGO_TARGET_DIR)/release/segue
 PYTHON_BIN := $(SEGUE_CACHE)/python/bin
-ESLINT := $(SEGUE_CACHE)/node/node_modules/.bin/eslint
+NODE_MODULES := $(SEGUE_CACHE)/node/node_modules
 
 .PHONY: run build test lint bench deb
 
@@ -31,7 +31,8 @@ lint:
 	$(PYTHON_BIN)/ruff check --no-cache .
 	$(PYTHON_BIN)/ruff format --no-cache --check .
 	$(PYTHON_BIN)/mypy --strict --cache-dir=$(SEGUE_CACHE)/mypy load-tests
-	cd tests/clients && NODE_PATH=$(SEGUE_CACHE)/node/node_modules $(ESLINT) .
+	NODE_PATH=$(NODE_MODULES) $(NODE_MODULES)/.bin/eslint .
+	$(NODE_MODULES)/.bin/tsc
 
 bench: build
 	@scripts/setup engines bench

@@ -13,7 +13,7 @@ use axum::response::Response;
 use tokio::sync::Semaphore;
 
 use super::{ApiError, Reply, State};
-use crate::config::{AdminSettings, Config, Grant};
+use crate::config::{AdminSettings, Config, Grant, Secret};
 use crate::engine::basic_login;
 use crate::proxy::{client_address, is_forwarding_header};
 use crate::store::Author;
@@ -44,10 +44,14 @@ pub async fn guard(
     } else if let Some(authorization) = headers.get(AUTHORIZATION) {
         match config.admin.token_in(authorization.as_bytes()) {
             Some(grant) => Some(grant.clone()),
-            None => by_password(&config.admin, headers).await,
+            None => match basic_login(headers) {
+                Some(login) => by_password(&config.admin, login).await.map(|(_, grant)| grant.clone()),
+                None => None,
+            },
         }
     } else {
-        by_network(config, arrival, address, headers)
+        let by_cookie = admin.session_key.grant(&config.admin, headers).filter(|_| !arrival.on_query_port);
+        by_cookie.or_else(|| by_network(config, arrival, address, headers))
     };
     let grant = grant
         .ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "the credentials are missing or wrong"))?;
@@ -70,8 +74,10 @@ impl<S: Sync> FromRequestParts<S> for Author {
     }
 }
 
-async fn by_password(settings: &AdminSettings, headers: &HeaderMap) -> Option<Grant> {
-    let (name, password) = basic_login(headers)?;
+pub async fn by_password(
+    settings: &AdminSettings,
+    (name, password): (String, String),
+) -> Option<&(Secret, Grant)> {
     let user = settings.users.iter().find(|(_, grant)| grant.name == name);
     // An unknown name takes as long as a known one.
     let hash = user.or(settings.users.first())?.0.clone();
@@ -80,7 +86,7 @@ async fn by_password(settings: &AdminSettings, headers: &HeaderMap) -> Option<Gr
         let _turn = turn;
         Argon2::default().verify_password(password.as_bytes(), hash.0.as_str()).is_ok()
     });
-    matches.await.ok()?.then_some(user?.1.clone())
+    matches.await.ok()?.then_some(user?)
 }
 
 fn by_network(config: &Config, arrival: Arrival, address: IpAddr, headers: &HeaderMap) -> Option<Grant> {
@@ -111,7 +117,7 @@ fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-fn check_browser(arrival: Arrival, headers: &HeaderMap) -> Result<(), &'static str> {
+pub fn check_browser(arrival: Arrival, headers: &HeaderMap) -> Result<(), &'static str> {
     let origin = header(headers, ORIGIN);
     // The clusters' own scripts are served from the query port, so there even its own origin is not trusted.
     if arrival.on_query_port && is_browser(headers) {

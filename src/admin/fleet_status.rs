@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::fleet::{Health, Member};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_statuses)).routes(routes!(backend_state))
+    Routes::new().routes(routes!(list_statuses)).routes(routes!(groups)).routes(routes!(backend_state))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -20,6 +20,7 @@ pub fn routes() -> Routes {
 pub struct BackendStatus {
     pub name: String,
     pub url: String,
+    pub external_url: Option<String>,
     pub group: String,
     pub weight: u32,
     pub active: bool,
@@ -47,6 +48,7 @@ impl From<&Member> for BackendStatus {
         Self {
             name: member.name().to_owned(),
             url: member.backend.url().to_string(),
+            external_url: member.external_url.clone(),
             group: member.group.clone(),
             weight: member.weight,
             active: member.active,
@@ -68,6 +70,29 @@ impl From<&Member> for BackendStatus {
 #[utoipa::path(get, path = "/api/v1/backends", tag = "backends", responses((status = 200, body = [BackendStatus])))]
 async fn list_statuses(admin: State) -> Json<Vec<BackendStatus>> {
     Json(admin.fleet.snapshot().members.iter().map(|member| member.as_ref().into()).collect())
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct GroupStatus {
+    name: String,
+    is_default: bool,
+    balancer: String,
+    /// In its line, on all instances.
+    waiting: u32,
+}
+
+/// Every group.
+#[utoipa::path(get, path = "/api/v1/groups", tag = "backends", responses((status = 200, body = [GroupStatus])))]
+async fn groups(admin: State) -> Json<Vec<GroupStatus>> {
+    let snapshot = admin.fleet.snapshot();
+    let groups = snapshot.groups.values().map(|group| GroupStatus {
+        name: group.name.clone(),
+        is_default: group.name == snapshot.routing.default_group,
+        balancer: group.settings.balancer.to_string(),
+        waiting: admin.live.line.waiting(&group.name).0,
+    });
+    Json(groups.collect())
 }
 
 #[derive(Serialize, ToSchema)]

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 
 use super::{Admin, ApiError, Reply, Routes, State, backends, fields};
 use crate::config::{Grant, number};
-use crate::store::{Change, QueryRecord, Search};
+use crate::store::{Change, QueryRecord, Search, Stretch};
 
 const OUTCOMES: [&str; 5] = ["running", "finished", "failed", "cancelled", "abandoned"];
 const PREVIEW: u32 = 2000;
@@ -24,6 +24,7 @@ pub fn routes() -> Routes {
         .nest("/trino-gateway", old())
         .routes(routes!(queries))
         .routes(routes!(query))
+        .routes(routes!(activity))
         .routes(routes!(changes))
 }
 
@@ -32,6 +33,8 @@ pub fn routes() -> Routes {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct Filters {
+    /// Any that the query has had.
+    id: Option<String>,
     user: Option<String>,
     source: Option<String>,
     group: Option<String>,
@@ -96,7 +99,12 @@ async fn queries(
     let is_whole = parameter("whole", filters.whole, fields::flag)?.unwrap_or(false);
     let limit =
         parameter("limit", filters.limit, number(1..=if is_whole { 100 } else { 1000 }))?.unwrap_or(100);
+    let id = match parameter("id", filters.id, fields::text(256))? {
+        Some(id) => Some(admin.store.first_id(id).await?),
+        None => None,
+    };
     let search = Search {
+        id,
         user: parameter("user", filters.user, fields::text(256))?,
         source: parameter("source", filters.source, fields::text(256))?,
         group: parameter("group", filters.group, fields::text(256))?,
@@ -134,7 +142,9 @@ async fn query(
     let id = parameter("id", Some(id), fields::text(256))?.unwrap_or_default();
     let search = Search { id: Some(admin.store.first_id(id).await?), limit: 1, ..Search::default() };
     let found = find(&admin, &grant, search).await?.pop();
-    found.map(Json).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "history has no query with that id"))
+    found
+        .map(|record| Json(record.with_fingerprint()))
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "history has no query with that id"))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -203,6 +213,20 @@ async fn active(admin: State) -> Json<Vec<backends::Backend>> {
 struct Before {
     /// The last `id` of the page before.
     before: Option<i64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Span {
+    /// 60 by default.
+    minutes: Option<String>,
+}
+
+/// Queries, failures and mean time, in 60 stretches up to now.
+#[utoipa::path(get, path = "/api/v1/activity", tag = "history", params(Span), responses((status = 200, body = [Stretch])))]
+async fn activity(admin: State, Query(span): Query<Span>) -> Reply<Json<Vec<Stretch>>> {
+    let minutes = parameter("minutes", span.minutes, number(1..=44_640))?.unwrap_or(60);
+    Ok(Json(admin.store.activity(crate::clock::now(), minutes * 1000, 60).await?))
 }
 
 /// Who changed what: 200 changes, newest first.

@@ -2,6 +2,8 @@
 
 mod access;
 mod backends;
+mod cancel;
+mod console;
 mod drain;
 mod entity;
 mod error;
@@ -14,6 +16,7 @@ mod openapi;
 mod resource_group_bodies;
 mod resource_groups;
 mod route;
+mod session;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -27,6 +30,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use fleet_status::BackendStatus;
 pub use listener::{AdminListener, QueryPortRoutes};
 pub use route::{Explanation, Question};
+pub use session::SessionKey;
 
 use crate::config::Config;
 use crate::fleet::Fleet;
@@ -42,6 +46,7 @@ pub struct Admin {
     pub planner: Arc<Planner>,
     pub store: Arc<Store>,
     pub sync: Arc<FleetSync>,
+    pub session_key: SessionKey,
     pub is_stopping: AtomicBool,
 }
 
@@ -51,20 +56,25 @@ type Reply<T> = Result<T, ApiError>;
 
 pub fn router(admin: Arc<Admin>) -> Router {
     let guarded = backends::routes()
+        .merge(cancel::routes())
+        .merge(session::guarded_routes())
         .merge(drain::routes())
         .merge(entity::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())
         .merge(resource_groups::routes())
         .merge(route::routes());
-    let document = openapi::document(guarded.clone().merge(monitoring::routes()).get_openapi());
+    let open = monitoring::routes().merge(session::open_routes());
+    let document = openapi::document(guarded.clone().merge(open.clone()).get_openapi());
     let guarded = guarded
         .route(openapi::PATH, axum::routing::get(async || axum::Json(document)))
         .route_layer(axum::middleware::from_fn_with_state(admin.clone(), access::guard));
-    Router::from(guarded.merge(monitoring::routes()))
+    Router::from(guarded.merge(open))
+        .merge(console::routes())
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "Segue neither serves this path nor passes it to a cluster")
         })
+        .layer(axum::middleware::from_fn(console::for_browsers))
         .layer(DefaultBodyLimit::max(MAX_ADMIN_BODY))
         .with_state(admin)
 }

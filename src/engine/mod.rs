@@ -25,7 +25,7 @@ pub use base_url::BaseUrl;
 pub use estimate::Estimate;
 pub use fault::Fault;
 pub use headers::{ClientHeaders, HeaderNames};
-pub use mark::{Mark, Marked, Token, short_digest};
+pub use mark::{Mark, Marked, Token, random, short_digest};
 pub use query_id::{CoordinatorId, QueryId};
 pub use session::{basic_login, jwt_claim};
 pub use tag::Tag;

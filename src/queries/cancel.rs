@@ -63,7 +63,7 @@ impl Dispatcher {
     }
 
     /// Its next poll ends it, even one that another instance has just sent to a cluster.
-    pub async fn withdraw(&self, id: QueryId) {
+    async fn withdraw(&self, id: QueryId) {
         self.live.withdraw(id);
         self.sharing.round().await;
     }

@@ -114,6 +114,7 @@ pub struct Origin {
     pub second_chance: Option<String>,
     /// It stands alone, and this is its first run.
     pub may_be_shadowed: bool,
+    pub fingerprint: u64,
     pub trace: Option<Trace>,
     pub retries: u32,
     pub crashes: u32,
@@ -138,6 +139,7 @@ impl Origin {
             vetting: None,
             second_chance: None,
             may_be_shadowed: false,
+            fingerprint: 0,
             trace: None,
             retries: 0,
             crashes: 0,

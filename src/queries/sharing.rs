@@ -101,7 +101,7 @@ impl Sharing {
     }
 
     /// Shares what has happened here and learns what has elsewhere. False if the database is down or slow.
-    pub(super) async fn round(&self) -> bool {
+    pub async fn round(&self) -> bool {
         let Rounds { begun, failed, .. } = *self.rounds.borrow();
         if failed {
             return false;

@@ -24,7 +24,7 @@ impl LiveQueries {
     }
 
     /// Cancels every step that is open.
-    pub(super) fn withdraw(&self, id: QueryId) {
+    pub fn withdraw(&self, id: QueryId) {
         for (id, _) in self.steps_of(self.first_id(id)).iter().filter(|(_, entry)| entry.is_open()) {
             self.close(*id, Ending::Withdrawn);
         }

@@ -38,6 +38,15 @@ impl Author {
 }
 
 impl Store {
+    /// For a change that is not made in the database.
+    pub async fn record_change(
+        &self,
+        author: &Author,
+        change: &(impl serde::Serialize + Sync),
+    ) -> Result<(), StoreError> {
+        self.with(async |db| author.record(&db, change).await).await
+    }
+
     /// Newest first.
     pub async fn changes(&self, before: Option<i64>, limit: u64) -> Result<Vec<Change>, StoreError> {
         let select =

@@ -20,7 +20,7 @@ pub use backends::BackendEdit;
 pub use changes::{Author, Change};
 pub use error::StoreError;
 pub use fleet_sync::FleetSync;
-pub use history::{Cursor, HistoryWriter, QueryRecord, Search};
+pub use history::{Cursor, HistoryWriter, QueryRecord, Search, Stretch};
 
 use crate::config::DatabaseUrl;
 use pool::Pool;

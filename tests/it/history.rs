@@ -23,7 +23,7 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     let expected = json!({
         "id": first.id, "created": null, "ended": null, "outcome": "finished", "errorName": null, "user": "zoe",
         "source": "dbt", "clientTags": ["a", "b"], "catalog": "hive", "schema": "web", "timeZone": "Asia/Tokyo",
-        "engine": "trino", "group": "adhoc", "backend": "a", "attempts": [], "shadow": null, "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
+        "engine": "trino", "group": "adhoc", "backend": "a", "attempts": [], "shadow": null, "fingerprint": null, "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
         "sessionProperties": {"query_max_run_time": "1h", "x": "a,b"},
         "preparedStatements": {"one": "SELECT 1", "two": "CALL p('***')"},
     });

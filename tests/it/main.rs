@@ -4,6 +4,7 @@
 mod access;
 mod backend_api;
 mod command_line;
+mod console;
 mod databases;
 mod failover;
 mod health;

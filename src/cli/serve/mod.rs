@@ -14,7 +14,7 @@ use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use tokio::sync::oneshot;
 
-use crate::admin::{self, Admin, AdminListener, QueryPortRoutes};
+use crate::admin::{self, Admin, AdminListener, QueryPortRoutes, SessionKey};
 use crate::config::{self, BackendSettings, Config, DatabaseUrl};
 use crate::engine::BaseUrl;
 use crate::fleet::{Fleet, SavedCopy};
@@ -153,8 +153,12 @@ fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admi
         dispatcher: Arc::new(Dispatcher::new(live.clone(), sharing)),
     });
     tokio::spawn(planner.dispatcher.shadows.clone().run(live.clone()));
+    let session_key = SessionKey::in_folder(&config.state_dir);
     let config = Arc::new(ArcSwap::new(config.clone()));
-    (Arc::new(Admin { config, fleet, live, planner, store, sync, is_stopping: false.into() }), history)
+    (
+        Arc::new(Admin { config, fleet, live, planner, store, sync, session_key, is_stopping: false.into() }),
+        history,
+    )
 }
 
 async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>, sharing: Arc<Sharing>) {

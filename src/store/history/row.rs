@@ -38,6 +38,8 @@ pub struct QueryRecord {
     pub reason: Option<String>,
     /// Each run of a query that waited or was run again. Only a single query's record has them.
     pub attempts: Vec<AttemptRecord>,
+    /// The same for statements that differ only in their literals. Only a single query's record has it.
+    pub fingerprint: Option<String>,
     /// The copy that ran on another group, if it was sampled.
     pub shadow: Option<shadow::Model>,
     /// Null, and the next two empty, for a caller who may not see SQL.
@@ -94,11 +96,26 @@ impl QueryRecord {
             backend_url: row.backend_url,
             reason: row.reason,
             attempts: Vec::new(),
+            fingerprint: None,
             shadow: None,
             sql: row.query_text,
             session_properties: parsed(row.session_properties),
             prepared_statements: parsed(row.prepared_statements),
         }
+    }
+
+    pub fn with_fingerprint(self) -> Self {
+        let prepared = |name: &str| {
+            self.prepared_statements
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                .map(|(_, text)| text.clone())
+        };
+        let facts = self
+            .sql
+            .as_ref()
+            .map(|text| sql::analyze(text.as_bytes(), &Context { prepared: &prepared, ..Context::NONE }));
+        Self { fingerprint: facts.map(|facts| format!("{:016x}", facts.fingerprint)), ..self }
     }
 
     pub fn hide_sql(&mut self) {

@@ -1,0 +1,41 @@
+// The admin API, and the shapes of its answers.
+
+/**
+ * @typedef {{name: string, mayEdit: boolean, seeSql: boolean, signedIn: boolean}} Session
+ * @typedef {{name: string, url: string, externalUrl: string?, group: string, weight: number, active: boolean,
+ *   health: string, healthDetail: string, ejected: boolean, engine: string?, version: string?, running: number?,
+ *   queued: number?, workers: number?, declaredIn: string?}} Backend
+ * @typedef {{id: string, began: number, group: string, backend: string, failure: string?}} Attempt
+ * @typedef {{millis: number, backend: string, group: string, outcome: string, errorName: string?, rows: number?}} Shadow
+ * @typedef {{id: string, created: number, ended: number?, outcome: string?, errorName: string?, user: string?,
+ *   source: string?, clientTags: string[], catalog: string?, schema: string?, group: string?, backend: string?,
+ *   reason: string?, sql: string?, fingerprint: string?, attempts: Attempt[], shadow: Shadow?,
+ *   sessionProperties: Record<string, string>, preparedStatements: Record<string, string>}} Query
+ */
+
+export class Refusal extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** @param {string} method @param {string} path @param {unknown} [body] @returns {Promise<any>} */
+export async function call(method, path, body) {
+  const reply = await fetch(path, {
+    method,
+    headers: { "X-Requested-With": "console" },
+    body: typeof body === "string" ? body : JSON.stringify(body),
+  }).catch(() => Promise.reject(new Refusal(0, "Segue is not answering.")));
+  const answer = await reply.json().catch(() => null);
+  if (reply.status === 401 && path !== "/api/v1/session") location.reload();
+  if (!reply.ok) throw new Refusal(reply.status, answer?.message ?? reply.statusText);
+  return answer;
+}
+
+/** @param {string} path */
+export const get = (path) => call("GET", path);
+/** @param {string} path @param {unknown} [body] */
+export const post = (path, body) => call("POST", path, body);
+export const encoded = encodeURIComponent;

@@ -1,0 +1,102 @@
+// Builds pages from nodes. A string is always text, and never markup.
+
+/** @typedef {Node | string | number | null | undefined | false} Leaf @typedef {Leaf | Leaf[] | Leaf[][]} Content */
+/** @typedef {Record<string, string | number | boolean | undefined | null | ((event: Event) => unknown)>} Attributes */
+
+/** @template {Element} E @param {E} element @param {Attributes} attributes @param {Content[]} content */
+export function fill(element, attributes, content) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : String(value));
+  }
+  const leaves = content.flat(2).filter((leaf) => leaf !== false && leaf != null);
+  element.append(...leaves.map((leaf) => (leaf instanceof Node ? leaf : String(leaf))));
+  return element;
+}
+
+/** @template {keyof HTMLElementTagNameMap} T @param {T} tag @param {Attributes | string} attributes a string is the class @param {Content[]} content */
+export function h(tag, attributes = {}, ...content) {
+  return fill(document.createElement(tag), typeof attributes === "string" ? { class: attributes } : attributes, content);
+}
+
+/** @param {Content} title @param {Content} tools @param {Content[]} content */
+export const card = (title, tools, ...content) =>
+  h("section", "card", h("div", "bar", h("h2", {}, title), h("div", "end", tools)), ...content);
+/** @param {Content} title @param {Content[]} tools */
+export const heading = (title, ...tools) => h("div", "bar", h("h1", {}, title), h("div", "end", ...tools));
+/** @param {string} tone @param {Content} text */
+export const pill = (tone, text) => h("span", `pill ${tone}`, text);
+/** @param {string?} text */
+export const clip = (text) => h("span", { class: "clip", title: text }, text);
+/** @param {string} title @param {Content[]} content */
+export const empty = (title, ...content) => h("section", "card empty", h("h2", {}, title), ...content);
+/** @param {string} text @param {string} kind @param {() => unknown} click @param {string} [subject] tells it from others with its text */
+export const button = (text, kind, click, subject) =>
+  h("button", { type: "button", class: kind, click, "aria-label": subject ? `${text} ${subject}` : null }, text);
+
+/** @param {[string, Content][]} pairs */
+export const facts = (pairs) =>
+  h("dl", {}, pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+
+/** @template Row @param {Row[]} rows @param {[title: string, cell: (row: Row) => Content, kind?: string][]} columns */
+export function table(rows, columns) {
+  const head = h("tr", {}, columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)));
+  const body = rows.map((row) => h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
+  return h("div", "scroll", h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
+}
+
+/**
+ * A part of the page that renders itself again. It keeps the keyboard's place, and what it last showed if that fails.
+ * @param {() => Promise<Content>} render @param {number} [seconds]
+ */
+export function live(render, seconds) {
+  const [problem, shown] = [h("p", { class: "problem", role: "alert" }), h("div", "stack")];
+  /** @param {Element?} element */
+  const identity = (element) => element?.getAttribute("aria-label") ?? element?.getAttribute("href") ?? element?.textContent;
+  let latest = 0;
+  async function refresh() {
+    const turn = ++latest;
+    try {
+      const fresh = h("div", "stack", await render());
+      if (turn !== latest) return;
+      problem.textContent = "";
+      if (fresh.isEqualNode(shown)) return;
+      const focused = shown.contains(document.activeElement) && identity(document.activeElement);
+      const offsets = [...shown.querySelectorAll(".scroll")].map((one) => one.scrollLeft);
+      shown.replaceChildren(...fresh.childNodes);
+      shown.querySelectorAll(".scroll").forEach((one, index) => (one.scrollLeft = offsets[index] ?? 0));
+      const controls = [...shown.querySelectorAll("a"), ...shown.querySelectorAll("button")];
+      if (focused) controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+    } catch (error) {
+      problem.textContent = messageOf(error);
+    }
+  }
+  /** @param {number} period */
+  async function repeat(period) {
+    const isBusy = document.hidden || document.querySelector("dialog") || !getSelection()?.isCollapsed;
+    if (!isBusy || latest === 0) await refresh();
+    setTimeout(repeat, period, period);
+  }
+  if (seconds) repeat(seconds * 1000);
+  else refresh();
+  return { element: h("div", "stack", problem, shown), refresh };
+}
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+/** @param {number?} number */
+export const count = (number) => number?.toLocaleString() ?? "–";
+
+/** @param {number} millis */
+export function duration(millis) {
+  if (millis < 1000) return `${Math.round(millis)} ms`;
+  if (millis < 120e3) return `${Number((millis / 1000).toFixed(1))} s`;
+  return millis < 7200e3 ? `${Math.round(millis / 60e3)} min` : `${(millis / 3600e3).toFixed(1)} h`;
+}
+
+/** @param {number} millis */
+export function time(millis) {
+  const date = new Date(millis);
+  const day = date.toDateString() === new Date().toDateString() ? "" : `${date.toLocaleDateString()} `;
+  return h("time", { datetime: date.toISOString(), title: date.toISOString() }, day + date.toLocaleTimeString([], { hour12: false }));
+}

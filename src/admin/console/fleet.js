@@ -1,0 +1,122 @@
+import { encoded, get, post } from "./api.js";
+import { button, card, count, duration, empty, h, heading, live, pill, table } from "./dom.js";
+import { ask, confirm, search } from "./forms.js";
+import { plot } from "./plot.js";
+
+/** @typedef {import("./api.js").Backend} Backend @typedef {{name: string, balancer: string, isDefault: boolean, waiting: number}} Group */
+/** @typedef {{drained: boolean, waitingFor: string[]}} Drain */
+
+const SPANS = [["60", "Last hour"], ["360", "Last 6 hours"], ["1440", "Last day"], ["10080", "Last week"]];
+/** @param {Backend} backend */
+const isUsable = (backend) => backend.active && backend.health === "healthy" && !backend.ejected;
+
+/** @param {Backend} backend @param {Drain | undefined} drain */
+function state(backend, drain) {
+  const tone = { healthy: "good", down: "bad", unknown: "soft" }[backend.health] ?? "warn";
+  const [word, cause] = backend.healthDetail.replace(/\)$/, "").split(/ \((.*)/s);
+  if (backend.active && backend.ejected && backend.health === "healthy") return [pill("bad", "ejected"), h("small", {}, "its queries keep failing")];
+  if (backend.active) return [pill(tone, word), h("small", {}, cause)];
+  if (drain?.drained) return [pill("soft", "drained"), h("small", {}, `${backend.healthDetail}; safe to stop`)];
+  return [pill("warn", "draining"), h("progress", { "aria-label": "draining" }), h("small", {}, drain && `waiting for ${drain.waitingFor.join("; ")}`)];
+}
+
+/** @param {string} minutes */
+async function plots(minutes) {
+  /** @type {{at: number, queries: number, failed: number, meanMillis?: number}[]} */
+  const stretches = await get(`/api/v1/activity?minutes=${encoded(minutes)}`);
+  /** @param {"queries" | "failed"} name @param {string} title @param {string} tone */
+  const rate = (name, title, tone) =>
+    card(title, h("small", {}, `${count(stretches.reduce((sum, one) => sum + one[name], 0))} in all`),
+      plot(title, tone, stretches.map((one) => [one.at, (one[name] * stretches.length) / Number(minutes)]), (value) => count(Number(value.toFixed(1)))));
+  return h("div", "plots", rate("queries", "Queries a minute", "accent"), rate("failed", "Errors a minute", "bad"),
+    card("Mean latency", null, plot("Mean latency", "good", stretches.map((one) => [one.at, one.meanMillis]), duration)));
+}
+
+/** @param {import("./api.js").Session} session */
+export function fleetPage({ mayEdit }) {
+  /** @type {Map<string, Drain>} */
+  const drains = new Map();
+  const asking = new Set();
+  const minutes = new URLSearchParams(location.search).get("minutes") ?? SPANS[0][0];
+  const activity = live(() => plots(minutes), 30).element;
+  const totals = h("div", "tiles");
+  const fleet = live(render, 2);
+  /** @param {string} path @param {unknown} [body] */
+  const change = (path, body) => post(path, body).then(fleet.refresh);
+
+  /** A dead backend is slow to answer, and must not hold up the page. @param {Backend} backend */
+  function followDrain({ name, active }) {
+    if (active) return drains.delete(name);
+    if (asking.has(name)) return;
+    asking.add(name);
+    get(`/api/v1/backends/${encoded(name)}/drain`).then((drain) => drains.set(name, drain), () => drains.delete(name)).finally(() => asking.delete(name));
+  }
+
+  /** @param {Backend} [backend] */
+  function edit(backend) {
+    const fields = [
+      { name: "name", label: "Name", required: true, readonly: Boolean(backend) },
+      { name: "routingGroup", label: "Group", hint: "the default group" },
+      { name: "proxyTo", label: "Coordinator's URL", hint: "http://trino.example.com:8080", required: true, whole: true },
+      { name: "externalUrl", label: "URL for links", hint: "the same" },
+      { name: "weight", label: "Weight", hint: "1" },
+    ];
+    const externalUrl = backend?.externalUrl === backend?.url ? null : backend?.externalUrl;
+    const initial = { ...backend, routingGroup: backend?.group, proxyTo: backend?.url, externalUrl };
+    ask({ title: backend ? `Edit ${backend.name}` : "Add a backend", action: "Save", fields, initial }, async (values) => {
+      // Somebody may have drained it since this form opened.
+      const active = !backend || (await get(`/api/public/backends/${encoded(backend.name)}`)).active;
+      await change(`/gateway/backend/modify/${backend ? "update" : "add"}`, { ...values, active });
+    });
+  }
+
+  /** @param {Backend} backend */
+  function actions(backend) {
+    const { name } = backend;
+    const drain = () => confirm(`Drain ${name}?`, "It will get no new queries, and finish those that it has.", "Drain", () => change(`/api/v1/backends/${encoded(name)}/drain`));
+    const activate = () => ask({ title: `Activate ${name}?`, text: "It will get new queries while it is healthy.", action: "Activate" }, () => change(`/gateway/backend/activate/${encoded(name)}`));
+    const remove = () => confirm(`Delete ${name}?`, "It will leave the fleet, and finish the queries that it has.", "Delete", () => change("/gateway/backend/modify/delete", name));
+    return h("div", "end", backend.active ? button("Drain", "quiet", drain, name) : button("Activate", "quiet", activate, name),
+      !backend.declaredIn && [button("Edit", "quiet", () => edit(backend), name), button("Delete", "quiet", remove, name)]);
+  }
+
+  /** @param {Group} group @param {Backend[]} members */
+  function groupCard(group, members) {
+    const about = [group.isDefault && "default", group.balancer.replace("_", " "), `${members.filter(isUsable).length} of ${members.length} usable`];
+    const tools = [group.waiting > 0 && pill("warn", `${count(group.waiting)} waiting`), h("small", {}, about.filter(Boolean).join(" · "))];
+    return card(h("a", { href: `/queries?group=${encoded(group.name)}` }, group.name), tools, h("div", "backends", table(members, [
+      ["Backend", (one) => [h("b", {}, one.name), h("small", {}, h("a", { class: "soft", href: one.externalUrl ?? one.url, rel: "noreferrer" }, one.url.replace(/^\w+:\/\//, "")))]],
+      ["State", (one) => state(one, drains.get(one.name))],
+      ["Engine", (one) => (one.engine ? `${one.engine[0].toUpperCase()}${one.engine.slice(1)} ${one.version ?? ""}` : "–")],
+      ["Weight", (one) => one.weight, "number"],
+      ["Workers", (one) => count(one.workers), "number"],
+      ["Running", (one) => count(one.running), "number"],
+      ["Queued", (one) => count(one.queued), "number"],
+      ["", (one) => mayEdit && actions(one)],
+    ])));
+  }
+
+  async function render() {
+    /** @type {[Backend[], Group[]]} */
+    const [backends, groups] = await Promise.all([get("/api/v1/backends"), get("/api/v1/groups")]);
+    backends.forEach(followDrain);
+    /** @param {"running" | "queued" | "workers"} name */
+    const sum = (name) => count(backends.reduce((total, backend) => total + (backend[name] ?? 0), 0));
+    const figures = [["Usable backends", `${backends.filter(isUsable).length} / ${backends.length}`], ["Workers", sum("workers")], ["Running", sum("running")],
+      ["Queued on clusters", sum("queued")], ["Waiting in Segue", count(groups.reduce((total, group) => total + group.waiting, 0))]];
+    totals.replaceChildren(...figures.map(([name, value]) => h("div", "card", h("span", "soft", name), h("b", {}, value))));
+    summary.replaceChildren(...(backends.length > 0 ? [totals, activity] : []));
+    if (backends.length === 0) {
+      return empty("No backend yet", h("p", "soft", "Tell Segue where a Presto or Trino coordinator is, here or from a shell."),
+        h("pre", {}, "segue backend add trino1 http://trino.example.com:8080"), mayEdit && button("Add the first backend", "primary", () => edit()));
+    }
+    const grouped = groups.map((group) => ({ group, members: backends.filter((one) => one.group.toLowerCase() === group.name.toLowerCase()) }));
+    return grouped.filter(({ members }) => members.length > 0).map(({ group, members }) => groupCard(group, members));
+  }
+
+  const summary = h("div", "stack");
+  /** @type {HTMLSelectElement} */
+  const span = h("select", { "aria-label": "Time span", change: () => search({ minutes: span.value }) },
+    SPANS.map(([value, text]) => h("option", { value, selected: value === minutes }, text)));
+  return [heading("Fleet", span, mayEdit && button("Add backend", "primary", () => edit())), summary, fleet.element];
+}

@@ -1,0 +1,215 @@
+// Uses the console in Chromium, as an admin and then as a viewer.
+//
+// usage: console.cjs CHROMIUM ADMIN_URL QUERY_URL BACKEND_URL RULE_FILE
+const assert = require("node:assert/strict");
+const fs = require("node:fs");
+const { chromium } = require("playwright-core");
+
+const [executablePath, admin, gateway, backendUrl, ruleFile] = process.argv.slice(2);
+const HOSTILE = `<img src=x onerror=alert(1)>"'&/?#`;
+let page;
+
+const press = (name, within = page) => within.getByRole("button", { name, exact: true }).click();
+const confirm = (name) => press(name, page.getByRole("dialog"));
+const sees = (text) => page.getByText(text).first().waitFor();
+const open = (path) => page.goto(admin + path);
+
+async function fill(values, within = page) {
+  for (const [label, value] of Object.entries(values)) await within.getByLabel(label, { exact: true }).fill(value);
+}
+
+async function save(values) {
+  await fill(values, page.getByRole("dialog"));
+  await confirm("Save");
+}
+
+async function saved(values) {
+  await save(values);
+  await page.getByRole("dialog").waitFor({ state: "detached" });
+}
+
+async function refused(label, value, cause) {
+  await save({ [label]: value });
+  const field = page.locator(".field", { has: page.getByLabel(label, { exact: true }) });
+  await field.locator(".fault", { hasText: cause }).waitFor();
+}
+
+async function submit(user, sql) {
+  const reply = await globalThis.fetch(`${gateway}/v1/statement`, { method: "POST", body: sql, headers: { "X-Trino-User": user } });
+  return reply.json();
+}
+
+async function finish(query) {
+  while (query.nextUri) query = await (await globalThis.fetch(query.nextUri)).json();
+  return query.error?.errorName;
+}
+
+async function signIn(name) {
+  await fill({ Name: name, "Password or token": "wrong" });
+  await page.keyboard.press("Enter");
+  await sees("The name or the password is wrong.");
+  await fill({ "Password or token": "hunter2" });
+  await page.keyboard.press("Enter");
+  await sees("Sign out");
+}
+
+async function fleet() {
+  await press("Add the first backend");
+  await fill({ Name: HOSTILE });
+  await refused("Coordinator's URL", "ftp://x", "expected");
+  await saved({ "Coordinator's URL": backendUrl });
+  await sees("Trino 434");
+  await press(`Edit ${HOSTILE}`);
+  await saved({ Weight: "7", "URL for links": "https://links.example" });
+  await page.getByRole("cell", { name: "7", exact: true }).waitFor();
+  await page.getByRole("img", { name: "Queries a minute" }).waitFor();
+
+  const running = await submit(HOSTILE, `SELECT '${HOSTILE}' </pre><script>alert(2)</script>`);
+  await page.getByRole("button", { name: `Drain ${HOSTILE}` }).focus();
+  await page.keyboard.press("Enter");
+  await page.keyboard.press("Tab");
+  await page.keyboard.press("Enter");
+  await sees("queries whose clients have not finished: 1");
+  const waiting = await submit("wanda", "SELECT 'waited'");
+  await sees("1 waiting");
+  await finish(running);
+  await sees("safe to stop");
+  await press(`Activate ${HOSTILE}`);
+  await confirm("Activate");
+  await finish(waiting);
+}
+
+async function queries() {
+  await open("/queries");
+  await fill({ User: HOSTILE, "SQL contains": "<script>", From: "2020-01-01T00:00" });
+  await press("Search");
+  await page.waitForURL(/user=/);
+  await page.reload();
+  assert.equal(await page.getByLabel("User").inputValue(), HOSTILE);
+  await sees("</pre><script>alert(2)</script>");
+  assert.equal(await page.locator("tbody tr").count(), 1);
+  await page.locator("tbody a").click();
+  await sees("the default group; least_loaded");
+  assert.match(await page.getByText("Open on").getAttribute("href"), /^https:\/\/links.example\/ui\/query.html\?2026/);
+  await open("/queries?user=wanda");
+  await page.locator("tbody a").click();
+  await sees("Attempts");
+
+  const statements = [["a", "SELECT 1"], ["b", "SELECT x"], ["b", "SELECT y"], ["c", "SELECT z + 1"], ["d", "select z + 2"], ["e", "SELECT e"]];
+  const running = [];
+  for (const [user, sql] of statements) running.push(await submit(user, sql));
+  for (const [at, action, count] of [[0, "Cancel query", 1], [1, "Cancel all of this user", 2], [3, "Cancel all like it", 2]]) {
+    await open(`/queries?id=${running[at].id}`);
+    await page.locator("tbody a").click();
+    await press(action);
+    await confirm(action);
+    await sees(`Queries cancelled: ${count}`);
+  }
+  assert.deepEqual(await Promise.all(running.map(finish)), [...Array(5).fill("USER_CANCELED"), undefined]);
+}
+
+async function resourceGroups() {
+  await open("/resource-groups");
+  await fill({ Schema: "other" });
+  await press("Open");
+  await page.waitForURL(/schema=other/);
+  const limits = { "Hard concurrency limit": "10", "Most queued": "100" };
+  await press("Add group");
+  await fill({ Name: "global", Environment: "test", ...limits });
+  await refused("Soft memory limit", "lots", "lots");
+  await saved({ "Soft memory limit": "80%" });
+  await press("Add subgroup to global");
+  await saved({ Name: "<b>etl", "Soft memory limit": "10GB", ...limits });
+  await press("Add selector to <b>etl");
+  await saved({ Priority: "5", "User pattern": "svc_.*" });
+  await press("Edit selector 5 of <b>etl");
+  await refused("User pattern", "(", /./);
+  await saved({ "User pattern": "bot_.*" });
+  await page.locator(".tree li li li", { hasText: "bot_.*" }).waitFor();
+  await press("Edit global");
+  await saved({ "Most queued": "77" });
+  await sees("77 queued");
+  await press("Add property");
+  await saved({ Value: "1h" });
+  await press("Delete global");
+  await confirm("Delete");
+  await page.getByRole("dialog").getByRole("alert").waitFor();
+  await page.keyboard.press("Escape");
+  await press("Delete selector 5 of <b>etl");
+  await confirm("Delete");
+  await page.getByText("bot_.*").waitFor({ state: "detached" });
+  await open("/resource-groups");
+  await sees("This schema has no resource group.");
+}
+
+async function routingAndRecords() {
+  await open("/routing");
+  await sees("robots go nowhere");
+  await fill({ SQL: "SELECT * FROM t", User: "ann", "Headers, one on each line": "X-Trino-Catalog: hive\nX-Trino-Schema: web" });
+  await press("Explain");
+  await sees(`goes to ${HOSTILE}`);
+  await sees("hive.web.t");
+  fs.writeFileSync(ruleFile, "name: [");
+  await sees("The file as it stands is not in force.");
+  await open("/shadows");
+  await page.locator("tbody tr", { hasText: "×" }).first().waitFor();
+  await open("/changes");
+  await sees("/api/v1/cancel");
+  for (const path of ["/viewgateway", "/entity"]) assert.equal((await open(path)).url(), `${admin}/`);
+}
+
+async function looks() {
+  const background = () => page.evaluate(() => globalThis.getComputedStyle(document.body).backgroundColor);
+  const light = await background();
+  await press("Theme");
+  await page.reload();
+  await sees("Trino 434");
+  assert.notEqual(await background(), light);
+  await page.setViewportSize({ width: 360, height: 700 });
+  for (const path of ["/", "/queries", "/resource-groups?schema=other", "/routing", "/shadows", "/changes"]) {
+    await open(path);
+    await page.locator(".stack .card").first().waitFor();
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= 360), path);
+  }
+}
+
+async function viewer() {
+  await press("Sign out");
+  await signIn("vic");
+  const running = await submit("ann", "SELECT 'private'");
+  for (const [path, text] of [["/", "Trino 434"], ["/resource-groups?schema=other", "global"], [`/queries/${running.id}`, "You may not see SQL."]]) {
+    await open(path);
+    await sees(text);
+    assert.equal(await page.locator("main").getByRole("button", { name: /^(Add|Edit|Delete|Drain|Cancel)/ }).count(), 0);
+  }
+  assert.equal(await page.evaluate(async (id) => (await globalThis.fetch("/api/v1/cancel", { method: "POST", body: JSON.stringify({ id }) })).status, running.id), 403);
+  await press("Sign out");
+  await signIn("ann");
+  await open("/");
+  await press(`Delete ${HOSTILE}`);
+  await confirm("Delete");
+  await sees("No backend yet");
+}
+
+async function main() {
+  const browser = await chromium.launch({ executablePath });
+  const trouble = [];
+  try {
+    page = await browser.newPage();
+    page.setDefaultTimeout(60_000);
+    page.on("pageerror", (error) => trouble.push(error.message));
+    page.on("dialog", (dialog) => trouble.push(`a script ran: ${dialog.message()}`));
+    page.on("request", (request) => (request.url().startsWith(admin) && !request.url().endsWith("/x")) || trouble.push(request.url()));
+    page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && trouble.push(message.text()));
+    assert.match((await open("/")).headers()["content-security-policy"], /^default-src 'none'; script-src 'self';/);
+    await signIn("ann");
+    for (const flow of [fleet, queries, resourceGroups, routingAndRecords, looks, viewer]) await flow();
+  } finally {
+    console.error(trouble, await page?.locator("body").innerText());
+    await browser.close();
+  }
+  assert.deepEqual(trouble, []);
+  console.log("every flow ended");
+}
+
+main();
