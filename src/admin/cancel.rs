@@ -70,7 +70,7 @@ async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancell
     let tell_clusters = futures::stream::iter(steps).for_each_concurrent(AT_ONCE, |(_, id)| {
         let admin = admin.0.clone();
         async move {
-            if let Some(owner) = admin.live.owner(id) {
+            if let Some(owner) = admin.live.owner(id).filter(|owner| !owner.is_streaming()) {
                 let _ = admin.fleet.prober(&owner).cancel(id).await;
             }
         }

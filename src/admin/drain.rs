@@ -33,6 +33,7 @@ async fn progress(admin: State, Path(name): Path<String>) -> Reply<Json<Drain>> 
         .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("there is no backend named '{name}'")))?;
     let prober = admin.fleet.prober(&member);
     let on_cluster = match tokio::time::timeout(ASK_FOR, prober.load(&mut None)).await {
+        _ if member.is_streaming() => Ok(0),
         Ok(Some((_, load))) => Ok(load.running.saturating_add(load.queued)),
         _ => match prober.info(ASK_FOR).await {
             Err(CallError::Refused) => Ok(0),

@@ -30,6 +30,7 @@ pub struct BackendStatus {
     pub health_detail: String,
     /// After a run of queries that failed by its fault, until a trial query finishes.
     pub ejected: bool,
+    #[schema(value_type = Option<String>)]
     pub engine: Option<Engine>,
     pub version: Option<String>,
     /// Null, like the next two, if the backend does not say.

@@ -87,7 +87,9 @@ impl Target {
 
     pub async fn edit(&self, author: &Author, edit: Edit) -> Reply<()> {
         let members = self.admin.fleet.snapshot().members.clone();
-        let fleet = members.iter().filter_map(|member| Some((member.engine?, member.environment.clone())));
+        let fleet = members.iter().filter_map(|member| {
+            Some((member.engine.filter(|engine| engine.streaming().is_none())?, member.environment.clone()))
+        });
         let readers = Readers { fleet: fleet.collect(), assumed: self.assumed };
         Ok(self.admin.store.edit_resource_groups(self.schema.as_deref(), &edit, &readers, author).await?)
     }

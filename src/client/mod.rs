@@ -8,7 +8,7 @@ mod transport;
 pub use endpoint::Endpoint;
 pub use probe::Prober;
 pub use statement::Runner;
-pub use transport::{CallError, Forwarding, Reply, Role, Transport};
+pub use transport::{CallError, Connection, Forwarding, Reply, Role, Transport};
 
 /// For services that are not clusters. It follows no redirect, and ignores the environment's proxies.
 pub fn web_client() -> reqwest::Result<reqwest::Client> {

@@ -21,9 +21,33 @@ pub struct Prober<'a> {
 
 impl<'a> Prober<'a> {
     pub async fn info(&self, timeout: Duration) -> Result<Info, CallError> {
-        let both =
-            async { tokio::join!(self.get(probe::INFO_PATH, None), self.get(probe::STATE_PATH, None)) };
-        match tokio::time::timeout(timeout, both).await.map_err(|_| CallError::TimedOut)? {
+        let detect = async {
+            if let Some(engine @ Engine::Streaming(_)) = self.engine {
+                return self.readiness(engine).await;
+            }
+            let info = self.coordinator_info().await;
+            let is_unsure = matches!(&info, Err(CallError::Status(_)) | Ok(Info { version: None, .. }));
+            for (engine, _) in Engine::all_streaming().filter(|_| is_unsure && self.engine.is_none()) {
+                // Anything may say 503, so only a 200 identifies it.
+                if let Ok(info @ Info { starting: false, .. }) = self.readiness(engine).await {
+                    return Ok(info);
+                }
+            }
+            info
+        };
+        tokio::time::timeout(timeout, detect).await.unwrap_or(Err(CallError::TimedOut))
+    }
+
+    async fn readiness(&self, engine: Engine) -> Result<Info, CallError> {
+        let starting = match self.get(engine.streaming().map_or("/", |it| it.readiness_path()), None).await {
+            Err(CallError::Status(StatusCode::SERVICE_UNAVAILABLE)) => true,
+            answer => answer.map(|_| false)?,
+        };
+        Ok(Info { starting, streaming: Some(engine), ..Info::default() })
+    }
+
+    async fn coordinator_info(&self) -> Result<Info, CallError> {
+        match tokio::join!(self.get(probe::INFO_PATH, None), self.get(probe::STATE_PATH, None)) {
             (Ok(info), state) => Info::parse(&info, &state.unwrap_or_default())
                 .ok_or(CallError::Invalid("its /v1/info is not Presto's or Trino's")),
             // A secured Presto wants a login even for this. It is there, and clients bring their own.
@@ -37,6 +61,9 @@ impl<'a> Prober<'a> {
     /// `None` if the cluster won't say. The engine is the one whose statistics answered.
     /// `ui_login` keeps a cookie from one call to the next.
     pub async fn load(&self, ui_login: &mut Option<HeaderValue>) -> Option<(Engine, Load)> {
+        if let Some(Engine::Streaming(_)) = self.engine {
+            return None;
+        }
         if self.engine != Some(Engine::Trino)
             && let Ok(body) = self.get(probe::PRESTO_LOAD_PATH, None).await
         {
@@ -100,7 +127,7 @@ impl<'a> Prober<'a> {
         if reply.status.is_success() { Ok(()) } else { Err(CallError::Status(reply.status)) }
     }
 
-    async fn get(&self, target: &str, cookie: Option<&HeaderValue>) -> Result<Vec<u8>, CallError> {
+    pub async fn get(&self, target: &str, cookie: Option<&HeaderValue>) -> Result<Vec<u8>, CallError> {
         let reply = self.send_get(target, cookie).await?;
         let status = reply.status;
         let body = reply.read_to_end(MAX_ANSWER).await?;

@@ -88,6 +88,9 @@ pub enum Role {
     Segue,
 }
 
+/// One on which nothing has been sent.
+pub struct Connection(Stream, SocketAddr);
+
 pub struct Transport {
     connector: TransportConnector,
     connect_timeout: Duration,
@@ -139,9 +142,7 @@ impl Transport {
                 Some(connection) => connection,
                 None => Box::pin(self.connect(endpoint, role)).await?,
             };
-            let mut session = Box::new(HttpSession::new(stream));
-            session.read_timeout = Some(self.io_timeout);
-            session.write_timeout = Some(self.io_timeout);
+            let mut session = self.session(stream);
             let request = request(endpoint, method, target, headers(forwarding), body.len())?;
             match exchange(&mut session, request, body).await {
                 Err(CallError::Dropped) if reused => {}
@@ -158,6 +159,32 @@ impl Transport {
                 }
             }
         }
+    }
+
+    pub async fn connect_for_client(&self, endpoint: &Endpoint) -> Result<Connection, CallError> {
+        self.connect(endpoint, Role::Client).await.map(|(stream, address)| Connection(stream, address))
+    }
+
+    /// For a request that must not be repeated. An idle connection could be closing just as it is used.
+    pub async fn send_once<'e>(
+        &self,
+        Connection(stream, address): Connection,
+        endpoint: &'e Endpoint,
+        method: &Method,
+        target: &str,
+        headers: HeaderMap,
+        body: &[u8],
+    ) -> Result<Reply<'e>, CallError> {
+        let mut session = self.session(stream);
+        let status =
+            exchange(&mut session, request(endpoint, method, target, headers, body.len())?, body).await?;
+        Ok(Reply { status, session, endpoint, address, made_with: (Role::Client, endpoint.tls_digest()) })
+    }
+
+    fn session(&self, stream: Stream) -> Box<HttpSession> {
+        let mut session = Box::new(HttpSession::new(stream));
+        (session.read_timeout, session.write_timeout) = (Some(self.io_timeout), Some(self.io_timeout));
+        session
     }
 
     async fn connect(&self, endpoint: &Endpoint, role: Role) -> Result<(Stream, SocketAddr), CallError> {

@@ -43,6 +43,7 @@ pub struct GroupSettings {
     pub unreachable_timeout: Duration,
     pub warm_up: Duration,
     pub match_catalogs: bool,
+    pub cross_engines: bool,
     pub cost: Option<CostSettings>,
     pub shadow: Option<ShadowSettings>,
 }
@@ -96,6 +97,7 @@ impl Default for GroupSettings {
             unreachable_timeout: Duration::from_secs(120),
             warm_up: Duration::from_secs(30),
             match_catalogs: false,
+            cross_engines: false,
             cost: None,
             shadow: None,
         }
@@ -117,6 +119,7 @@ pub(super) struct GroupSection {
     unreachable_timeout: Value,
     warm_up: Value,
     match_catalogs: Value,
+    cross_engines: Value,
     cost: Option<Spanned<CostSection>>,
     shadow: Option<Spanned<ShadowSection>>,
 }
@@ -145,6 +148,7 @@ impl GroupSection {
             max_retries: get!(max_retries, values::number(0..=10)),
             unreachable_timeout: get!(unreachable_timeout, values::duration),
             warm_up: get!(warm_up, values::duration),
+            cross_engines: get!(cross_engines, values::flag),
             match_catalogs: get!(match_catalogs, values::flag),
             shadow: match &self.shadow {
                 Some(section) => check_shadow(&format!("{key}.shadow"), section, checker),

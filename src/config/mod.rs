@@ -3,6 +3,7 @@
 mod access;
 mod checker;
 mod database;
+mod engines;
 mod fleet;
 mod groups;
 mod java_regex;
@@ -79,6 +80,7 @@ struct File {
     backend_defaults: Option<fleet::DefaultsSection>,
     groups: Option<groups::GroupSections>,
     routing: Option<routing::RoutingSection>,
+    engines: Option<std::collections::BTreeMap<String, Spanned<engines::EngineSection>>>,
     probes: Option<fleet::ProbesSection>,
     timeouts: Option<server::TimeoutsSection>,
     limits: Option<server::LimitsSection>,
@@ -117,7 +119,8 @@ impl File {
         let folder = checker.folder();
         let listen =
             checker.get("listen", &self.listen, values::address).unwrap_or(([127, 0, 0, 1], 8080).into());
-        let routing = self.routing.unwrap_or_default().check(self.groups.unwrap_or_default(), checker);
+        let mut routing = self.routing.unwrap_or_default().check(self.groups.unwrap_or_default(), checker);
+        routing.engines = engines::check_engines(self.engines.unwrap_or_default(), checker);
         Config {
             listen,
             tls: tls::check_listener("tls", self.tls.as_ref(), checker),

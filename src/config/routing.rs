@@ -1,6 +1,6 @@
 //! Settings that choose a statement's group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,9 +11,11 @@ use serde_saphyr::Spanned;
 
 use super::JavaPattern;
 use super::checker::{Checker, Value};
+use super::engines::EngineSettings;
 use super::groups::{GroupSection, GroupSections, GroupSettings};
 use super::values::{self, Name, Secret};
 use super::vetting::{PlanCheckerSection, PlanCheckerSettings, check_plan_checker};
+use crate::engine::Engine;
 
 #[derive(Clone, Debug)]
 pub struct RoutingSettings {
@@ -29,6 +31,7 @@ pub struct RoutingSettings {
     pub token_user_field: String,
     pub plan_checker: Option<PlanCheckerSettings>,
     pub remember_verdicts: Duration,
+    pub engines: HashMap<Engine, EngineSettings>,
 }
 
 impl RoutingSettings {
@@ -146,6 +149,7 @@ impl RoutingSection {
             unknown_group_is_default: unknown_group.unwrap_or(false),
             groups,
             group_defaults,
+            engines: HashMap::new(),
             rules: self.rules.and_then(|section| check_rules(&section, checker)),
             external: self.external.and_then(|section| check_external(&section, checker)),
             selectors: selectors

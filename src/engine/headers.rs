@@ -39,14 +39,14 @@ impl Engine {
     pub fn headers(self) -> &'static HeaderNames {
         match self {
             Self::Presto => &PRESTO,
-            Self::Trino => &TRINO,
+            _ => &TRINO,
         }
     }
 
     pub fn header_prefix(self) -> &'static str {
         match self {
             Self::Presto => "x-presto-",
-            Self::Trino => "x-trino-",
+            _ => "x-trino-",
         }
     }
 }

@@ -7,7 +7,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::Tag;
+use super::{Engine, Tag};
 use crate::clock::Millis;
 
 const PARAMETER: &str = "segue=";
@@ -78,6 +78,10 @@ pub struct Mark {
     pub writes: bool,
     /// Another group takes it after any error, and not only after its cluster's fault.
     pub has_second_chance: bool,
+    /// The client's engine, if it is not the backend's.
+    pub crossed_from: Option<Engine>,
+    /// Its pages may link to segments.
+    pub spools: bool,
     /// A digest of the columns that the client has seen, while the query is movable.
     pub columns: Option<u64>,
     /// A digest of its transaction's id, which some clients leave out of their polls.
@@ -98,8 +102,14 @@ impl Mark {
             out.extend_from_slice(b".k");
             out.extend_from_slice(digits);
         }
-        for (field, is_set) in [(b".m", self.movable), (b".w", self.writes), (b".j", self.has_second_chance)]
-        {
+        for (field, is_set) in [
+            (b".m", self.movable),
+            (b".w", self.writes),
+            (b".j", self.has_second_chance),
+            (b".d", self.spools),
+            (b".p", self.crossed_from == Some(Engine::Presto)),
+            (b".r", self.crossed_from == Some(Engine::Trino)),
+        ] {
             out.extend_from_slice(if is_set { field } else { b"" });
         }
         let stalled_since = self.stalled_since.map(Millis::cast_unsigned);
@@ -124,6 +134,9 @@ impl Mark {
             "m" => self.movable = true,
             "w" => self.writes = true,
             "j" => self.has_second_chance = true,
+            "d" => self.spools = true,
+            "p" => self.crossed_from = Some(Engine::Presto),
+            "r" => self.crossed_from = Some(Engine::Trino),
             "c" => self.columns = number(),
             "t" => self.transaction = number(),
             "s" => self.stalled_since = number().and_then(|since| since.try_into().ok()),
@@ -195,7 +208,7 @@ mod tests {
         #[test]
         fn every_mark_reads_back(movable: bool, writes: bool, columns: Option<u64>, transaction: Option<u64>, since: Option<u32>) {
             let (token, stalled_since) = (Some(Token::generate()), since.map(Into::into));
-            let mark = Mark { token, movable, writes, has_second_chance: writes != movable, columns, transaction, stalled_since };
+            let mark = Mark { token, movable, writes, has_second_chance: writes != movable, spools: !writes, crossed_from: Engine::ALL.get(usize::from(writes) + usize::from(movable)).copied(), columns, transaction, stalled_since };
             prop_assert!(Marked::parse(&mark.on("/q/1", None)).mark == mark);
         }
 

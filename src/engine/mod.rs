@@ -1,17 +1,24 @@
-//! The client protocol of Presto and Trino: requests, URIs, pages, errors and probe replies. No I/O.
+//! The engines' client protocols: requests, URIs, pages, errors and probe replies. No I/O.
 
 mod base_url;
+pub mod conversion;
+pub mod crossing;
+mod druid;
 pub mod error_page;
 mod estimate;
+#[cfg(test)]
+mod example;
 mod fault;
 pub(crate) mod headers;
 mod mark;
+mod nested;
 pub mod opening;
 pub mod page;
 pub mod probe;
 mod query_id;
 pub mod request;
 mod session;
+pub mod streaming;
 mod tag;
 pub mod tail;
 pub mod transaction;
@@ -31,14 +38,17 @@ pub use session::{basic_login, jwt_claim};
 pub use tag::Tag;
 
 /// An engine, and so the family of headers that it and its clients use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub enum Engine {
     Presto,
     Trino,
+    /// An index into the registered engines.
+    Streaming(u8),
 }
 
 impl Engine {
+    /// Those whose queries are polled.
     pub const ALL: [Self; 2] = [Self::Trino, Self::Presto];
 }
 
@@ -47,17 +57,33 @@ impl fmt::Display for Engine {
         f.write_str(match self {
             Self::Presto => "presto",
             Self::Trino => "trino",
+            Self::Streaming(_) => self.streaming().map_or("", |engine| engine.name()),
         })
     }
 }
 
 impl FromStr for Engine {
-    type Err = &'static str;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::ALL
-            .into_iter()
-            .find(|engine| text.eq_ignore_ascii_case(&engine.to_string()))
-            .ok_or("expected presto or trino")
+        let all = || Self::ALL.into_iter().chain(Self::all_streaming().map(|(engine, _)| engine));
+        let found = all().find(|engine| text.eq_ignore_ascii_case(&engine.to_string()));
+        found.ok_or_else(|| {
+            format!("expected one of {}", all().map(String::from).collect::<Vec<_>>().join(", "))
+        })
+    }
+}
+
+impl TryFrom<String> for Engine {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Engine> for String {
+    fn from(engine: Engine) -> Self {
+        engine.to_string()
     }
 }

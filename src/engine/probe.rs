@@ -24,6 +24,7 @@ pub struct Info {
     pub shutting_down: bool,
     pub is_worker: bool,
     pub coordinator: Option<CoordinatorId>,
+    pub streaming: Option<Engine>,
 }
 
 impl Info {
@@ -52,12 +53,13 @@ impl Info {
             shutting_down: matches!(state.as_str(), "SHUTTING_DOWN" | "DRAINING" | "DRAINED"),
             is_worker: reply.coordinator == Some(false),
             coordinator: reply.coordinator_id.and_then(|id| id.parse().ok()),
+            streaming: None,
         })
     }
 
     /// Presto's versions are `0.x`. Trino's are whole numbers, and it took its own headers in 351.
     pub fn engine(&self) -> Option<Engine> {
-        let version = self.version.as_deref()?;
+        let Some(version) = &self.version else { return self.streaming };
         let major: u32 = version.split(['.', '-']).next()?.parse().ok()?;
         Some(if major >= 351 { Engine::Trino } else { Engine::Presto })
     }

@@ -19,6 +19,11 @@ pub enum Class<'a> {
         id: QueryId,
         ends_it: bool,
     },
+    /// A download or an acknowledgement of a spooled segment, with the segment's id.
+    Segment {
+        id: &'a str,
+        is_ack: bool,
+    },
     /// A driver's poll for the end of an OAuth 2 login.
     Login,
     /// A request that any coordinator can answer.
@@ -75,6 +80,9 @@ pub fn classify<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Clas
             "PUT",
             ["v1", "query", id, "killed" | "preempted"] | ["ui", "api", "query", id, "killed" | "preempted"],
         ) => about(id, true),
+        ("GET", ["v1", "spooled", verb @ ("download" | "ack"), id]) => {
+            Class::Segment { id, is_ack: *verb == "ack" }
+        }
         ("GET", ["oauth2", "token", _]) => Class::Login,
         ("GET" | "HEAD", ["ui", ..]) => match query.and_then(id_in_query_string) {
             Some(id) => Class::About { id, ends_it: false },

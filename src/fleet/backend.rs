@@ -159,9 +159,15 @@ impl Member {
         (&self.backend.endpoint, Role::Client)
     }
 
+    pub fn is_streaming(&self) -> bool {
+        matches!(self.engine, Some(Engine::Streaming(_)))
+    }
+
     /// Presto checks no password on its plain port, and Trino refuses one there.
     pub fn ignores_passwords(&self) -> bool {
-        !self.backend.url().tls && self.engine != Some(Engine::Trino) && !self.unchecked_passwords
+        !self.backend.url().tls
+            && matches!(self.engine, None | Some(Engine::Presto))
+            && !self.unchecked_passwords
     }
 
     /// `None` if they are not known.

@@ -33,6 +33,7 @@ impl Fleet {
             // It may come back with others.
             *asked = 0;
         } else if is_matched
+            && !member.is_streaming()
             && member.active
             && member.declared_catalogs.is_none()
             && clock::now() - *asked >= max_age

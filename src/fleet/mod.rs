@@ -5,10 +5,12 @@ mod catalogs;
 mod health;
 mod monitor;
 mod registry;
+mod services;
 mod snapshot;
 mod standing;
 mod stored;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
@@ -26,7 +28,7 @@ pub use stored::{KnownBackend, Override, RETIRED_FOR, SavedCopy, Stored, StoredB
 
 use crate::client::{Prober, Role, Runner, Transport};
 use crate::config::{Config, ProbeSettings};
-use crate::engine::Tag;
+use crate::engine::{Engine, Tag};
 use registry::Registry;
 
 /// Another instance may hand out a new backend's tag before this one has read the table again.
@@ -39,6 +41,8 @@ pub struct Fleet {
     current: ArcSwap<Snapshot>,
     published: watch::Sender<()>,
     ready: watch::Sender<bool>,
+    /// With the time at which each is due to be fetched again.
+    references: Mutex<HashMap<Engine, (i64, Arc<serde_json::Value>)>>,
     /// Every edit made before this time is in the snapshot.
     pub read_at: AtomicI64,
 }
@@ -53,6 +57,7 @@ impl Fleet {
             writer: Mutex::new(registry),
             published: watch::Sender::new(()),
             ready: watch::Sender::new(false),
+            references: Mutex::default(),
             read_at: AtomicI64::new(0),
         }
     }

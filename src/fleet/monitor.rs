@@ -23,6 +23,7 @@ impl Fleet {
                 _ = published.changed() => false,
             };
             if whole_round {
+                tokio::spawn(self.clone().refresh_references());
                 next_round = Instant::now() + self.probes.load().interval;
                 self.update(|registry| registry.note_use(unix_seconds()));
             }

@@ -47,6 +47,10 @@ impl Registry {
         };
     }
 
+    pub fn default_tls(&self) -> Arc<crate::config::BackendTls> {
+        self.defaults.tls.clone()
+    }
+
     pub fn set_stored(&mut self, stored: Stored) -> bool {
         if stored == self.stored {
             return false;

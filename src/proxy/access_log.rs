@@ -17,9 +17,10 @@ pub fn write(session: &ServerSession, caller: &Caller, began: Instant) {
         Class::Refused(id, _) => ("refused", Some(id)),
         Class::Waiting(id) => ("waiting", Some(id)),
         Class::About { id, .. } => ("status", Some(id)),
+        Class::Segment { .. } => ("segment", None),
         Class::Login => ("login", None),
         Class::Cluster => ("cluster", None),
-        Class::NotProxied => ("admin", None),
+        Class::NotProxied => ("other", None),
     };
     let user = crate::engine::ClientHeaders::new(&request.headers).user();
     tracing::info!(

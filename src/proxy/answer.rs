@@ -96,7 +96,7 @@ async fn pass_on(session: &mut ServerSession, caller: &Caller, posted: Posted, m
     respond(
         session,
         status,
-        headers::for_client(&headers, caller, &from),
+        headers::for_client(&headers, caller, &from, mark.crossed_from),
         rewritten.as_ref().unwrap_or(&body),
     )
     .await

@@ -15,7 +15,7 @@ use crate::engine::opening::Opening;
 use crate::engine::page::Head;
 use crate::engine::request::{Class, classify};
 use crate::engine::tail::Tail;
-use crate::engine::{BaseUrl, QueryId};
+use crate::engine::{BaseUrl, QueryId, crossing};
 use crate::fleet::Member;
 use crate::queries::{Clusters, FirstPage, Posted, Ticket};
 
@@ -43,7 +43,7 @@ impl Clusters for Calls<'_> {
 
     fn cancel(&self, on: &Arc<Member>, id: QueryId, headers: &HeaderMap) {
         let (fleet, member, caller) = (self.gateway.fleet.clone(), on.clone(), self.caller.clone());
-        let headers = headers.clone();
+        let headers = crossing::for_engine(headers.clone(), on.engine);
         tokio::spawn(async move {
             let (endpoint, target) = (member.for_client(), format!("/v1/query/{id}"));
             let headers = |forwarding| headers::for_backend(headers.clone(), &caller, &member, forwarding);
@@ -65,6 +65,7 @@ impl Calls<'_> {
         let Ticket { method, headers, sql, .. } = ticket;
         let mut target = ticket.target.clone();
         for _ in 0..=MAX_REDIRECTS {
+            let headers = crossing::for_engine(headers.clone(), member.engine);
             let headers =
                 |forwarding| headers::for_backend(headers.clone(), self.caller, &member, forwarding);
             let transport = &self.gateway.fleet.transport;

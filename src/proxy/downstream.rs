@@ -3,10 +3,12 @@
 use std::future::Future;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
+
+use crate::client::Reply;
 
 pub async fn write_header(session: &mut ServerSession, status: StatusCode, headers: HeaderMap) -> Result<()> {
     let (mut parts, ()) = http::Response::new(()).into_parts();
@@ -61,6 +63,19 @@ pub async fn respond(
     // Closing on a client that is still sending would reset the connection before it reads this.
     let _ = session.drain_request_body().await;
     Ok(())
+}
+
+/// An error leaves the body unterminated.
+pub async fn stream(session: &mut ServerSession, mut headers: HeaderMap, mut reply: Reply<'_>) -> Result<()> {
+    if reply.is_done() {
+        return respond(session, reply.status, headers, b"").await;
+    }
+    headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    write_header(session, reply.status, headers).await?;
+    while let Some(piece) = reply.read().await.map_err(|_| Error::new_up(ErrorType::ReadError))? {
+        write_body(session, piece).await?;
+    }
+    finish(session).await
 }
 
 pub async fn respond_json(session: &mut ServerSession, body: &str) -> Result<()> {

@@ -16,9 +16,9 @@ use super::relay::{Mishap, Relay, note_failure};
 use super::{Gateway, headers};
 use crate::client::CallError;
 use crate::engine::request::FollowUp;
-use crate::engine::{Engine, Mark, Marked, QueryId, Tag, transaction};
+use crate::engine::{Engine, Mark, Marked, QueryId, Tag, crossing, transaction};
 use crate::fleet::Member;
-use crate::queries::{Answer, Clusters, Ending, NotLocated, Outcome, Poll, Trouble};
+use crate::queries::{Answer, Clusters, Ending, NotLocated, Outcome, Poll, Stage, Trouble};
 
 /// A poll that hangs is given up after this, if probes find its backend down.
 const HUNG: Duration = Duration::from_secs(5);
@@ -95,7 +95,11 @@ impl Gateway {
         let Request { kind, header, marked, caller, .. } = request;
         let mut call = pin!(async {
             let headers = |forwarding| {
-                headers::for_backend(caller.for_cluster(&header.headers), caller, owner, forwarding)
+                let mut headers = caller.for_cluster(&header.headers);
+                if let Some(engine) = marked.mark.crossed_from.and_then(Engine::counterpart) {
+                    headers = crossing::translate(&headers, engine);
+                }
+                headers::for_backend(headers, caller, owner, forwarding)
             };
             let endpoint = owner.for_client();
             let reply = self
@@ -195,11 +199,11 @@ impl Gateway {
         mark.transaction.iter().for_each(|digest| self.live.transaction_used(*digest));
         for names in Engine::ALL.map(Engine::headers) {
             if let Some(id) = reply.get(&names.started_transaction_id) {
-                self.live.transaction(transaction::digest(id), backend, true);
+                self.live.hold(Stage::Transaction, transaction::digest(id), backend, true);
             }
             if let Some(digest) = mark.transaction.filter(|_| reply.contains_key(&names.clear_transaction_id))
             {
-                self.live.transaction(digest, backend, false);
+                self.live.hold(Stage::Transaction, digest, backend, false);
             }
         }
     }

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::caller::{Caller, is_forwarding_header};
 use crate::client::Forwarding;
 use crate::config::AdminSettings;
-use crate::engine::{BaseUrl, Engine, Mark, transaction};
+use crate::engine::{BaseUrl, Engine, Mark, crossing, transaction};
 use crate::fleet::Member;
 
 /// Cookies ignore ports, so a browser sends the admin listener's here too.
@@ -54,7 +54,12 @@ pub fn for_backend(
 }
 
 /// The headers of a backend's reply as the client gets them, but for the body's framing and encoding.
-pub fn for_client(reply: &HeaderMap, caller: &Caller, member: &Member) -> HeaderMap {
+pub fn for_client(
+    reply: &HeaderMap,
+    caller: &Caller,
+    member: &Member,
+    crossed_from: Option<Engine>,
+) -> HeaderMap {
     let mut headers = HeaderMap::with_capacity(reply.len() + 4);
     for (name, value) in end_to_end(reply) {
         if name != header::CONTENT_ENCODING && name != header::DATE {
@@ -62,7 +67,14 @@ pub fn for_client(reply: &HeaderMap, caller: &Caller, member: &Member) -> Header
                 .append(name, pointed_at_segue(name, value, caller, member).unwrap_or_else(|| value.clone()));
         }
     }
-    headers
+    match crossed_from {
+        Some(client) => crossing::translate(&headers, client),
+        None => headers,
+    }
+}
+
+pub fn end_to_end_only(reply: &HeaderMap) -> HeaderMap {
+    end_to_end(reply).map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 /// `None` for a header that needs no change.

@@ -23,7 +23,8 @@ use super::{Gateway, MAX_ADMIN_BODY};
 use crate::client::{CallError, Role};
 use crate::engine::error_page::QueryError;
 use crate::engine::request::{Class, classify};
-use crate::queries::Outcome;
+use crate::engine::short_digest;
+use crate::queries::{Outcome, Stage};
 use crate::telemetry::{InFlight, METRICS};
 
 /// How long a refused request may go on sending.
@@ -68,6 +69,7 @@ impl ProxyHttp for Gateway {
             Class::About { id, ends_it } => {
                 context.passthrough = Box::pin(self.about(session, caller, id, ends_it)).await?
             }
+            Class::Segment { .. } => context.passthrough = Box::pin(self.segment(session, caller)).await?,
             Class::Login => Box::pin(self.poll_login(session, &caller)).await?,
             Class::Cluster => {
                 Box::pin(self.fleet.wait_until_ready()).await;
@@ -82,7 +84,11 @@ impl ProxyHttp for Gateway {
                     }
                 }
             }
-            Class::NotProxied => Box::pin(self.serve_admin(session)).await?,
+            Class::NotProxied => {
+                if !Box::pin(self.serve_streaming(session, &caller)).await? {
+                    Box::pin(self.serve_admin(session)).await?;
+                }
+            }
         }
         if let Some(passthrough) = context.passthrough.take_if(|it| it.would_skip_login(session.req_header()))
         {
@@ -137,6 +143,17 @@ impl ProxyHttp for Gateway {
         let passthrough = context.passthrough()?;
         if let Some(id) = passthrough.ends.filter(|_| response.status.is_success()) {
             self.live.ended(id, &passthrough.member, Outcome::Cancelled);
+        }
+        if let Class::Segment { id, is_ack: true } =
+            classify(&http::Method::GET, session.req_header().uri.path(), None)
+            && response.status.is_success()
+        {
+            self.live.hold(
+                Stage::Segment,
+                short_digest(id.as_bytes()),
+                passthrough.member.backend.tag,
+                false,
+            );
         }
         passthrough.adapt_response(session.req_header(), response)
     }

@@ -54,7 +54,8 @@ impl Gateway {
                 .transport
                 .send(member.for_client(), &request.method, &target, headers, b"")
                 .await?;
-            let (status, headers) = (reply.status, headers::for_client(reply.headers(), caller, &member));
+            let (status, headers) =
+                (reply.status, headers::for_client(reply.headers(), caller, &member, None));
             Ok::<_, CallError>((status, headers, reply.read_to_end(MAX_ANSWER).await?))
         };
         match exchange.await {

@@ -17,6 +17,7 @@ mod login;
 mod passthrough;
 mod relay;
 mod request_body;
+mod streaming;
 mod submit;
 
 use std::net::IpAddr;

@@ -9,11 +9,12 @@ use pingora::protocols::http::ServerSession;
 use pingora::{ErrorType, OrErr, Result};
 
 use super::caller::Caller;
+use super::downstream::respond_text;
 use super::follow_up::respond_not_located;
 use super::login::take_tagged_state;
 use super::{Gateway, headers};
 use crate::client::Forwarding;
-use crate::engine::{ClientHeaders, Marked, QueryId, Tag};
+use crate::engine::{ClientHeaders, Marked, QueryId, Tag, crossing};
 use crate::fleet::{Health, Member};
 
 /// Keeps a browser on one cluster, since the UI's assets and login name no query.
@@ -52,6 +53,25 @@ impl Gateway {
         }
     }
 
+    /// A segment's URI names no query, and only its own cluster can read its id. `None` if it has been answered.
+    pub(super) async fn segment(
+        &self,
+        session: &mut ServerSession,
+        caller: Arc<Caller>,
+    ) -> Result<Option<Box<Passthrough>>> {
+        let member = match Marked::of(&session.req_header().uri).tag {
+            Some(tag) => self.fleet.tagged(tag).await,
+            None => None,
+        };
+        let Some(member) = member else {
+            return respond_text(session, http::StatusCode::NOT_FOUND, "the segment's backend is not known")
+                .await
+                .map(|()| None);
+        };
+        member.mark_used();
+        Ok(Some(Box::new(Passthrough { caller, member, ends: None, renames: None })))
+    }
+
     /// For a request that names no query: the pinned backend, else a healthy one of the caller's group.
     pub(super) fn any_backend(&self, request: &RequestHeader) -> Option<Arc<Member>> {
         let snapshot = self.fleet.snapshot();
@@ -72,7 +92,12 @@ impl Gateway {
             let in_group = group.is_some_and(|group| group.name == member.group);
             (!in_group, client.family.is_some_and(|family| member.engine != Some(family)), !member.active)
         };
-        snapshot.members.iter().filter(|member| member.health == Health::Healthy).min_by_key(rank).cloned()
+        snapshot
+            .members
+            .iter()
+            .filter(|member| member.health == Health::Healthy && !member.is_streaming())
+            .min_by_key(rank)
+            .cloned()
     }
 }
 
@@ -95,7 +120,7 @@ impl Passthrough {
         let forwarding =
             if endpoint.takes_forwarding_headers() { Forwarding::Include } else { Forwarding::Omit };
         let mut headers = headers::for_backend(
-            self.caller.for_cluster(&request.headers),
+            crossing::for_engine(self.caller.for_cluster(&request.headers), self.member.engine),
             &self.caller,
             &self.member,
             forwarding,

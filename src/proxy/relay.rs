@@ -11,12 +11,13 @@ use super::caller::Caller;
 use super::codec::{Encoder, PlainBody};
 use super::{Gateway, downstream, headers};
 use crate::client::{CallError, Reply};
+use crate::engine::conversion::Conversion;
 use crate::engine::opening::Opening;
 use crate::engine::page::{Head, HeadError, Link, MAX_HEAD};
 use crate::engine::tail::Tail;
-use crate::engine::{BaseUrl, Fault, Mark, QueryId};
+use crate::engine::{BaseUrl, Engine, Fault, Mark, QueryId, short_digest};
 use crate::fleet::Member;
-use crate::queries::Outcome;
+use crate::queries::{Outcome, Stage};
 use crate::telemetry::METRICS;
 
 /// A page below this is not worth compressing, and goes out whole with its length.
@@ -33,6 +34,9 @@ pub struct Relay<'e> {
     size: Option<usize>,
     /// Present if the page is a query's last, or if only its brackets can show that it is whole.
     tail: Option<Box<Tail>>,
+    conversion: Option<Box<Conversion>>,
+    crossed_from: Option<Engine>,
+    is_compressible: bool,
     pub page: Option<PageFacts>,
 }
 
@@ -107,8 +111,32 @@ impl Gateway {
                 mishap = may_do_better.then(|| Mishap::Failed(name.to_owned()));
             }
         }
+        if mark.crossed_from.is_some() || mark.spools {
+            let conversion = relay.conversion.insert(Box::new(Conversion::new(mark.crossed_from)));
+            relay.start =
+                conversion.feed(&relay.start, &mut self.relink(from, caller)).map_err(|_| NOT_A_PAGE)?;
+            relay.size = relay.body.is_done().then_some(relay.start.len());
+        }
+        (relay.crossed_from, relay.is_compressible) = (mark.crossed_from, true);
         relay.page = Some(PageFacts { id: head.id, next, mishap });
         Ok(relay)
+    }
+
+    /// Points a segment's URI at Segue if it leads to the coordinator. One that leads to storage is signed.
+    fn relink(&self, from: &Member, caller: &Caller) -> impl FnMut(&str, bool) -> Option<String> {
+        let mut is_fetched_here = false;
+        move |uri, is_ack| {
+            let (authority, target) = (BaseUrl::split(uri)?.0, target_on(from, uri));
+            let is_own = (from.backend.url().has_authority(authority) || caller.has_authority(authority))
+                && target.starts_with("/v1/spooled/");
+            if !is_ack {
+                is_fetched_here = is_own;
+            } else if let Some(id) = target.rsplit('/').next().filter(|_| is_own && is_fetched_here) {
+                self.live.hold(Stage::Segment, short_digest(id.as_bytes()), from.backend.tag, true);
+            }
+            is_own
+                .then(|| [caller.origin.clone(), Mark::default().on(target, Some(from.backend.tag))].concat())
+        }
     }
 
     /// A URI on a host that is no known backend's stays with its issuer, which may just not know the
@@ -129,7 +157,8 @@ impl Gateway {
         caller: &Caller,
     ) -> Result<()> {
         let encoder = relay.write_header(session, caller, caller.config.compression).await?;
-        relay.write_body(session, encoder).await?;
+        let mut relink = self.relink(relay.from, caller);
+        relay.write_body(session, encoder, &mut relink).await?;
         if let Some(page) = relay.page {
             METRICS.polls.inc();
             METRICS.page_bytes_received.inc_by(relay.body.reply.bytes_received() as u64);
@@ -147,7 +176,21 @@ impl<'e> Relay<'e> {
     pub fn plain(reply: Reply<'e>, from: &'e Arc<Member>) -> Result<Self, CallError> {
         let mut body = PlainBody::new(reply)?;
         let size = if body.is_done() { Some(0) } else { body.size() };
-        Ok(Self { from, body, start: Vec::new(), size, tail: None, page: None })
+        Ok(Self {
+            from,
+            body,
+            start: Vec::new(),
+            size,
+            tail: None,
+            conversion: None,
+            crossed_from: None,
+            is_compressible: false,
+            page: None,
+        })
+    }
+
+    pub fn compressible(self) -> Self {
+        Self { is_compressible: true, ..self }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -165,10 +208,11 @@ impl<'e> Relay<'e> {
         may_compress: bool,
     ) -> Result<Option<Box<Encoder>>> {
         let request = session.req_header();
-        let mut headers = headers::for_client(self.body.reply.headers(), caller, self.from);
+        let mut headers =
+            headers::for_client(self.body.reply.headers(), caller, self.from, self.crossed_from);
         // HTTP/1.0 has no chunks, so only a length can show it a body that was cut short.
         let has_chunks = request.version != Version::HTTP_10;
-        let is_large_page = self.page.is_some() && self.size.is_none_or(|size| size >= SMALL_PAGE);
+        let is_large_page = self.is_compressible && self.size.is_none_or(|size| size >= SMALL_PAGE);
         let encoder = (may_compress && is_large_page && (has_chunks || self.size.is_none()))
             .then(|| Encoder::for_request(&request.headers).map(Box::new))
             .flatten();
@@ -190,6 +234,7 @@ impl<'e> Relay<'e> {
         &mut self,
         session: &mut ServerSession,
         mut encoder: Option<Box<Encoder>>,
+        relink: &mut impl FnMut(&str, bool) -> Option<String>,
     ) -> Result<()> {
         let from = self.from;
         let cut_short = |cause: CallError| {
@@ -202,7 +247,9 @@ impl<'e> Relay<'e> {
             if let Some(tail) = &mut self.tail {
                 tail.feed(piece);
             }
-            write_piece(session, &mut encoder, piece).await?;
+            let converted = self.conversion.as_mut().map(|conversion| conversion.feed(piece, relink));
+            let converted = converted.transpose().map_err(|_| cut_short(NOT_A_PAGE))?;
+            write_piece(session, &mut encoder, converted.as_deref().unwrap_or(piece)).await?;
         }
         if self.tail.as_ref().is_some_and(|tail| !tail.is_whole()) {
             return Err(cut_short(CallError::Dropped));

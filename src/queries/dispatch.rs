@@ -20,7 +20,7 @@ use super::{
 use crate::client::CallError;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::transaction::Transaction;
-use crate::engine::{ClientHeaders, Engine, Mark, QueryId, Tag, Token};
+use crate::engine::{ClientHeaders, Engine, Mark, QueryId, Tag, Token, crossing};
 use crate::fleet::{Fleet, Member};
 use crate::routing;
 use crate::sql::Facts;
@@ -90,7 +90,8 @@ impl Dispatcher {
         if let Some(value) = origin.trace.and_then(|trace| trace.traceparent().parse().ok()) {
             ticket.headers.insert("traceparent", value);
         }
-        let mark = Mark { token: Some(token), writes: !facts.only_reads, ..Mark::default() };
+        let spools = ticket.headers.contains_key(&Engine::Trino.headers().data_encoding);
+        let mark = Mark { token: Some(token), spools, writes: !facts.only_reads, ..Mark::default() };
         let mut submission = Submission { ticket, origin, mark, tried: Vec::new() };
         let answer = match destination {
             Ok(Destination::Group { stands_alone }) => {
@@ -213,6 +214,7 @@ impl Dispatcher {
         if let Some(page) = &posted.page {
             let Submission { ticket, origin, mark, .. } = submission;
             origin.first = page.id;
+            mark.crossed_from = crossing::crossed_from(origin.need.family, posted.from.engine);
             mark.movable = origin.need.movable
                 && !page.has_rows
                 && mark

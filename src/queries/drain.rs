@@ -20,7 +20,10 @@ pub struct Drain {
     pub queries: u32,
     /// Those of them that have not been polled, which the coordinator does not count.
     pub not_yet_polled: u32,
+    /// With Druid's JDBC connections.
     pub transactions: u32,
+    /// Spooled, and not yet acknowledged.
+    pub segments: u32,
     /// Running or queued, as the coordinator reports; null if it does not.
     pub on_cluster: Option<u32>,
     /// What stands in the way, for people.
@@ -42,6 +45,7 @@ impl Dispatcher {
         self.live.for_each(|_, entry| match entry.stage {
             _ if !entry.is_open() || entry.backend != Some(member.backend.tag) => {}
             Stage::Transaction => drain.transactions += 1,
+            Stage::Segment => drain.segments += 1,
             _ => {
                 drain.queries += 1;
                 drain.not_yet_polled += u32::from(!entry.polled);
@@ -51,6 +55,7 @@ impl Dispatcher {
         for (count, what) in [
             (drain.queries, "queries whose clients have not finished"),
             (drain.transactions, "open transactions"),
+            (drain.segments, "spooled segments not yet fetched"),
             (drain.on_cluster.unwrap_or(0), "queries running or queued on the cluster"),
         ] {
             waiting_for.extend((count > 0).then(|| format!("{what}: {count}")));

@@ -68,8 +68,16 @@ pub enum Stage {
     #[default]
     Running,
     Waiting,
-    /// Not a query, but it keeps its backend from being drained.
+    /// Or a JDBC connection. Like the next it is no query, but keeps its backend from being drained.
     Transaction,
+    /// Spooled rows that their client has not acknowledged.
+    Segment,
+}
+
+impl Stage {
+    pub fn is_query(self) -> bool {
+        matches!(self, Self::Running | Self::Waiting)
+    }
 }
 
 /// Whose limit a query counts against. With the login in it, nobody can use up another's by naming them.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::waiting::{NOT_SHARED, PACE, Proof, WAIT_FOR_OWNER, cancelled};
-use super::{Answer, Attempt, Clusters, Dispatcher, Entry, Event, Origin, Outcome};
+use super::{Answer, Attempt, Clusters, Dispatcher, Entry, Event, Origin, Outcome, Stage};
 use crate::client::CallError;
 use crate::clock::{self, Millis, millis};
 use crate::engine::error_page::{ErrorKind, QueryError};
@@ -124,7 +124,7 @@ impl Dispatcher {
         let error = lost(poll, trouble, obstacle);
         let Some(origin) = origin else { return Some(Answer::Failed(first, error)) };
         if let (Some(digest), Trouble::Forgotten) = (mark.transaction, trouble) {
-            self.live.transaction(digest, owner.backend.tag, false);
+            self.live.hold(Stage::Transaction, digest, owner.backend.tag, false);
         }
         Some(self.fail(*id, &origin, error))
     }

@@ -56,6 +56,8 @@ pub struct Blocked {
     pub error: QueryError,
     /// False if waiting would not help.
     pub may_pass: bool,
+    /// By a limit, rather than an outage.
+    pub is_full: bool,
     is_for_the_user: bool,
 }
 
@@ -282,13 +284,14 @@ impl State {
         dry_run: bool,
     ) -> Result<Arc<Member>, Blocked> {
         let (snapshot, Account { group, user, .. }) = (fleet.snapshot(), &origin.account);
-        let blocked = |error, may_pass| Blocked { error, may_pass, is_for_the_user: false };
+        let blocked = |error, may_pass| Blocked { error, may_pass, is_full: false, is_for_the_user: false };
         let group = routing::find_group(&snapshot, Some(group)).map_err(|error| blocked(error, false))?;
         let running = self.by_account.get(&origin.account).copied().unwrap_or(0);
         if let Some(limit) = group.settings.max_running_per_user.filter(|limit| running >= *limit) {
             let message =
                 format!("{user} is running {limit} queries in group '{}' (max_running_per_user)", group.name);
             return Err(Blocked {
+                is_full: true,
                 is_for_the_user: true,
                 ..blocked(QueryError::new(ErrorKind::QueueFull, message), true)
             });
@@ -296,8 +299,11 @@ impl State {
         let wanted =
             Wanted { tried, running: Some(&self.by_backend), dry_run, ..origin.wanted(clock::now()) };
         routing::choose(&snapshot, group, &wanted, &mut fastrand::Rng::new()).cloned().map_err(|none| {
-            let may_pass = none.may_pass();
-            blocked(none.into(), may_pass)
+            let (may_pass, is_full) = (
+                none.may_pass(),
+                none.reasons.iter().any(|(_, why)| matches!(why, routing::Ineligible::Full(_))),
+            );
+            Blocked { is_full, ..blocked(none.into(), may_pass) }
         })
     }
 }

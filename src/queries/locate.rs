@@ -85,8 +85,13 @@ async fn search(fleet: &Fleet, id: QueryId) -> Located {
         let answer = tokio::time::timeout(SEARCH_TIMEOUT, fleet.prober(&member).has_query(id)).await;
         (answer.unwrap_or(Err(CallError::TimedOut)), member)
     };
-    let mut answers: FuturesUnordered<_> =
-        fleet.snapshot().known().filter(|member| !member.health.is_down()).cloned().map(ask).collect();
+    let mut answers: FuturesUnordered<_> = fleet
+        .snapshot()
+        .known()
+        .filter(|member| !member.health.is_down() && !member.is_streaming())
+        .cloned()
+        .map(ask)
+        .collect();
     let mut miss = NotLocated::Unknown(id);
     while let Some((answer, member)) = answers.next().await {
         match answer {

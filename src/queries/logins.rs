@@ -61,7 +61,9 @@ impl Dispatcher {
         let mut members =
             self.fleet.snapshot().group(group).map(|group| group.members.clone()).unwrap_or_default();
         members.retain(|member| {
-            !(member.health.is_down() || origin.need.has_login && member.ignores_passwords())
+            !(member.health.is_down()
+                || member.is_streaming()
+                || origin.need.has_login && member.ignores_passwords())
         });
         fastrand::shuffle(&mut members);
         if members.iter().any(|member| member.engine == family) {

@@ -18,6 +18,7 @@ mod sharing;
 #[cfg(test)]
 mod simulation;
 mod steps;
+mod streamed;
 mod table;
 mod ticket;
 mod verdicts;

@@ -97,7 +97,7 @@ impl Mirrored {
         }
         let (prober, _load) = (live.fleet.prober(member), member.backend.count_query());
         let mut headers = prober.headers();
-        headers.extend(session.clone());
+        headers.extend(crate::engine::crossing::for_engine(session.clone(), member.engine));
         let runner = live.fleet.runner(member, Role::Segue, headers, prober.forwarding());
         let (outcome, rows) = match tokio::time::timeout(settings.timeout, runner.count_rows(sql)).await {
             Ok(Ok(Ok(rows))) => (Outcome::Finished, Some(rows)),

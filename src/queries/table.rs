@@ -121,11 +121,21 @@ impl LiveQueries {
         }
     }
 
-    /// A transaction began or ended.
-    pub fn transaction(&self, digest: u64, backend: Tag, is_open: bool) {
+    /// Something that needs its backend began or ended.
+    pub fn hold(&self, stage: Stage, digest: u64, backend: Tag, is_open: bool) {
         let end = (!is_open).then_some(Ending::Ended(Outcome::Finished));
-        let news = Entry { stage: Stage::Transaction, backend: Some(backend), end, ..Entry::default() };
-        self.note(QueryId::internal('t', digest), news);
+        self.note(
+            QueryId::internal('t', digest),
+            Entry { stage, backend: Some(backend), end, ..Entry::default() },
+        );
+    }
+
+    pub fn holder(&self, stage: Stage, digest: u64) -> Option<Tag> {
+        self.slots
+            .get(&QueryId::internal('t', digest))
+            .filter(|slot| slot.entry.stage == stage)?
+            .entry
+            .backend
     }
 
     pub fn close(&self, id: QueryId, ending: Ending) {
@@ -183,10 +193,10 @@ impl LiveQueries {
 
         let first = after.origin.as_ref().map_or(id, |origin| origin.first);
         let is_just_submitted = before.is_none() && after.origin.is_some();
-        if is_due && after.is_open() && after.stage != Stage::Transaction && !is_just_submitted {
+        if is_due && after.is_open() && after.stage.is_query() && !is_just_submitted {
             self.journal.record(first, Event::Seen);
         }
-        if changed && after.stage != Stage::Transaction {
+        if changed && after.stage.is_query() {
             self.draw_consequences(id, &before.unwrap_or_default(), &after, source);
             self.settle_steps(first, id, &after);
         }

@@ -10,7 +10,7 @@ use crate::client::{CallError, Role};
 use crate::clock;
 use crate::config::{CostSettings, PlanCheckerSettings};
 use crate::engine::error_page::{ErrorKind, QueryError};
-use crate::engine::{Engine, Estimate, Fault};
+use crate::engine::{Engine, Estimate, Fault, crossing};
 use crate::fleet::{Fleet, Snapshot};
 use crate::routing::{self, Wanted};
 use crate::sql::{Category, Facts};
@@ -186,8 +186,12 @@ impl Vetting {
                     ..self.origin.wanted(clock::now())
                 };
                 let member = routing::choose(snapshot, group, &wanted, &mut fastrand::Rng::new())?;
-                let runner =
-                    self.fleet.runner(member, Role::Client, headers.clone(), self.forwarding.clone());
+                let runner = self.fleet.runner(
+                    member,
+                    Role::Client,
+                    crossing::for_engine(headers.clone(), member.engine),
+                    self.forwarding.clone(),
+                );
                 let answer = tokio::select! {
                     answer = runner.run(&sql) => answer,
                     () = member.backend.went_down.notified() => Err(CallError::TimedOut),

@@ -19,7 +19,7 @@ use crate::clock::{self, Millis, millis};
 use crate::config::GroupSettings;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::request::waiting_path;
-use crate::engine::{Mark, QueryId, Token};
+use crate::engine::{Mark, QueryId, Token, crossing};
 use crate::telemetry::METRICS;
 
 /// As long as the engines hold a poll.
@@ -199,6 +199,8 @@ impl Dispatcher {
             return Answer::Cluster(Box::new(posted), submission.mark);
         };
         submission.mark.movable &= !page.has_rows;
+        submission.mark.crossed_from =
+            crossing::crossed_from(submission.origin.need.family, posted.from.engine);
         let owner = page.next.as_ref().map_or(&posted.from, |(owner, _)| owner);
         let Submission { origin, mark, .. } = &submission;
         let waited =

@@ -87,9 +87,7 @@ impl Digest {
 /// Presto sends nested values as text, and the engines differ in the digits of a time.
 fn normal(value: Value, r#type: &str) -> Value {
     match value {
-        Value::String(text) if ["array", "map", "row"].iter().any(|nested| r#type.starts_with(nested)) => {
-            serde_json::from_str(&text).unwrap_or(Value::String(text))
-        }
+        value if ["array", "map", "row"].iter().any(|nested| r#type.starts_with(nested)) => unquoted(value),
         Value::String(text) if r#type.starts_with("time") => match text.split_once('.') {
             Some((seconds, rest)) => {
                 let (digits, zone) =
@@ -100,6 +98,18 @@ fn normal(value: Value, r#type: &str) -> Value {
             None => text.into(),
         },
         value => value,
+    }
+}
+
+/// At every level.
+fn unquoted(value: Value) -> Value {
+    match value {
+        Value::String(text) if text.starts_with(['[', '{']) => {
+            serde_json::from_str(&text).map_or(Value::String(text), unquoted)
+        }
+        Value::Array(items) => items.into_iter().map(unquoted).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(key, value)| (key, unquoted(value))).collect(),
+        scalar => scalar,
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
 
+use super::Wanted;
 use crate::config::Balancer;
 use crate::fleet::{Group, Member};
 
@@ -13,15 +14,14 @@ use crate::fleet::{Group, Member};
 pub fn pick<'s>(
     group: &Group,
     eligible: &[&'s Arc<Member>],
-    user: &str,
-    dry_run: bool,
+    &Wanted { user, dry_run, by_hash, .. }: &Wanted,
     rng: &mut Rng,
 ) -> Option<&'s Arc<Member>> {
     let total: u64 = eligible.iter().map(|member| u64::from(member.weight)).sum();
     if total == 0 {
         return None;
     }
-    match group.settings.balancer {
+    match if by_hash { Balancer::UserHash } else { group.settings.balancer } {
         Balancer::LeastLoaded if eligible.iter().any(|member| member.backend.load() > 0) => {
             // The fraction breaks ties, and keeps an idle canary from drawing every query.
             lowest(eligible, |member| f64::from(member.backend.load()) + rng.f64())

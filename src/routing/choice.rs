@@ -32,6 +32,8 @@ pub struct Wanted<'a> {
     pub catalogs: &'a [String],
     /// Its outcome will not be seen, so it is no trial for an ejected backend.
     pub is_probe: bool,
+    /// The same `user` must get the same backend, whatever the balancer.
+    pub by_hash: bool,
     pub now: Millis,
     pub dry_run: bool,
 }
@@ -120,12 +122,16 @@ pub fn choose<'s>(
     rng: &mut Rng,
 ) -> Result<&'s Arc<Member>, NoBackend> {
     let required = required_engine(group, wanted.family);
-    for candidate in candidates(snapshot, group) {
+    let crossing = required.and_then(Engine::counterpart).filter(|_| group.settings.cross_engines);
+    let passes = candidates(snapshot, group).flat_map(|candidate| {
+        [required].into_iter().chain(crossing.map(Some)).map(move |engine| (candidate, engine))
+    });
+    for (candidate, required) in passes {
         let verdicts = judge(candidate, required, wanted);
         let ready = verdicts.iter().filter_map(|(member, verdict)| Some((*member, *verdict.as_ref().ok()?)));
-        if let Some((member, _)) =
-            ready.clone().find(|(_, readiness)| *readiness == Readiness::DueForTrial && !wanted.is_probe)
-        {
+        if let Some((member, _)) = ready.clone().find(|(_, readiness)| {
+            *readiness == Readiness::DueForTrial && !wanted.is_probe && !wanted.by_hash
+        }) {
             if !wanted.dry_run {
                 member.backend.standing.lock().begin_trial(wanted.now);
             }
@@ -137,10 +143,11 @@ pub fn choose<'s>(
             .filter(|(_, readiness)| !sits_out(*readiness, rng))
             .map(|(member, _)| member)
             .collect();
-        if eligible.is_empty() {
+        if eligible.is_empty() || wanted.by_hash {
+            eligible.clear();
             eligible.extend(ready.map(|(member, _)| member));
         }
-        if let Some(member) = balancer::pick(candidate, &eligible, wanted.user, wanted.dry_run, rng) {
+        if let Some(member) = balancer::pick(candidate, &eligible, wanted, rng) {
             return Ok(member);
         }
         if verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Ineligible::Full(_)))) {
@@ -159,6 +166,7 @@ pub fn survey<'s>(
     wanted: &Wanted,
 ) -> impl Iterator<Item = (&'s Arc<Member>, Option<Ineligible>)> {
     let required = required_engine(group, wanted.family);
+    let required = required.filter(|engine| !group.settings.cross_engines || engine.counterpart().is_none());
     let verdicts = candidates(snapshot, group).flat_map(move |candidate| judge(candidate, required, wanted));
     verdicts.map(|(member, verdict)| (member, verdict.err()))
 }
@@ -244,21 +252,28 @@ fn candidates<'s>(snapshot: &'s Snapshot, group: &'s Group) -> impl Iterator<Ite
 }
 
 /// The SQL dialects differ, so an outage must never change a query's engine. That is the client's
-/// own, unless the group has only the other: Trino can be set up to read Presto's headers.
+/// own, unless the group has only the other.
 fn required_engine(group: &Group, family: Option<Engine>) -> Option<Engine> {
     let may_be_own =
         |member: &Arc<Member>| member.engine == family || (member.engine.is_none() && member.active);
-    if group.members.iter().any(may_be_own) {
+    if group.members.iter().any(may_be_own) || matches!(family, Some(Engine::Streaming(_))) {
         return family;
     }
-    let mut engines = group.members.iter().filter_map(|member| member.engine);
+    let mut engines =
+        group.members.iter().filter(|member| !member.is_streaming()).filter_map(|member| member.engine);
     engines.next().filter(|first| engines.all(|other| other == *first)).or(family)
 }
 
 fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Option<Ineligible> {
-    if let Some(engine) = member.engine.filter(|engine| required.is_some_and(|required| required != *engine))
+    if let Some(engine) =
+        member.engine.filter(|engine| required.map_or(member.is_streaming(), |required| required != *engine))
     {
         Some(Ineligible::OtherEngine(engine))
+    } else if member.engine.is_none()
+        && member.health == Health::Healthy
+        && matches!(required, Some(Engine::Streaming(_)))
+    {
+        Some(Ineligible::Unhealthy(Health::NotProbedYet))
     } else if wanted.has_login
         && member.ignores_passwords()
         && (member.engine.is_some() || member.health == Health::Healthy)

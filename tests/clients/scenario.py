@@ -77,6 +77,10 @@ def state_after_cancel():
 results = {"values": repr(run(scenario["values"])), "error": error_of(scenario["error"])}
 large = run(scenario["large"])
 results["large"] = {"rows": len(large), "digest": hashlib.sha256(repr(large).encode()).hexdigest()}
+if not is_pyhive:
+    cursor = connect().cursor()
+    cursor.execute("SELECT ? + 1, ?", [41, "it's"])
+    results["parameters"] = cursor.fetchall()
 results["transaction"] = None if is_pyhive else transaction()
 results["cancelled"] = state_after_cancel()
 print(json.dumps(results))

@@ -228,6 +228,7 @@ fn has_query_type(engine: Engine, kind: &str) -> bool {
     let own: &[&str] = match engine {
         Engine::Trino => &["UPDATE", "MERGE", "ALTER_TABLE_EXECUTE"],
         Engine::Presto => &["CONTROL"],
+        Engine::Streaming(_) => &[],
     };
     QUERY_TYPES.iter().chain(own).any(|known| known.eq_ignore_ascii_case(kind))
 }

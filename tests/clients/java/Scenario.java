@@ -32,6 +32,9 @@ public final class Scenario {
         List<List<Object>> rows = connection.run(scenario.get("large").asText(), false);
         results.put("large", json.createObjectNode().put("rows", rows.size()).put("digest", rows.toString().hashCode()));
 
+        connection.run("PREPARE p FROM SELECT ? + 1, ?", false);
+        results.put("parameters", connection.run("EXECUTE p USING 41, 'it''s'", false));
+
         List<Object> inTransaction = new ArrayList<>();
         connection.run("START TRANSACTION", false);
         for (JsonNode sql : scenario.get("transaction")) {

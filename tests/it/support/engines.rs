@@ -15,14 +15,20 @@ pub struct Running {
 pub async fn real(engine: Engine) -> Option<String> {
     static ENGINES: [OnceCell<Running>; 2] = [OnceCell::const_new(), OnceCell::const_new()];
     installed(cache_file(&format!("engines/{engine}/opt")))?;
-    Some(ENGINES[engine as usize].get_or_init(|| start(engine, &[], &[])).await.url.clone())
+    Some(
+        ENGINES[usize::from(engine == Engine::Trino)]
+            .get_or_init(|| start(engine, &[], &[]))
+            .await
+            .url
+            .clone(),
+    )
 }
 
 /// A second cluster, which also has the catalog `extra`.
 pub async fn with_extra_catalog(engine: Engine) -> Option<String> {
     static ENGINES: [OnceCell<Option<Running>>; 2] = [OnceCell::const_new(), OnceCell::const_new()];
     let start = || with_files(engine, &[("catalog/extra.properties", "connector.name=tpch")], "", &[]);
-    Some(ENGINES[engine as usize].get_or_init(start).await.as_ref()?.url.clone())
+    Some(ENGINES[usize::from(engine == Engine::Trino)].get_or_init(start).await.as_ref()?.url.clone())
 }
 
 /// An engine of the caller's own, with these files in its `etc`, and these lines in its `config.properties`.

@@ -169,7 +169,7 @@ impl Coordinator {
             Engine::Trino => {
                 format!("{origin}/v1/statement/executing/partialCancel/{id}/1/{}/{token}", slug(id))
             }
-            Engine::Presto => format!("http://node.invalid:8080/v1/stage/{id}.1"),
+            _ => format!("http://node.invalid:8080/v1/stage/{id}.1"),
         };
         let next = self.next_uri(id, "executing", token + 1, origin);
         let start = format!(r#"{},"partialCancelUri":"{partial_cancel}"{next},{columns},"#, head(id, origin));
@@ -205,7 +205,7 @@ impl Coordinator {
             Engine::Trino => {
                 format!(r#","nextUri":"{origin}/v1/statement/{phase}/{id}/{}/{token}""#, slug(id))
             }
-            Engine::Presto => {
+            _ => {
                 format!(r#","nextUri":"{origin}/v1/statement/{phase}/{id}/{token}?slug={}""#, slug(id))
             }
         }

@@ -5,8 +5,10 @@ import io.airlift.units.Duration;
 import java.net.URI;
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 import okhttp3.OkHttpClient;
@@ -14,6 +16,7 @@ import okhttp3.OkHttpClient;
 final class Connection {
     private final OkHttpClient http = new OkHttpClient.Builder().readTimeout(60, TimeUnit.SECONDS).build();
     private final URI server;
+    private final Map<String, String> prepared = new HashMap<>();
     private String transaction;
 
     Connection(URI server) {
@@ -35,6 +38,7 @@ final class Connection {
             if (client.finalStatusInfo().getError() != null) {
                 throw new IllegalStateException(client.finalStatusInfo().getError().getMessage());
             }
+            prepared.putAll(client.getAddedPreparedStatements());
             if (client.getStartedTransactionId() != null || client.isClearTransactionId()) {
                 transaction = client.getStartedTransactionId();
             }
@@ -44,7 +48,7 @@ final class Connection {
 
     private ClientSession session() {
         return new ClientSession(server, "ann", "java", Optional.empty(), Collections.emptySet(), null, null, null,
-                "UTC", Locale.ENGLISH, Collections.emptyMap(), Collections.emptyMap(), Collections.emptyMap(),
+                "UTC", Locale.ENGLISH, Collections.emptyMap(), Collections.emptyMap(), prepared,
                 Collections.emptyMap(), Collections.emptyMap(), transaction, Duration.valueOf("2m"), false,
                 Collections.emptyMap(), Collections.emptyMap());
     }

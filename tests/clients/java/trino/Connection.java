@@ -5,8 +5,10 @@ import io.airlift.units.Duration;
 import java.net.URI;
 import java.time.ZoneId;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 import okhttp3.OkHttpClient;
@@ -14,6 +16,7 @@ import okhttp3.OkHttpClient;
 final class Connection {
     private final OkHttpClient http = new OkHttpClient.Builder().readTimeout(60, TimeUnit.SECONDS).build();
     private final URI server;
+    private final Map<String, String> prepared = new HashMap<>();
     private String transaction;
 
     Connection(URI server) {
@@ -35,6 +38,7 @@ final class Connection {
             if (client.finalStatusInfo().getError() != null) {
                 throw new IllegalStateException(client.finalStatusInfo().getError().getMessage());
             }
+            prepared.putAll(client.getAddedPreparedStatements());
             if (client.getStartedTransactionId() != null || client.isClearTransactionId()) {
                 transaction = client.getStartedTransactionId();
             }
@@ -45,6 +49,6 @@ final class Connection {
     private ClientSession session() {
         return ClientSession.builder().server(server).user(Optional.of("ann")).source("java")
                 .timeZone(ZoneId.of("UTC")).locale(Locale.ENGLISH).transactionId(transaction)
-                .clientRequestTimeout(Duration.valueOf("2m")).build();
+                .preparedStatements(prepared).clientRequestTimeout(Duration.valueOf("2m")).build();
     }
 }

@@ -1,0 +1,86 @@
+//! Queries of a streaming engine. One runs as it arrives, so it neither waits nor runs again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::line::Place;
+use super::{Dispatcher, Ending, Entry, LiveQueries, Origin, Outcome, Stage, Ticket};
+use crate::client::CallError;
+use crate::clock;
+use crate::engine::error_page::{ErrorKind, QueryError};
+use crate::engine::streaming::Connection;
+use crate::engine::{QueryId, Tag, short_digest};
+use crate::fleet::Member;
+use crate::routing::{self, Wanted};
+
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+
+/// It counts as cancelled if it is dropped with no other outcome.
+pub struct Streamed {
+    id: QueryId,
+    owner: Arc<Member>,
+    live: Arc<LiveQueries>,
+    pub outcome: Outcome,
+}
+
+impl Dispatcher {
+    /// `tried` are those to which no connection could be made.
+    pub fn place_streamed(
+        &self,
+        origin: &Origin,
+        connection: Option<&Connection>,
+        tried: &[(Tag, CallError)],
+    ) -> Result<Place, QueryError> {
+        let Some(Connection { id, closes }) = connection else {
+            return self.live.line.admit(origin, tried).map_err(|blocked| match blocked.is_full {
+                true => QueryError { kind: ErrorKind::QueueFull, ..blocked.error },
+                false => blocked.error,
+            });
+        };
+        let (snapshot, digest) = (self.fleet.snapshot(), short_digest(id.as_bytes()));
+        let holder = self.live.holder(Stage::Transaction, digest).and_then(|tag| snapshot.tagged(tag));
+        let member = match holder.filter(|holder| !holder.health.is_down() && tried.is_empty()) {
+            Some(holder) => holder,
+            // By its hash, so that instances agree before they have heard from one another.
+            None => {
+                let wanted = Wanted { user: id, by_hash: true, tried, ..origin.wanted(clock::now()) };
+                routing::choose(
+                    &snapshot,
+                    routing::find_group(&snapshot, Some(&origin.account.group))?,
+                    &wanted,
+                    &mut fastrand::Rng::new(),
+                )?
+            }
+        };
+        self.live.hold(Stage::Transaction, digest, member.backend.tag, !closes);
+        Ok(self.live.line.admit_to(member.clone(), &origin.account))
+    }
+
+    /// `ticket` is only for history.
+    pub fn begin_streamed(&self, origin: Origin, ticket: &Ticket, owner: &Arc<Member>) -> Streamed {
+        let (id, snapshot) = (origin.first, self.fleet.snapshot());
+        let reason = routing::full_reason(&origin.reason, &snapshot, &origin.account.group, owner, &[]);
+        self.live.journal.record(id, ticket.started(Some(&owner.group), Some(owner), reason));
+        self.live.submitted(
+            id,
+            owner,
+            Entry { origin: Some(Arc::new(origin)), polled: true, fixed: true, ..Entry::default() },
+        );
+        Streamed { id, owner: owner.clone(), live: self.live.clone(), outcome: Outcome::Cancelled }
+    }
+}
+
+impl Streamed {
+    /// Keeps it in the table, and returns if an operator cancels it.
+    pub async fn until_withdrawn(&self) {
+        while self.live.note(self.id, Entry::default()).end != Some(Ending::Withdrawn) {
+            tokio::time::sleep(WATCH_PERIOD).await;
+        }
+    }
+}
+
+impl Drop for Streamed {
+    fn drop(&mut self) {
+        self.live.ended(self.id, &self.owner, self.outcome.clone());
+    }
+}
