@@ -90,6 +90,10 @@ async fn the_document_is_valid_and_every_route_in_it_is_guarded() {
         let url = format!("{}{}", segue.admin, path.replace(['{', '}'], ""));
         for (method, operation) in operations.as_object().unwrap() {
             let method: Method = method.to_uppercase().parse().unwrap();
+            // The console's tests cover signing in and out.
+            if path == "/api/v1/session" && method != Method::GET {
+                continue;
+            }
             let expected = if operation["tags"][0] == "monitoring" { 200 } else { 401 };
             assert_eq!(call(method.clone(), url.clone(), &[]).await.0, expected, "{path}");
             if method == Method::POST && !path.ends_with("/read") && path != "/api/v1/route" {

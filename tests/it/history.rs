@@ -23,7 +23,7 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     let expected = json!({
         "id": first.id, "created": null, "ended": null, "outcome": "finished", "errorName": null, "user": "zoe",
         "source": "dbt", "clientTags": ["a", "b"], "catalog": "hive", "schema": "web", "timeZone": "Asia/Tokyo",
-        "engine": "trino", "group": "adhoc", "backend": "a", "attempts": [], "shadow": null, "fingerprint": null, "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
+        "engine": "trino", "group": "adhoc", "backend": "a", "attempts": [], "shadow": null, "fingerprint": "ba28ba7df37c379c", "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
         "sessionProperties": {"query_max_run_time": "1h", "x": "a,b"},
         "preparedStatements": {"one": "SELECT 1", "two": "CALL p('***')"},
     });
@@ -44,6 +44,11 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     let rest = segue.get(&format!("/api/v1/queries?limit=3&after={}", page["next"].as_str().unwrap())).await;
     assert_eq!((&rest["queries"][0]["id"], &rest["next"]), (&json!(first.id), &Value::Null));
     assert_eq!(segue.get("/trino-gateway/api/queryHistoryDistribution").await, json!({"a": 3}));
+    let activity = segue.get("/api/v1/activity").await;
+    let stretches = || activity.as_array().unwrap().iter();
+    let sum = |field| stretches().map(|stretch| stretch[field].as_i64().unwrap()).sum::<i64>();
+    assert_eq!((sum("queries"), sum("failed")), (4, 1));
+    assert!(stretches().any(|stretch| stretch["meanMillis"].is_number()));
     assert_eq!(segue.get("/api/queryHistory").await[2]["queryId"], first.id);
 }
 

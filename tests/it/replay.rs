@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+use crate::support::database::Database;
 use crate::support::engines::{real, with_extra_catalog};
 use crate::support::*;
 
@@ -216,10 +217,9 @@ queries-dst.host=127.0.0.1\nqueries-dst.port={port}\nqueries-dst.blackhole-catal
     }
 }
 
-#[tokio::test]
-async fn a_shadow_gets_reads_without_their_credentials_and_delays_nobody() {
+pub async fn a_shadow_gets_reads_without_their_credentials_and_delays_nobody(database: &Database) {
     let (live, shadow) = (Sim::start("live", Trino), Sim::start("next", Trino));
-    let listed = backends(&[(&live, ""), (&shadow, "group: next")]);
+    let listed = database.create("shadow").await + &backends(&[(&live, ""), (&shadow, "group: next")]);
     let segue = Segue::on(&format!(
         "groups: {{adhoc: {{shadow: {{group: next, sample: 1, max_running: 1}}}}}}\n{listed}"
     ))
