@@ -26,8 +26,8 @@ test: lint
 lint:
 	@scripts/setup build engines test
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck scripts/* systemd/debian/p* .ci/run
+	cargo clippy --locked --all-targets --all-features -- -D warnings
+	shellcheck scripts/* load-tests/fuzz/instrument systemd/debian/p* .ci/run
 	$(PYTHON_BIN)/ruff check --no-cache .
 	$(PYTHON_BIN)/ruff format --no-cache --check .
 	$(PYTHON_BIN)/mypy --strict --cache-dir=$(SEGUE_CACHE)/mypy load-tests
@@ -36,4 +36,4 @@ lint:
 
 bench: build
 	@scripts/setup engines bench
-	python3 load-tests/run.py $(SEGUE) $(ONLY)
+	$(PYTHON_BIN)/python load-tests/run.py $(SEGUE) $(ONLY)

@@ -25,9 +25,9 @@ pub struct Opening {
     depth: u32,
     in_string: bool,
     escaped: bool,
-    /// Where the latest field of the page itself begins, and where its value does.
+    /// Where the latest field of the page itself begins.
     field: usize,
-    value: Option<usize>,
+    columns_start: Option<usize>,
     may_be_rows: bool,
     has_rows: bool,
     columns: Option<Range<usize>>,
@@ -37,6 +37,10 @@ impl Opening {
     /// Takes all of the page so far. True once its rows have begun.
     pub fn finds_rows(&mut self, page: &[u8]) -> bool {
         while !self.has_rows && self.scanned < page.len() {
+            if self.in_string && !self.escaped {
+                let rest = &page[self.scanned..];
+                self.scanned += memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len() - 1);
+            }
             self.step(page, self.scanned);
             self.scanned += 1;
         }
@@ -50,19 +54,17 @@ impl Opening {
             self.escaped = byte == b'\\' && !self.escaped;
             return;
         }
-        let key = |value: usize| page[self.field..value - 1].trim_ascii();
         match (byte, self.depth) {
             (b':', 1) => {
-                let is = |name: &str| {
-                    key(at + 1).get(1..key(at + 1).len().saturating_sub(1)) == Some(name.as_bytes())
-                };
+                let key = page[self.field..at].trim_ascii();
+                let is = |name: &str| key.get(1..key.len().saturating_sub(1)) == Some(name.as_bytes());
                 self.may_be_rows = is("data")
                     || is("binaryData")
                     || (self.columns.is_some() && !NOT_ROWS.into_iter().any(is));
-                self.value = Some(at + 1);
+                (self.field, self.columns_start) = (at + 1, is("columns").then_some(at + 1));
             }
             (b',' | b'}', 1) => {
-                if let Some(value) = self.value.take().filter(|value| key(*value) == br#""columns""#) {
+                if let Some(value) = self.columns_start.take() {
                     self.columns =
                         Some(value..at).filter(|range| page[range.clone()].trim_ascii() != b"null");
                 }
@@ -137,6 +139,11 @@ mod tests {
         {
             assert_eq!(page(rest), (false, page("").1), "{rest}");
         }
+    }
+
+    #[test]
+    fn brackets_that_do_not_match_show_no_rows() {
+        assert_eq!(read(r#"{"stats":1]{,"#), (false, None));
     }
 
     #[test]

@@ -1,8 +1,8 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::Member;
+use super::{Health, Member};
 use crate::config::{GroupSettings, RoutingSettings};
 use crate::engine::Tag;
 
@@ -20,8 +20,36 @@ pub struct Group {
     pub name: String,
     pub settings: GroupSettings,
     pub members: Vec<Arc<Member>>,
+    /// Each member that may take queries has as many slots as its weight. These are where they end.
+    pub slot_ends: Vec<u64>,
+    /// One member of each engine, active and not.
+    pub kinds: Vec<Arc<Member>>,
     /// Counts choices, for `round_robin`.
     pub turn: AtomicU64,
+}
+
+impl Group {
+    fn new(name: &str, settings: GroupSettings, members: Vec<Arc<Member>>) -> Self {
+        let slot_ends = members.iter().scan(0, |end, member| {
+            *end +=
+                u64::from(if member.active && member.health == Health::Healthy { member.weight } else { 0 });
+            Some(*end)
+        });
+        let mut seen = HashSet::new();
+        Self {
+            name: name.to_owned(),
+            settings,
+            slot_ends: slot_ends.collect(),
+            kinds: members
+                .iter()
+                .filter(|member| seen.insert((member.engine, member.active)))
+                .cloned()
+                .collect(),
+            members,
+            // From zero, frequent snapshots would favour the first backend.
+            turn: AtomicU64::new(fastrand::u32(..).into()),
+        }
+    }
 }
 
 impl Snapshot {
@@ -42,10 +70,7 @@ impl Snapshot {
             by_group.entry(name).or_default().push(member.clone());
         }
         let groups = by_group.into_iter().map(|(name, members)| {
-            let settings = routing.of_group(name).clone();
-            // From zero, frequent snapshots would favour the first backend.
-            let turn = AtomicU64::new(fastrand::u32(..).into());
-            (name.to_owned(), Group { name: name.to_owned(), settings, members, turn })
+            (name.to_owned(), Group::new(name, routing.of_group(name).clone(), members))
         });
         let groups: BTreeMap<_, _> = groups.collect();
         Self {

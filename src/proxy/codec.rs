@@ -1,6 +1,7 @@
 //! Compression for clients, and decompression for the backends that send gzip.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use flate2::write::{GzDecoder, GzEncoder};
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
@@ -11,6 +12,14 @@ use crate::client::{CallError, Reply};
 /// These levels pack a result page nearly as well as the engines do, five to ten times as fast.
 const GZIP_LEVEL: u32 = 2;
 const ZSTD_LEVEL: i32 = 1;
+
+/// A quarter of a millisecond's work.
+const SLICE: usize = 32 * 1024;
+
+thread_local! {
+    /// However many pages a thread is compressing, it looks for other clients' polls after every slice.
+    static TURN: Arc<tokio::sync::Mutex<()>> = Arc::default();
+}
 
 pub enum Encoder {
     Gzip(GzEncoder<Vec<u8>>),
@@ -36,11 +45,19 @@ impl Encoder {
     }
 
     /// Returns all output that the caller has not yet cleared.
-    pub fn compress(&mut self, piece: &[u8]) -> io::Result<&mut Vec<u8>> {
-        match self {
-            Self::Gzip(encoder) => encoder.write_all(piece).map(|()| encoder.get_mut()),
-            Self::Zstd(encoder) => encoder.write_all(piece).map(|()| encoder.get_mut()),
+    pub async fn compress(&mut self, piece: &[u8]) -> io::Result<&mut Vec<u8>> {
+        for slice in piece.chunks(SLICE) {
+            let _turn = TURN.with(Arc::clone).lock_owned().await;
+            match self {
+                Self::Gzip(encoder) => encoder.write_all(slice)?,
+                Self::Zstd(encoder) => encoder.write_all(slice)?,
+            }
+            tokio::task::yield_now().await;
         }
+        Ok(match self {
+            Self::Gzip(encoder) => encoder.get_mut(),
+            Self::Zstd(encoder) => encoder.get_mut(),
+        })
     }
 
     pub fn finish(self) -> io::Result<Vec<u8>> {

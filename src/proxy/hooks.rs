@@ -218,9 +218,6 @@ impl Gateway {
         session.set_read_timeout(Some(timeouts.client));
         session.set_write_timeout(Some(timeouts.client));
         session.set_total_drain_timeout(Some(LINGER));
-        if session.get_keepalive().is_some() {
-            session.set_keepalive(Some(timeouts.idle.as_secs().max(1)));
-        }
         // HTTP/2 names the host in the URI.
         if let Some(host) =
             session.req_header().uri.authority().filter(|_| session.is_http2()).map(ToString::to_string)

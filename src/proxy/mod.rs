@@ -6,9 +6,11 @@
 
 mod access_log;
 mod answer;
+mod body_writer;
 mod caller;
 mod calls;
 mod codec;
+mod connection;
 mod downstream;
 mod follow_up;
 mod headers;
@@ -27,6 +29,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 
 pub use caller::{client_address, is_forwarding_header};
+pub use connection::Connections;
 
 use crate::config::Config;
 use crate::fleet::Fleet;

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
 
+use super::body_writer::BodyWriter;
 use super::caller::Caller;
 use super::codec::{Encoder, PlainBody};
 use super::{Gateway, downstream, headers};
@@ -233,7 +234,7 @@ impl<'e> Relay<'e> {
     async fn write_body(
         &mut self,
         session: &mut ServerSession,
-        mut encoder: Option<Box<Encoder>>,
+        encoder: Option<Box<Encoder>>,
         relink: &mut impl FnMut(&str, bool) -> Option<String>,
     ) -> Result<()> {
         let from = self.from;
@@ -241,7 +242,14 @@ impl<'e> Relay<'e> {
             note_failure(from, &cause);
             Error::new_up(ErrorType::ReadError)
         };
-        write_piece(session, &mut encoder, &std::mem::take(&mut self.start)).await?;
+        // A client can use no part of a page before it has the whole.
+        let may_gather = self.page.is_some() && !self.body.is_done();
+        let mut out = match encoder {
+            Some(encoder) => BodyWriter::Compressing(encoder),
+            None if may_gather => BodyWriter::gathering(self.size),
+            None => BodyWriter::Direct,
+        };
+        out.write(session, &std::mem::take(&mut self.start)).await?;
         while !self.body.is_done() {
             let Some(piece) = self.body.read().await.map_err(cut_short)? else { break };
             if let Some(tail) = &mut self.tail {
@@ -249,15 +257,12 @@ impl<'e> Relay<'e> {
             }
             let converted = self.conversion.as_mut().map(|conversion| conversion.feed(piece, relink));
             let converted = converted.transpose().map_err(|_| cut_short(NOT_A_PAGE))?;
-            write_piece(session, &mut encoder, converted.as_deref().unwrap_or(piece)).await?;
+            out.write(session, converted.as_deref().unwrap_or(piece)).await?;
         }
         if self.tail.as_ref().is_some_and(|tail| !tail.is_whole()) {
             return Err(cut_short(CallError::Dropped));
         }
-        if let Some(encoder) = encoder {
-            downstream::write_body(session, &encoder.finish().map_err(compression_failed)?).await?;
-        }
-        downstream::finish(session).await
+        out.finish(session).await
     }
 }
 
@@ -277,24 +282,6 @@ pub fn pointed_at_segue(head: &Head, page: &[u8], holder: &Member, caller: &Call
             Link::Next => mark.append_to(target, tag, out),
         }
     })
-}
-
-async fn write_piece(
-    session: &mut ServerSession,
-    encoder: &mut Option<Box<Encoder>>,
-    piece: &[u8],
-) -> Result<()> {
-    let Some(encoder) = encoder else { return downstream::write_body(session, piece).await };
-    let packed = encoder.compress(piece).map_err(compression_failed)?;
-    downstream::write_body(session, packed).await?;
-    packed.clear();
-    // A piece takes up to half a millisecond, and other clients' polls share this thread.
-    tokio::task::yield_now().await;
-    Ok(())
-}
-
-fn compression_failed(cause: std::io::Error) -> Box<Error> {
-    Error::because(ErrorType::InternalError, "compressing a page", cause)
 }
 
 pub fn note_failure(member: &Member, cause: &CallError) {

@@ -56,7 +56,7 @@ impl LiveQueries {
 }
 
 fn trace(id: QueryId, entry: &Entry, origin: &Origin, owner: Option<&Member>) {
-    let Some(trace) = origin.trace else { return };
+    let Some(trace) = origin.trace.as_deref() else { return };
     let attributes = |id: QueryId| {
         let known = [("segue.query_id", id.to_string()), ("segue.group", origin.account.group.clone())];
         known

@@ -86,8 +86,9 @@ impl Dispatcher {
         let token = Token::generate();
         let mut origin = Origin::new(&ClientHeaders::new(&ticket.headers), token.proof(), decision.reason);
         (origin.need.has_login, origin.fingerprint) = (has_login, facts.fingerprint);
-        origin.trace = Trace::begin(ticket.headers.get("traceparent").and_then(|value| value.to_str().ok()));
-        if let Some(value) = origin.trace.and_then(|trace| trace.traceparent().parse().ok()) {
+        origin.trace = Trace::begin(ticket.headers.get("traceparent").and_then(|value| value.to_str().ok()))
+            .map(Box::new);
+        if let Some(value) = origin.trace.as_ref().and_then(|trace| trace.traceparent().parse().ok()) {
             ticket.headers.insert("traceparent", value);
         }
         let spools = ticket.headers.contains_key(&Engine::Trino.headers().data_encoding);

@@ -123,11 +123,11 @@ pub struct Origin {
     /// It stands alone, and this is its first run.
     pub may_be_shadowed: bool,
     pub fingerprint: u64,
-    pub trace: Option<Trace>,
+    pub trace: Option<Box<Trace>>,
     pub retries: u32,
     pub crashes: u32,
     /// The attempt that this step replaces, and what went wrong with it.
-    pub replaces: Option<(QueryId, String)>,
+    pub replaces: Option<Box<(QueryId, String)>>,
 }
 
 impl Origin {

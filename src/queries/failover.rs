@@ -155,7 +155,7 @@ impl Dispatcher {
             poll.owner.backend.tag,
             if is_lasting { Millis::MAX } else { now + (BACK_OFF << origin.retries) },
         ));
-        next.replaces = Some((poll.id, failure.clone()));
+        next.replaces = Some(Box::new((poll.id, failure.clone())));
         // The native group keeps a query only while the fault is a cluster's, and it has another.
         let stays = fault.is_some() && self.may_run_again(&next, true).is_ok();
         let second_chance = next.second_chance.take_if(|_| !stays);
@@ -204,7 +204,7 @@ impl Dispatcher {
         poll: &HeaderMap,
         clusters: &impl Clusters,
     ) {
-        let Some((id, failure)) = origin.replaces.clone() else { return };
+        let Some((id, failure)) = origin.replaces.as_deref().cloned() else { return };
         let (Some(entry), Some(owner)) = (self.live.get(id), self.live.owner(id)) else { return };
         let ticket = self.ticket(token, poll).await;
         clusters.cancel(&owner, id, ticket.as_ref().map_or(poll, |ticket| &ticket.headers));

@@ -174,21 +174,24 @@ impl Sharing {
         // In this order, a statement sent on an older view of the fleet is among `sending` or the entries.
         let (now, as_of) = (clock::now(), self.live.fleet.read_at.load(Ordering::Acquire));
         let sending = self.live.line.sending();
-        let entries = self.live.take_unshared(all);
-        let tickets = self.live.tickets.seal_unstored(ROUND_TICKET_BYTES);
-        if entries.is_empty() && tickets.is_empty() && now - own.renewed < HEARTBEAT {
-            return Ok(());
-        }
+        let ids = self.live.take_unshared(all);
         let mut batches = Vec::new();
-        for entries in entries.chunks(BATCH_ENTRIES) {
+        for ids in ids.chunks(BATCH_ENTRIES) {
+            let entries: Vec<_> = ids.iter().filter_map(|id| self.live.share(*id)).collect();
             own.sequence += 1;
-            batches.push((own.sequence, zstd::bulk::compress(&serde_json::to_vec(entries)?, 1)?));
+            let mut batch = zstd::bulk::compress(&serde_json::to_vec(&entries)?, 1)?;
+            batch.shrink_to_fit();
+            batches.push((own.sequence, batch));
+        }
+        let tickets = self.live.tickets.seal_unstored(ROUND_TICKET_BYTES);
+        if ids.is_empty() && tickets.is_empty() && now - own.renewed < HEARTBEAT {
+            return Ok(());
         }
         (own.renewed, own.as_of, own.sending) = (now, as_of, sending);
         let written = self.ledger.write(own, &batches, &tickets).await;
         match written {
             Ok(()) => tickets.iter().for_each(|(proof, _)| self.live.tickets.stop_storing(*proof)),
-            Err(_) => self.live.still_unshared(entries.into_iter().map(|(id, _)| id)),
+            Err(_) => self.live.still_unshared(ids),
         }
         written
     }

@@ -204,24 +204,26 @@ impl LiveQueries {
     }
 
     /// The entries that have changed since the last call; with `all`, also every open one.
-    pub(super) fn take_unshared(&self, all: bool) -> Vec<(QueryId, Entry)> {
+    pub(super) fn take_unshared(&self, all: bool) -> Vec<QueryId> {
         let mut ids = std::mem::take(&mut *self.unshared.lock());
         if all {
             self.for_each(|id, entry| ids.extend(entry.is_open().then_some(id)));
             ids.sort_unstable();
             ids.dedup();
         }
-        let take = |id| {
-            let mut slot = self.slots.get_mut(&id)?;
-            (slot.unshared, slot.shared_as_open) = (false, slot.entry.is_open());
-            slot.renewed = clock::now();
-            Some((id, slot.entry.clone()))
-        };
-        ids.into_iter().filter_map(take).collect()
+        ids
+    }
+
+    /// For an id from `take_unshared`.
+    pub(super) fn share(&self, id: QueryId) -> Option<(QueryId, Entry)> {
+        let mut slot = self.slots.get_mut(&id)?;
+        (slot.unshared, slot.shared_as_open) = (false, slot.entry.is_open());
+        slot.renewed = clock::now();
+        Some((id, slot.entry.clone()))
     }
 
     /// The database did not take them.
-    pub(super) fn still_unshared(&self, ids: impl Iterator<Item = QueryId>) {
+    pub(super) fn still_unshared(&self, ids: Vec<QueryId>) {
         for id in ids {
             if self.slots.get_mut(&id).is_some_and(|mut slot| !std::mem::replace(&mut slot.unshared, true)) {
                 self.unshared.lock().push(id);

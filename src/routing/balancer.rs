@@ -10,6 +10,30 @@ use super::Wanted;
 use crate::config::Balancer;
 use crate::fleet::{Group, Member};
 
+/// A larger group is sampled, so that the cost of a choice does not grow with it.
+const WHOLE_GROUP: usize = 16;
+const SAMPLE: usize = 8;
+
+/// A few backends, drawn by weight, to try before the whole group.
+pub fn shortlist<'s>(group: &'s Group, wanted: &Wanted, rng: &mut Rng) -> Option<Vec<&'s Arc<Member>>> {
+    let total = *group.slot_ends.last().filter(|total| **total > 0)?;
+    let holder = |slot| &group.members[group.slot_ends.partition_point(|end| *end <= slot)];
+    match group.settings.balancer {
+        _ if group.members.len() <= WHOLE_GROUP || wanted.by_hash => None,
+        Balancer::UserHash => None,
+        Balancer::RoundRobin => Some(vec![holder(next_slot(group, total, wanted.dry_run))]),
+        Balancer::Random => Some(vec![holder(rng.u64(..total))]),
+        Balancer::LeastLoaded => {
+            let mut drawn: Vec<_> = (0..SAMPLE).map(|_| holder(rng.u64(..total))).collect();
+            // Among idle ones, `pick` would go by weight a second time.
+            if drawn.iter().all(|member| member.backend.load() == 0) {
+                drawn.truncate(1);
+            }
+            Some(drawn)
+        }
+    }
+}
+
 /// `eligible` holds no backend of weight 0. A `dry_run` takes nobody's turn.
 pub fn pick<'s>(
     group: &Group,
@@ -18,8 +42,8 @@ pub fn pick<'s>(
     rng: &mut Rng,
 ) -> Option<&'s Arc<Member>> {
     let total: u64 = eligible.iter().map(|member| u64::from(member.weight)).sum();
-    if total == 0 {
-        return None;
+    if eligible.len() < 2 {
+        return eligible.first().copied();
     }
     match if by_hash { Balancer::UserHash } else { group.settings.balancer } {
         Balancer::LeastLoaded if eligible.iter().any(|member| member.backend.load() > 0) => {
@@ -27,10 +51,7 @@ pub fn pick<'s>(
             lowest(eligible, |member| f64::from(member.backend.load()) + rng.f64())
         }
         Balancer::LeastLoaded | Balancer::Random => holder_of(eligible, rng.u64(..total)),
-        Balancer::RoundRobin => {
-            let turn = group.turn.fetch_add(u64::from(!dry_run), Ordering::Relaxed);
-            holder_of(eligible, turn % total * stride(total) % total)
-        }
+        Balancer::RoundRobin => holder_of(eligible, next_slot(group, total, dry_run)),
         // Weighted rendezvous hashing: a user moves only if their own backend leaves, or to a new one.
         Balancer::UserHash => lowest(eligible, |member| -affinity(user, member.name()).ln()),
     }
@@ -48,6 +69,10 @@ fn holder_of<'s>(eligible: &[&'s Arc<Member>], slot: u64) -> Option<&'s Arc<Memb
         end += u64::from(member.weight);
         slot < end
     })
+}
+
+fn next_slot(group: &Group, total: u64, dry_run: bool) -> u64 {
+    group.turn.fetch_add(u64::from(!dry_run), Ordering::Relaxed) % total * stride(total) % total
 }
 
 /// A step that visits every slot once in a cycle. Near the golden ratio, it spreads a heavy

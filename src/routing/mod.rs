@@ -3,6 +3,7 @@
 mod balancer;
 mod catalogs;
 mod choice;
+mod eligibility;
 mod external;
 mod incoming;
 mod mvel;
@@ -10,7 +11,8 @@ mod router;
 mod rules;
 
 pub use catalogs::needed_catalogs;
-pub use choice::{Ineligible, NoBackend, Wanted, choose, find_group, full_reason, note_on_group, survey};
+pub use choice::{NoBackend, choose, find_group, full_reason, note_on_group, survey};
+pub use eligibility::{Ineligible, Wanted};
 pub use incoming::{Incoming, Statement};
 pub use router::{Decision, Router};
 pub use rules::{Rules, WatchedRules};

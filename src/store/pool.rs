@@ -15,6 +15,8 @@ use crate::config::DatabaseUrl;
 const DEADLINE: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MIGRATION_DEADLINE: Duration = Duration::from_secs(120);
+/// For each connection. Statements with lists are large, and seldom the same twice.
+const PREPARED: usize = 24;
 
 pub struct Pool {
     pub url: DatabaseUrl,
@@ -79,13 +81,21 @@ impl Pool {
 
     async fn connect(&self, size: u32) -> Result<DatabaseConnection, DbErr> {
         let mut options = match &self.url {
-            DatabaseUrl::Server(url) => ConnectOptions::new(url.as_str()),
+            DatabaseUrl::Server(url) => {
+                let mut options = ConnectOptions::new(url.as_str());
+                options.map_sqlx_mysql_opts(|mysql| mysql.statement_cache_capacity(PREPARED));
+                options.map_sqlx_postgres_opts(|postgres| postgres.statement_cache_capacity(PREPARED));
+                options
+            }
             DatabaseUrl::Sqlite(path) => {
                 let path = path.clone();
                 let mut options = ConnectOptions::new("sqlite://unused");
                 options.map_sqlx_sqlite_opts(move |sqlite| {
                     let sqlite = sqlite.filename(&path).create_if_missing(true).busy_timeout(CONNECT_TIMEOUT);
-                    sqlite.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full)
+                    sqlite
+                        .statement_cache_capacity(PREPARED)
+                        .journal_mode(SqliteJournalMode::Wal)
+                        .synchronous(SqliteSynchronous::Full)
                 });
                 options
             }

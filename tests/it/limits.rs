@@ -89,6 +89,9 @@ async fn a_peer_that_stalls_is_given_up_on() {
     let half_sent = "POST /v1/statement HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n\r\nSELECT";
     assert!(raw_exchange(segue.address, half_sent).await.starts_with("HTTP/1.1 408"));
     assert!(raw_exchange(segue.address, "GET /livez HTTP/1.1\r\nHost: a\r\n\r\n").await.ends_with("ok"));
+    for unfinished in ["", "GET /livez HTTP/1.1\r\nHo"] {
+        assert_eq!(raw_exchange(segue.address, unfinished).await, "");
+    }
 
     let mut query = segue.client(Trino).submit("SELECT rows=1000 width=50000").await;
     sim.fault("GET /v1/statement", Fault::Delay(Duration::from_secs(3600)), 1);

@@ -9,10 +9,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use pingora::apps::{HttpServerOptions, ServerApp};
+use pingora::apps::ServerApp;
 use pingora::listeners::ListenerConfig;
 use pingora::protocols::Stream;
-use pingora::protocols::http::v2::server::default_h2_options;
 use pingora::protocols::l4::stream::L4BufferSettings;
 use pingora::server::configuration::ServerConf;
 use pingora::server::{Fds, ListenFds, Server, ShutdownWatch};
@@ -22,7 +21,7 @@ use tokio::sync::watch;
 use super::certificates::Certificates;
 use crate::admin::AdminListener;
 use crate::config::Config;
-use crate::proxy::Gateway;
+use crate::proxy::{Connections, Gateway};
 use crate::telemetry::METRICS;
 
 /// `ADDRESS=DESCRIPTOR`, separated by spaces.
@@ -75,12 +74,8 @@ impl Listeners {
             None,
             ServerConf { work_stealing: false, max_retries: 2, ..ServerConf::default() },
         );
-        let mut proxy = pingora::proxy::http_proxy(&server.configuration, gateway);
-        // As for HTTP/1.1: prepared statements travel in headers.
-        proxy.h2_options.insert(default_h2_options()).max_header_list_size(1 << 20);
-        proxy.server_options.insert(HttpServerOptions::default()).h2_idle_timeout =
-            Some(config.timeouts.idle);
-        let mut queries = listening::Service::new("queries".to_owned(), Counted(Arc::new(proxy)));
+        let connections = Connections::new(&server.configuration, gateway);
+        let mut queries = listening::Service::new("queries".to_owned(), Counted(Arc::new(connections)));
         queries.threads = Some(config.threads);
         // A read buffer would only cost each connection 64 KiB. This write buffer sends a small page in one call.
         let mut listener =

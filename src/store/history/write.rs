@@ -3,7 +3,7 @@
 use sea_orm::sea_query::{Expr, OnConflict};
 use sea_orm::{
     ActiveValue, ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, IdenStatic,
-    IntoActiveModel, Iterable, QueryFilter, QueryOrder, QuerySelect, Statement,
+    IntoActiveModel, Iterable, QueryFilter, QueryOrder, QuerySelect, Statement, TransactionTrait,
 };
 
 use super::old_table;
@@ -22,11 +22,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.with(async |db| {
             fit_packet(&db, rows).await?;
-            let models = rows
-                .iter()
-                .map(|row| ActiveModel { id: ActiveValue::NotSet, ..row.clone().into_active_model() });
-            let merge = merge(db.get_database_backend());
-            Entity::insert_many(models).on_conflict(merge).exec_without_returning(&db).await?;
+            insert(&db, rows).await?;
             if !attempts.is_empty() {
                 let failure = format!(
                     "COALESCE(segue_attempt.failure, {})",
@@ -85,6 +81,20 @@ impl Store {
         })
         .await
     }
+}
+
+/// A statement is prepared and kept for each number of rows, at 3 KB a row, so only a few numbers are used.
+async fn insert(db: &DatabaseConnection, mut rows: &[Row]) -> Result<(), StoreError> {
+    let transaction = db.begin().await?;
+    while let Some(count) = [64, 16, 4, 1].into_iter().find(|count| *count <= rows.len()) {
+        let some;
+        (some, rows) = rows.split_at(count);
+        let models =
+            some.iter().map(|row| ActiveModel { id: ActiveValue::NotSet, ..row.clone().into_active_model() });
+        let merge = merge(db.get_database_backend());
+        Entity::insert_many(models).on_conflict(merge).exec_without_returning(&transaction).await?;
+    }
+    Ok(transaction.commit().await?)
 }
 
 /// The value of a column in the row that was to be inserted.

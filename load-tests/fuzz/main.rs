@@ -1,0 +1,166 @@
+//! The parsers under libFuzzer. `FUZZ_TARGET` names one; load-tests/fuzzing.py builds and runs this.
+
+#![no_main]
+
+use std::hint::black_box;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderValue, Method};
+use segue::config::Dialect;
+use segue::engine::conversion::Conversion;
+use segue::engine::error_page::QueryError;
+use segue::engine::opening::Opening;
+use segue::engine::page::{Head, HeadError};
+use segue::engine::request::{Class, classify};
+use segue::engine::streaming::{Tier, Tiers};
+use segue::engine::tail::Tail;
+use segue::engine::transaction::Transaction;
+use segue::engine::{BaseUrl, ClientHeaders, Engine, Marked};
+use segue::replay::{Filter, Workload, read_file};
+use segue::routing::{Incoming, Rules, Statement};
+use segue::sql;
+use serde_json::{Value, json};
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("paths") => paths,
+    Ok("pages") => pages,
+    Ok("sql") => statements,
+    Ok("rules") => rules,
+    Ok("avatica") => avatica,
+    Ok("histories") => histories,
+    other => panic!("FUZZ_TARGET: {other:?}"),
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
+
+fn paths(input: &[u8]) {
+    let target = String::from_utf8_lossy(input);
+    let (path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
+    for method in [Method::GET, Method::POST, Method::PUT, Method::DELETE] {
+        let class = classify(&method, path, query);
+        assert!(class == Class::NotProxied || !(path.contains("/../") || path.contains(['%', ';', '\\'])));
+        if let Class::Refused(id, error) = class
+            && let Some(error) = QueryError::decode(error)
+        {
+            serde_json::from_str::<Value>(&error.failed_page(id, "http://segue")).unwrap();
+        }
+        Engine::all_streaming().for_each(|(_, engine)| _ = black_box(engine.classify(&method, path)));
+    }
+    let marked = Marked::parse(&target);
+    let written = marked.mark.on(marked.issued, marked.tag);
+    let again = Marked::parse(&written);
+    assert!((again.tag, again.mark, again.issued) == (marked.tag, marked.mark, marked.issued));
+    black_box((BaseUrl::split(&target), target.parse::<BaseUrl>().is_ok()));
+
+    let Ok(value) = HeaderValue::from_bytes(input) else { return };
+    let names = ["authorization", "x-trino-transaction-id", "x-trino-session", "x-trino-prepared-statement"];
+    let headers: HeaderMap = names.iter().map(|name| (name.parse().unwrap(), value.clone())).collect();
+    let client = ClientHeaders::new(&headers);
+    black_box((Transaction::of(&client), client.login(), client.without_credentials()));
+    black_box((client.session_properties(), client.prepared_statements()));
+}
+
+/// However a page is split, every reader must find the same, and what a JSON parser does.
+fn pages(input: &[u8]) {
+    let Some((&size, page)) = input.split_first() else { return };
+    let read = |size: usize| {
+        let (mut opening, mut tail, mut end) = (Opening::default(), Tail::default(), 0);
+        for piece in page.chunks(size) {
+            end += piece.len();
+            opening.finds_rows(&page[..end]);
+            tail.feed(piece);
+        }
+        let converted = Engine::ALL.map(|client| {
+            let mut conversion = Conversion::new(Some(client));
+            let pieces = page.chunks(size).map(|piece| conversion.feed(piece, &mut |_, _| Some("/s".into())));
+            pieces.collect::<Result<Vec<_>, _>>().map(|pieces| pieces.concat())
+        });
+        let error = tail.error_name().map(str::to_owned);
+        (opening.finds_rows(page), opening.columns(page), tail.is_whole(), error, converted)
+    };
+    let whole = read(usize::MAX);
+    assert_eq!(read(usize::from(size) + 1), whole);
+    let rewritten = |bytes| Head::parse(bytes).map(|head| head.rewrite(bytes, |_, _, out| out.push(b'u')));
+    let (start, rest) = page.split_at(page.len().min(usize::from(size) * 2));
+    match rewritten(start) {
+        Err(HeadError::Incomplete) => {}
+        head => assert_eq!(head.map(|head| [&head, rest].concat()), rewritten(page)),
+    }
+
+    let (has_rows, _, is_whole, _, converted) = whole;
+    // The engines escape no field's name.
+    let is_plain = |_: &Value| !page.windows(2).any(|pair| pair == b"\\u");
+    let Some(parsed) = serde_json::from_slice(page).ok().filter(Value::is_object).filter(is_plain) else {
+        return;
+    };
+    let rows = |page: &Value| page["data"].as_array().map_or(0, Vec::len);
+    assert!(is_whole && (has_rows || rows(&parsed) == 0));
+    for converted in converted.into_iter().flatten() {
+        serde_json::from_slice::<serde::de::IgnoredAny>(&converted).unwrap();
+        assert!(serde_json::from_slice(&converted).ok().is_none_or(|page| rows(&page) == rows(&parsed)));
+    }
+}
+
+fn statements(input: &[u8]) {
+    let prepared = |_: &str| Some(String::from_utf8_lossy(input).into_owned());
+    let context = sql::Context { catalog: Some("c"), schema: Some("s"), prepared: &prepared };
+    let facts = sql::analyze(input, &context);
+    assert!(!(facts.only_reads && facts.kills.is_some()));
+    black_box((sql::instability(input), sql::mask_literals(input)));
+
+    let text = String::from_utf8_lossy(input);
+    let literal = format!("'{}'", text.replace('\'', "''"));
+    assert_eq!(sql::mask_literals(format!("CALL p({literal})").as_bytes()), b"CALL p('***')");
+    assert!(sql::analyze(format!("SELECT {literal}").as_bytes(), &context).only_reads);
+    assert!(!sql::analyze(format!("INSERT INTO t {text}").as_bytes(), &context).only_reads);
+}
+
+/// As a file, and as a script in one.
+fn rules(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let incoming = Incoming {
+        method: Method::POST,
+        uri: http::Uri::from_static("/v1/statement"),
+        headers: HeaderMap::from_iter([("x-trino-user".parse().unwrap(), HeaderValue::from_static("ann"))]),
+        sql: "SELECT * FROM hive.web.clicks".into(),
+        address: [127, 0, 0, 1].into(),
+        origin: String::new(),
+    };
+    let facts = incoming.facts();
+    for file in [json!({"name": "r", "condition": "true", "actions": [text]}).to_string(), text.to_string()] {
+        if let Ok(rules) = Rules::parse(&file, Path::new(""), Some(Dialect::TrinoGateway)) {
+            black_box(rules.decide(&Statement::new(&incoming, &facts, "email")));
+        }
+    }
+}
+
+/// The input is also the load rules.
+fn avatica(input: &[u8]) {
+    let listed = ["hot", "cold"].map(|name| Tier { name: name.into(), group: name.into() });
+    let reference = serde_json::from_slice(input).unwrap_or_default();
+    let tiers = Tiers { tiers: &listed, reference: &reference, now: 1_800_000_000_000 };
+    for (_, engine) in Engine::all_streaming() {
+        for path in ["/druid/v2", "/druid/v2/sql", "/druid/v2/sql/avatica", "/druid/v2/sql/avatica-protobuf"]
+        {
+            let Ok(reading) = engine.read(path, &HeaderMap::new(), input, &tiers) else { continue };
+            assert!(reading.tier.is_none_or(|(tier, _)| tier < listed.len()));
+            assert_eq!(reading.connection.is_some(), path.contains("avatica"));
+        }
+    }
+}
+
+fn histories(input: &[u8]) {
+    static FILE: LazyLock<tempfile::NamedTempFile> =
+        LazyLock::new(|| tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(FILE.path(), input).unwrap();
+    let mut workload = Workload::new(Filter::default()).unwrap();
+    if let Err(error) = read_file(FILE.path(), &mut workload) {
+        let line = error.to_string().split(':').nth(1).unwrap().parse::<usize>().unwrap();
+        assert!((1..=input.len() + 1).contains(&line), "{error}");
+        return;
+    }
+    workload.finish(true).unwrap();
+    assert!(workload.times().is_sorted());
+    (0..workload.times().len()).for_each(|number| assert!(workload.get(number).unwrap().facts().only_reads));
+}

@@ -1,0 +1,161 @@
+//! From a group to a backend, and where to fall back.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::eligibility::{Verdict, judge, required_engine};
+use super::{Ineligible, Wanted, balancer};
+use crate::client::CallError;
+use crate::engine::error_page::{ErrorKind, QueryError};
+use crate::engine::{Engine, Tag};
+use crate::fleet::{Group, Member, Readiness, Snapshot};
+
+/// Why each backend of a group and its fallbacks was passed over.
+#[derive(Debug)]
+pub struct NoBackend {
+    pub group: String,
+    pub reasons: Vec<(String, Ineligible)>,
+}
+
+impl NoBackend {
+    /// False if it would take an operator to change the answer: no backend could ever run the query.
+    pub fn may_pass(&self) -> bool {
+        self.reasons.iter().any(|(_, reason)| match reason {
+            Ineligible::OtherEngine(_) | Ineligible::LacksCatalog(_) | Ineligible::IgnoresPasswords => false,
+            Ineligible::Failed(cause) => cause.may_pass(),
+            _ => true,
+        })
+    }
+}
+
+impl From<NoBackend> for QueryError {
+    fn from(NoBackend { group, reasons }: NoBackend) -> Self {
+        let reasons: Vec<_> = reasons.iter().map(|(backend, reason)| format!("{backend} {reason}")).collect();
+        let detail = if reasons.is_empty() { "it has no backends".to_owned() } else { reasons.join("; ") };
+        Self::new(ErrorKind::NoNodes, format!("no backend in group '{group}' can take the query: {detail}"))
+    }
+}
+
+/// `None` asks for the default group.
+pub fn find_group<'s>(snapshot: &'s Snapshot, asked: Option<&str>) -> Result<&'s Group, QueryError> {
+    let routing = &snapshot.routing;
+    let name = asked.unwrap_or(&routing.default_group);
+    snapshot
+        .group(name)
+        .or_else(|| snapshot.group(&routing.default_group).filter(|_| routing.unknown_group_is_default))
+        .ok_or_else(|| {
+            QueryError::new(ErrorKind::Rejected, format!("there is no routing group named '{name}'"))
+        })
+}
+
+/// Tries the group, then each of its fallbacks in order. A fallback's own fallbacks don't apply, and a
+/// group that is only full has no outage to fall back from.
+pub fn choose<'s>(
+    snapshot: &'s Snapshot,
+    group: &'s Group,
+    wanted: &Wanted,
+    rng: &mut Rng,
+) -> Result<&'s Arc<Member>, NoBackend> {
+    let required = required_engine(group, wanted.family);
+    let crossing = required.and_then(Engine::counterpart).filter(|_| group.settings.cross_engines);
+    let passes = candidates(snapshot, group).flat_map(|candidate| {
+        [required].into_iter().chain(crossing.map(Some)).map(move |engine| (candidate, engine))
+    });
+    for (candidate, required) in passes {
+        if let Some(few) = balancer::shortlist(candidate, wanted, rng)
+            && let Some(member) = preferred(candidate, &judge(candidate, few, required, wanted), wanted, rng)
+        {
+            return Ok(member);
+        }
+        let verdicts = judge(candidate, &candidate.members, required, wanted);
+        let chosen = if wanted.by_hash { None } else { preferred(candidate, &verdicts, wanted, rng) };
+        let all_ready = || ready(&verdicts).map(|(member, _)| member).collect::<Vec<_>>();
+        if let Some(member) = chosen.or_else(|| balancer::pick(candidate, &all_ready(), wanted, rng)) {
+            return Ok(member);
+        }
+        if verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Ineligible::Full(_)))) {
+            break;
+        }
+    }
+    let reasons = survey(snapshot, group, wanted)
+        .filter_map(|(member, reason)| Some((member.name().to_owned(), reason?)));
+    Err(NoBackend { group: group.name.clone(), reasons: reasons.collect() })
+}
+
+fn ready<'s>(verdicts: &[Verdict<'s>]) -> impl Iterator<Item = (&'s Arc<Member>, Readiness)> {
+    verdicts.iter().filter_map(|(member, verdict)| Some((*member, *verdict.as_ref().ok()?)))
+}
+
+/// One that is due for a trial, or else the balancer's pick, which one that is warming up may sit out.
+fn preferred<'s>(
+    group: &Group,
+    verdicts: &[Verdict<'s>],
+    wanted: &Wanted,
+    rng: &mut Rng,
+) -> Option<&'s Arc<Member>> {
+    let on_trial =
+        ready(verdicts).find(|(_, readiness)| *readiness == Readiness::DueForTrial && !wanted.is_probe);
+    if let Some((member, _)) = on_trial {
+        if !wanted.dry_run {
+            member.backend.standing.lock().begin_trial(wanted.now);
+        }
+        return Some(member);
+    }
+    let mut sits_out =
+        |readiness| matches!(readiness, Readiness::Ready(share) if share < 1.0 && rng.f64() > share);
+    let eligible: Vec<_> =
+        ready(verdicts).filter(|(_, readiness)| !sits_out(*readiness)).map(|(member, _)| member).collect();
+    balancer::pick(group, &eligible, wanted, rng)
+}
+
+/// Each backend of the group and its fallbacks, with any reason why it cannot take the statement.
+pub fn survey<'s>(
+    snapshot: &'s Snapshot,
+    group: &'s Group,
+    wanted: &Wanted,
+) -> impl Iterator<Item = (&'s Arc<Member>, Option<Ineligible>)> {
+    let required = required_engine(group, wanted.family);
+    let required = required.filter(|engine| !group.settings.cross_engines || engine.counterpart().is_none());
+    let verdicts = candidates(snapshot, group)
+        .flat_map(move |candidate| judge(candidate, &candidate.members, required, wanted));
+    verdicts.map(|(member, verdict)| (member, verdict.err()))
+}
+
+/// What to add to the reason why a group was `asked` for.
+pub fn note_on_group(snapshot: &Snapshot, asked: Option<&str>) -> &'static str {
+    if asked.is_some_and(|name| snapshot.group(name).is_none()) {
+        "; no such group, so the default"
+    } else {
+        ""
+    }
+}
+
+/// Carries on from why the statement went to its group, to why it went to `chosen`.
+pub fn full_reason(
+    start: &str,
+    snapshot: &Snapshot,
+    group: &str,
+    chosen: &Member,
+    tried: &[(Tag, CallError)],
+) -> String {
+    let mut steps = vec![start.to_owned()];
+    if !group.eq_ignore_ascii_case(&chosen.group) {
+        steps.push(format!("fell back from {group}"));
+    }
+    steps.extend(
+        tried
+            .iter()
+            .filter_map(|(tag, cause)| Some(format!("{} failed ({cause})", snapshot.tagged(*tag)?.name()))),
+    );
+    steps.extend(snapshot.group(&chosen.group).map(|group| group.settings.balancer.to_string()));
+    steps.join("; ")
+}
+
+fn candidates<'s>(snapshot: &'s Snapshot, group: &'s Group) -> impl Iterator<Item = &'s Group> {
+    let fallbacks = group.settings.fallback.iter().filter_map(|name| snapshot.group(name));
+    [group].into_iter().chain(fallbacks.filter(|fallback| fallback.name != group.name))
+}
+
+#[cfg(test)]
+mod tests;
