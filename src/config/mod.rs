@@ -12,6 +12,7 @@ mod reload;
 mod routing;
 mod server;
 mod telemetry;
+mod text_file;
 mod tls;
 mod values;
 mod vetting;
@@ -34,6 +35,7 @@ pub use notices::{MailSecurity, MailSettings, NoticeSettings};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
 pub use server::{HistorySettings, Limits, Timeouts};
 pub use telemetry::{LogSettings, TraceSettings};
+pub use text_file::{read_properties, read_text};
 pub use tls::{BackendTls, KeyPair};
 pub use values::{MAX_WEIGHT, Name, Secret, address, number};
 pub use vetting::{CostSettings, PlanCheckerSettings};
@@ -94,7 +96,7 @@ impl Config {
     /// With no file, every setting has its default.
     pub fn load(path: Option<&Path>) -> Result<Self, Problems> {
         let Some(path) = path else { return Self::parse("", Path::new(""), &environment) };
-        Self::parse(&yaml::read_text(path)?, path, &environment)
+        Self::parse(&read_text(path)?, path, &environment)
     }
 
     pub fn parse(

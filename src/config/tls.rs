@@ -21,7 +21,7 @@ pub struct KeyPair {
 }
 
 fn read(file: &Path) -> Result<String, String> {
-    super::yaml::read_text(file).map_err(|problems| problems.to_string())
+    super::read_text(file).map_err(|problems| problems.to_string())
 }
 
 /// Each is checked here, since Pingora panics on one that it cannot parse.

@@ -3,12 +3,15 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::header::{FORWARDED, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::IpNet;
+use pingora::http::RequestHeader;
 use pingora::protocols::http::ServerSession;
 
 use crate::config::Config;
+use crate::routing::Incoming;
 
 static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -74,6 +77,21 @@ impl Caller {
             (&FORWARDED_HOST, host.parse().ok()?),
         ];
         Some(Self { origin, address, config: config.clone(), forwarding_headers, via_proxy })
+    }
+
+    pub fn forwarding(&self) -> HeaderMap {
+        self.forwarding_headers.iter().map(|(name, value)| ((*name).clone(), value.clone())).collect()
+    }
+
+    pub fn incoming(&self, request: &RequestHeader, sql: Bytes) -> Incoming {
+        Incoming {
+            method: request.method.clone(),
+            uri: request.uri.clone(),
+            headers: request.headers.clone(),
+            sql,
+            address: self.address,
+            origin: self.origin.clone(),
+        }
     }
 
     pub fn has_authority(&self, authority: &str) -> bool {

@@ -38,7 +38,7 @@ impl Clusters for Calls<'_> {
     }
 
     fn forwarding(&self) -> HeaderMap {
-        self.caller.forwarding_headers.iter().map(|(name, value)| ((*name).clone(), value.clone())).collect()
+        self.caller.forwarding()
     }
 
     fn cancel(&self, on: &Arc<Member>, id: QueryId, headers: &HeaderMap) {

@@ -11,7 +11,6 @@ use super::downstream::while_client_waits;
 use super::request_body::BodyError;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::queries::Ticket;
-use crate::routing::Incoming;
 
 impl Gateway {
     pub(super) async fn submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
@@ -38,14 +37,7 @@ impl Gateway {
             Ok(mut body) => {
                 body.bytes.shrink_to_fit();
                 ticket.sql = std::mem::take(&mut body.bytes).into();
-                let incoming = Incoming {
-                    method: request.method.clone(),
-                    uri: request.uri.clone(),
-                    headers: request.headers.clone(),
-                    sql: ticket.sql.clone(),
-                    address: caller.address,
-                    origin: caller.origin.clone(),
-                };
+                let incoming = caller.incoming(request, ticket.sql.clone());
                 let work = async {
                     let plan = self.planner.plan(&incoming).await;
                     self.dispatcher.submit(ticket, plan, &Calls { gateway: self, caller }).await

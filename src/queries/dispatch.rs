@@ -14,8 +14,8 @@ use super::ticket::Claim;
 use super::verdicts::Verdicts;
 use super::vetting::{Nature, is_vetted};
 use super::{
-    Account, Clusters, Destination, Entry, Event, FirstPage, LiveQueries, Origin, Outcome, Plan, Posted,
-    Sharing, Started, Ticket,
+    Clusters, Destination, Entry, Event, FirstPage, LiveQueries, Origin, Outcome, Plan, Posted, Sharing,
+    Ticket,
 };
 use crate::client::CallError;
 use crate::engine::error_page::{ErrorKind, QueryError};
@@ -26,9 +26,6 @@ use crate::routing;
 use crate::sql::Facts;
 use crate::telemetry::METRICS;
 use crate::telemetry::traces::Trace;
-
-/// Instances share each query's user, and a header may be long.
-const MAX_NAME: usize = 256;
 
 pub struct Dispatcher {
     pub live: Arc<LiveQueries>,
@@ -279,29 +276,5 @@ impl Origin {
             self.need.catalogs = needed;
         }
         Ok(())
-    }
-}
-
-impl Account {
-    pub(super) fn of(client: &ClientHeaders, group: String) -> Self {
-        let short = |name: &str| name[..name.floor_char_boundary(MAX_NAME)].to_owned();
-        let login = client.login();
-        let user = short(client.user().as_deref().or(login.as_deref()).unwrap_or_default());
-        Self { group, login: login.as_deref().map(short).filter(|login| *login != user), user }
-    }
-}
-
-impl Ticket {
-    pub(super) fn started(&self, group: Option<&str>, owner: Option<&Arc<Member>>, reason: String) -> Event {
-        let client = ClientHeaders::new(&self.headers);
-        Event::Started(Box::new(Started {
-            sql: self.sql.to_vec(),
-            user: client.user().map(Into::into),
-            family: client.family,
-            headers: client.without_credentials(),
-            group: group.map(Into::into),
-            owner: owner.cloned(),
-            reason: Some(reason),
-        }))
     }
 }

@@ -13,6 +13,9 @@ use crate::engine::{ClientHeaders, Engine, QueryId, Tag};
 use crate::routing::Wanted;
 use crate::telemetry::traces::Trace;
 
+/// Instances share each query's user, and a header may be long.
+const MAX_NAME: usize = 256;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Outcome {
     Finished,
@@ -86,6 +89,15 @@ pub struct Account {
     pub group: String,
     pub user: String,
     pub login: Option<String>,
+}
+
+impl Account {
+    pub(super) fn of(client: &ClientHeaders, group: String) -> Self {
+        let short = |name: &str| name[..name.floor_char_boundary(MAX_NAME)].to_owned();
+        let login = client.login();
+        let user = short(client.user().as_deref().or(login.as_deref()).unwrap_or_default());
+        Self { group, login: login.as_deref().map(short).filter(|login| *login != user), user }
+    }
 }
 
 /// What a query needs of a backend.

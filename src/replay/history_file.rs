@@ -11,6 +11,7 @@ use crate::clock::Millis;
 
 const SEPARATORS: [u8; 4] = *b",\t|;";
 const MAX_HEADER: u64 = 64 << 10;
+const MAX_TITLE_LINES: u64 = 50;
 /// Follows the last row. If it is not read as a row of its own, a quote was left open.
 const END: &str = "\0end\0";
 
@@ -43,7 +44,7 @@ struct Columns {
 }
 
 impl Columns {
-    fn of(header: &str) -> Result<Self> {
+    fn of(header: &str) -> Option<Self> {
         let split = |separator| {
             let names = header.split(char::from(separator)).map(|name| name.trim().trim_matches('"').trim());
             Self {
@@ -51,17 +52,16 @@ impl Columns {
                 separator,
             }
         };
-        let columns = SEPARATORS
-            .map(split)
-            .into_iter()
-            .find(|columns| columns.names.iter().any(|name| name == "query"));
-        let columns = columns.context("expected a header with the columns query and create_time")?;
+        SEPARATORS.map(split).into_iter().find(|columns| columns.names.iter().any(|name| name == "query"))
+    }
+
+    fn check(&self) -> Result<()> {
         for name in ["query", "create_time", "usr", "user", "catalog", "schema"] {
-            let count = columns.names.iter().filter(|other| *other == name).count();
+            let count = self.names.iter().filter(|other| *other == name).count();
             ensure!(count < 2, "the header has the column {name} twice");
             ensure!(count > 0 || name != "create_time", "the header has no column create_time");
         }
-        Ok(columns)
+        Ok(())
     }
 
     fn query(&self, row: &csv::ByteRecord, line: u64) -> Result<Recorded> {
@@ -102,7 +102,7 @@ impl Columns {
                 .filter(|id| !id.is_empty())
                 .unwrap_or_else(|| format!("line {line}")),
             at: parse_time(field("create_time")?).map_err(|problem| anyhow!("create_time: {problem}"))?,
-            sql: sql.replace("\r\n", "\n"),
+            sql,
             user: name(if self.names.iter().any(|name| name == "usr") { "usr" } else { "user" })?,
             source: name("source")?,
             catalog: name("catalog")?,
@@ -120,19 +120,10 @@ pub fn read_file(path: &Path, workload: &mut Workload) -> Result<()> {
 
 /// An error begins with its line.
 fn read(file: impl Read, workload: &mut Workload) -> Result<()> {
-    let mut file = BufReader::new(
-        encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file),
-    );
-    let (mut header, mut lines_before) = (String::new(), 0);
-    // Excel may begin with the separator.
-    while header.trim().is_empty() || header.trim_start_matches('"').starts_with("sep=") {
-        header.clear();
-        lines_before += 1;
-        if file.by_ref().take(MAX_HEADER).read_line(&mut header).context(lines_before)? == 0 {
-            bail!("{lines_before}: expected a header, but the file ends");
-        }
-    }
-    let columns = Columns::of(&header).context(lines_before)?;
+    let text =
+        encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let mut file = BufReader::new(UnixLines { text, after_return: false });
+    let (lines_before, columns) = find_header(&mut file)?;
     let end = format!("\n{END}");
     let mut rows = csv::ReaderBuilder::new()
         .delimiter(columns.separator)
@@ -142,10 +133,8 @@ fn read(file: impl Read, workload: &mut Workload) -> Result<()> {
     let mut row = csv::ByteRecord::new();
     while rows.read_byte_record(&mut row).context(lines_before)? && &row[0] != END.as_bytes() {
         // By its end, since the reader gives the start of any blank lines before it.
-        let ends_on = rows.position().line()
-            - u64::from(!matches!(rows.position().line(), 0 | 1) && !header.ends_with("\r\n"));
-        let line = lines_before
-            + ends_on.saturating_sub(row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64);
+        let breaks = 1 + row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
+        let line = lines_before + rows.position().line().saturating_sub(breaks);
         ensure!(
             !row.as_slice().ends_with(END.as_bytes()),
             "{}: a quote is never closed",
@@ -156,6 +145,38 @@ fn read(file: impl Read, workload: &mut Workload) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// With its line. A title, or Excel's `sep=`, may come before it.
+fn find_header(file: &mut impl BufRead) -> Result<(u64, Columns)> {
+    for number in 1..=MAX_TITLE_LINES {
+        let mut line = Vec::new();
+        file.take(MAX_HEADER).read_until(b'\n', &mut line).context(number)?;
+        if let Some(columns) = Columns::of(&String::from_utf8_lossy(&line)) {
+            return columns.check().map(|()| (number, columns)).context(number);
+        }
+    }
+    bail!("1: expected a header with the columns query and create_time")
+}
+
+/// Ends every line with a line feed alone.
+struct UnixLines<R> {
+    text: R,
+    after_return: bool,
+}
+
+impl<R: Read> Read for UnixLines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let (size, mut kept) = (self.text.read(buffer)?, 0);
+        for at in 0..size {
+            let byte = buffer[at];
+            if !std::mem::replace(&mut self.after_return, byte == b'\r') || byte != b'\n' {
+                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += 1;
+            }
+        }
+        if kept == 0 && size > 0 { self.read(buffer) } else { Ok(kept) }
+    }
 }
 
 #[cfg(test)]
@@ -187,6 +208,7 @@ mod tests {
             "\u{feff}catalog|query|create_time\n|select 1\\nfrom \"é\"|1709283600250\n\nhive|select 2|2024-03-01 09:00:01".as_bytes(),
             "create_time\twall_time_millis\tcatalog\tquery\n2024-03-01 09:00:00.250 UTC\t1\t\tselect 1<<>>from \"é\"\n2024-03-01T09:00:01Z\t1\thive\tselect 2".as_bytes(),
             &utf16,
+            "Queries of 1 March\r\rcatalog,query,create_time\r,\"select 1\rfrom \"\"é\"\"\",1709283600250\rhive,select 2,1709283601\r".as_bytes(),
         ] {
             assert_eq!(queries(file).unwrap(), expected);
         }
@@ -205,6 +227,7 @@ mod tests {
                 b"create_time,query\n1709283600,\"select 1\n1709283601,select 2\n",
                 "2: a quote is never closed",
             ),
+            (b"Title\rcreate_time,query\r\rsoon,select 2", "4: create_time: expected"),
             (b"create_time,query\n1709283600,select '\xe9'", "2: query is not UTF-8"),
         ] {
             let found = queries(file).unwrap_err();

@@ -8,7 +8,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 
 use super::{HistoryTable, TargetSettings};
-use crate::config::yaml;
+use crate::config::read_properties;
 
 pub enum Source {
     File(PathBuf),
@@ -27,7 +27,7 @@ struct Keys(BTreeMap<String, String>);
 
 impl Properties {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::of(Keys(yaml::read_properties(path)?), path.parent().unwrap_or(Path::new("")));
+        let read = || Self::of(Keys(read_properties(path)?), path.parent().unwrap_or(Path::new("")));
         read().with_context(|| path.display().to_string())
     }
 

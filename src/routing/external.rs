@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Decision, Incoming};
 use crate::config::{Config, ExternalSettings};
-use crate::sql::{Facts, mask_literals};
+use crate::sql::{self, Facts, mask_literals};
 
 const MAX_REPLY: usize = 1 << 20;
 /// Trino Gateway's own limit on what it analyses.
@@ -48,9 +48,12 @@ struct Answer {
 impl ExternalRouter {
     pub async fn ask(&self, incoming: &Incoming, facts: &Facts, config: &Config) -> anyhow::Result<Decision> {
         let mut headers = HeaderMap::new();
+        let has_secret = |text: &String| sql::analyze(text.as_bytes(), &sql::Context::NONE).may_hold_secrets;
+        let prepares_secret = incoming.client().prepared_statements().values().any(has_secret);
         for (name, value) in &incoming.headers {
             let is_credential = ["authorization", "cookie"].contains(&name.as_str())
-                || name.as_str().ends_with("-extra-credential");
+                || name.as_str().ends_with("-extra-credential")
+                || (prepares_secret && name.as_str().ends_with("-prepared-statement"));
             let is_withheld = FRAMING.contains(&name.as_str())
                 || self.settings.exclude_headers.contains(name)
                 || (is_credential && (!self.settings.send_credentials || name == "cookie"))
@@ -97,6 +100,8 @@ fn describe(incoming: &Incoming, facts: &Facts, token_field: &str) -> Value {
     let client = incoming.client();
     let mut parameters: BTreeMap<_, Vec<_>> = BTreeMap::new();
     incoming.parameters().for_each(|(name, value)| parameters.entry(name).or_default().push(value));
+    // It lets its holder read the query's results.
+    let has_slug = parameters.remove("slug").is_some();
     let sql = if incoming.sql.len() < MAX_BODY { &incoming.sql[..] } else { b"" };
     let masked = facts.may_hold_secrets.then(|| mask_literals(sql));
     json!({
@@ -104,7 +109,7 @@ fn describe(incoming: &Incoming, facts: &Facts, token_field: &str) -> Value {
         "remoteUser": null,
         "method": incoming.method.as_str(),
         "requestURI": incoming.uri.path(),
-        "queryString": incoming.uri.query(),
+        "queryString": incoming.uri.query().filter(|_| !has_slug),
         "session": null,
         "remoteAddr": incoming.address,
         "remoteHost": incoming.address,

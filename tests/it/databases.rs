@@ -62,9 +62,10 @@ async fn an_outage_costs_no_query_and_no_history() {
     let (sim, mut segue) = (Sim::start("a", Trino), Segue::on(&database.create("outage").await).await);
     segue.add(&sim).await;
     // Far more queries at once than the database allows connections.
-    let client = segue.client(Trino);
-    futures::future::join_all((0..200).map(|_| client.backend())).await;
-    let mut count = segue.history("outcome=finished&limit=1000", 200).await.len();
+    let (client, burst, mut count) = (segue.client(Trino), segue.client(Trino).with("user", "burst"), 0);
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    futures::future::join_all((0..1000).map(|_| burst.backend())).await;
+    segue.history("user=burst&outcome=finished&limit=1000", 1000).await;
     for frozen in [false, true] {
         if frozen {
             database.signal("STOP")
@@ -88,7 +89,7 @@ async fn an_outage_costs_no_query_and_no_history() {
         }
         count += 100;
         segue.until_database_is(true).await;
-        segue.history("outcome=finished&limit=1000", count).await;
+        segue.history("user=ann&outcome=finished&limit=1000", count).await;
         segue.post_ok("/gateway/backend/activate/a", "").await;
     }
     assert_eq!(segue.metric("segue_history_dropped_total").await, 0.0);

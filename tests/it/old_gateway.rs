@@ -18,7 +18,7 @@ CREATE TABLE selectors (resource_group_id BIGINT NOT NULL, priority BIGINT NOT N
   selector_resource_estimate VARCHAR(1024), user_group_regex VARCHAR(9),
   FOREIGN KEY (resource_group_id) REFERENCES resource_groups (resource_group_id));
 CREATE TABLE resource_groups_global_properties (name VARCHAR(128) NOT NULL PRIMARY KEY, value VARCHAR(512));
-INSERT INTO gateway_backend VALUES ('a', 'adhoc', 'SIM', true), ('broken', 'etl', NULL, false);
+INSERT INTO gateway_backend VALUES ('a', 'adhoc', 'SIM/', true), ('broken', 'etl', NULL, false);
 INSERT INTO query_history VALUES ('20200101_000000_00001_abcde', 'SELECT ''café''', 1577836800000, 'SIM', 'old', NULL);
 INSERT INTO resource_groups (resource_group_id, name, soft_memory_limit, max_queued, hard_concurrency_limit, added_later)
   VALUES (1, 'bad.name', 'lots', 1, 1, 'kept');

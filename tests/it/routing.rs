@@ -118,7 +118,12 @@ async fn an_external_router_decides_within_its_deadline() {
         patient.client(Trino).header("authorization", "Bearer hunter2").with("extra-credential", "k=hunter2");
     assert_eq!(client.clone().with("source", "x").run("SELECT * FROM a.b.c").await.backend(), "b");
     assert_eq!(b.requests("POST /v1/statement")[0].header("x-trino-session"), "a=b");
-    assert_contains(&client.with("source", "banned").run("CALL a.b.c('hunter2')").await.error(), "not today");
+    let banned =
+        client.with("source", "banned").with("prepared-statement", "p=CALL+a.b.c%28%27hunter2%27%29");
+    assert_contains(&banned.run("CALL a.b.c('hunter2')").await.error(), "not today");
+    let with_slug = http().put(format!("{}/v1/statement/chosen?slug=hunter2", patient.url));
+    with_slug.headers(banned.headers).body("SELECT 1").send().await.unwrap();
+    assert_eq!(asked.lock().len(), 3);
     let request = asked.lock()[0].1.clone();
     assert_eq!(
         (&request["trinoRequestUser"]["user"], &request["trinoQueryProperties"]["tables"]),

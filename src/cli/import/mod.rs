@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
-use crate::config::{Config, yaml};
+use crate::config::{Config, read_properties, read_text, yaml};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,13 +48,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 impl Import {
     fn file(&mut self, file: &Path) -> anyhow::Result<()> {
         let is_properties =
-            yaml::read_text(file)?.lines().any(|line| line.trim_start().starts_with("router-scheduler.name"))
+            read_text(file)?.lines().any(|line| line.trim_start().starts_with("router-scheduler.name"))
                 || file.extension().is_some_and(|extension| extension == "properties");
-        self.theirs = if is_properties {
-            json!(yaml::read_properties(file)?)
-        } else {
-            yaml::parse(&yaml::read_text(file)?, file)?
-        };
+        self.theirs =
+            if is_properties { json!(read_properties(file)?) } else { yaml::parse(&read_text(file)?, file)? };
         self.folder = std::path::absolute(file)?.with_file_name("");
         if is_properties {
             self.plan_checker()?;

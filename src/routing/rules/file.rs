@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_saphyr::Spanned;
 
 use super::{Body, Rule, Rules};
-use crate::config::{Dialect, Problem, Problems, yaml};
+use crate::config::{Dialect, Problem, Problems, read_text, yaml};
 use crate::routing::mvel::{Script, Vocabulary};
 
 const KEYS: [&str; 7] =
@@ -30,7 +30,7 @@ type Loaded<T> = Result<T, Problem>;
 
 impl Rules {
     pub fn load(path: &Path, dialect: Option<Dialect>) -> Result<Self, Problems> {
-        Self::parse(&yaml::read_text(path)?, path, dialect)
+        Self::parse(&read_text(path)?, path, dialect)
     }
 
     pub fn parse(text: &str, path: &Path, dialect: Option<Dialect>) -> Result<Self, Problems> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, ArcSwapOption};
 
 use super::Rules;
-use crate::config::{Problems, RuleSettings, yaml};
+use crate::config::{Problems, RuleSettings, read_text};
 use crate::telemetry::METRICS;
 
 const PERIOD: Duration = Duration::from_millis(400);
@@ -21,7 +21,7 @@ pub struct WatchedRules {
 
 impl WatchedRules {
     pub fn load(settings: &RuleSettings) -> Result<Self, Problems> {
-        let first_text = yaml::read_text(&settings.file)?;
+        let first_text = read_text(&settings.file)?;
         let current = ArcSwap::from_pointee(Rules::parse(&first_text, &settings.file, settings.dialect)?);
         Ok(Self { settings: settings.clone(), current, problem: ArcSwapOption::empty(), first_text })
     }
@@ -41,7 +41,7 @@ impl WatchedRules {
         let mut applied = Ok(self.first_text.clone());
         let mut previous = applied.clone();
         while Arc::strong_count(&self) > 1 {
-            let read = yaml::read_text(file).map_err(|problems| problems.to_string());
+            let read = read_text(file).map_err(|problems| problems.to_string());
             // Half of a file can be valid, so it must read the same twice.
             if read == previous && read != applied {
                 self.apply(read.clone().and_then(|text| {
