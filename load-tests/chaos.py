@@ -8,6 +8,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -15,9 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness import SCRIPTS, Bench, free_port, wait_until
-from history import metric
 
-PYTHON = Path(os.environ.get("SEGUE_CACHE", Path.home() / ".cache/segue")) / "python/bin/python"
 SIMULATED_QUERIES = 100_000
 
 
@@ -70,7 +69,7 @@ class Fleet:
         time.sleep(10)
 
     def total(self, series: str) -> float:
-        return sum(metric(instance, series) for instance in self.instances)
+        return sum(instance.metric(series) for instance in self.instances)
 
     @contextmanager
     def under_load(self, title: str, nothing_may_fail: bool) -> Iterator[None]:
@@ -84,7 +83,7 @@ class Fleet:
         ]
         with (
             log.open("w") as out,
-            subprocess.Popen([PYTHON, *map(str, client)], stdin=subprocess.PIPE, stdout=out),
+            subprocess.Popen([sys.executable, *map(str, client)], stdin=subprocess.PIPE, stdout=out),
         ):
             wait_until(lambda: log.read_text().count("\n") > 10, 180)
             yield

@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import random
 import socket
 import subprocess
 import time
@@ -10,12 +11,18 @@ import urllib.request
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
 QUERY_ID = "20261231_100953_00013_j85aw"
 PAGES = f"/v1/statement/executing/{QUERY_ID}/y6e87ea21c269f876fcc058d2075704ff31452666"
+# They compress about as well as real rows do.
+ROWS = [
+    f'[{random.Random(n).randrange(10**6, 10**7)},"a row of text {n * 7919 % 65536:04x}",{n % 90 + 10}.5],'
+    for n in range(5000)
+]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -56,13 +63,22 @@ class Server:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    def cpu_seconds(self, threads: str = "") -> float:
+        """Of the threads whose names begin so."""
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        named = (task for task in tasks if (task / "comm").read_text().startswith(threads))
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in named) / 1e9
 
-    def peak_mib(self) -> float:
+    def mb(self, field: str = "VmRSS") -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+        return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+    def peak_mb(self) -> float:
+        return self.mb("VmHWM")
+
+    def metric(self, series: str) -> float:
+        lines = fetch(f"{self.admin}/metrics").decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"{series} "))
 
 
 @dataclass
@@ -108,8 +124,9 @@ class Bench:
             f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         )
         file.write_text(
-            f"daemon off; master_process off; pid {port}.pid; events {{ worker_connections 4096; }}"
+            f"daemon off; master_process off; pid {port}.pid; events {{ worker_connections 12000; }}"
             f"http {{ access_log off; keepalive_requests 100000000; client_max_body_size 0; {temporary}"
+            "large_client_header_buffers 4 2m;"
             f"  {upstream} server {{ listen 127.0.0.1:{port}; {server} }} }}"
         )
         nginx = Server(
@@ -131,15 +148,34 @@ class Bench:
             core,
         )
 
+    def haproxy(self, origin: int, core: int | None = None) -> Server:
+        port = free_port()
+        file = self.folder / f"haproxy-{port}.cfg"
+        file.write_text(
+            "global\n nbthread 1\n maxconn 4096\n"
+            "defaults\n mode http\n http-reuse always\n timeout connect 3s\n timeout client 1m\n timeout server 1m\n"
+            f"listen proxy\n bind 127.0.0.1:{port}\n server origin 127.0.0.1:{origin}\n"
+        )
+        haproxy = Server(self.spawn(["haproxy", "-db", "-f", str(file)], core), port)
+        wait_until(lambda: fetch(f"{haproxy.url}/v1/info"))
+        return haproxy
+
+    def proxies(self, origin: Server) -> dict[str, Server]:
+        """Each has one worker, on the first core."""
+        return {
+            "nginx": self.nginx_proxy(origin.port, core=0),
+            "HAProxy": self.haproxy(origin.port, core=0),
+            "Segue": self.segue(f"threads: 1\n{one_backend(origin.port)}", core=0),
+        }
+
     def origin(self, sizes: list[int], core: int | None = None) -> Server:
-        """A coordinator made of files. The page of each size is at PAGES/SIZE."""
+        """A coordinator made of files. The page of each size is at PAGES/SIZE, and in Jetty's chunks at PAGES/SIZE.chunked."""
         port = free_port()
         base = f"http://127.0.0.1:{port}"
         head = f'{{"id":"{QUERY_ID}","infoUri":"{base}/ui/query.html?{QUERY_ID}","nextUri":"{base}{PAGES}/0",'
         (self.folder / PAGES[1:]).mkdir(parents=True, exist_ok=True)
         for size in sizes:
-            row = '[1234567,"a row of some text",12.5],'
-            rows = row * ((size - len(head) - 40) // len(row))
+            rows = "".join(islice(cycle(ROWS), (size - len(head) - 40) // len(ROWS[0])))
             (self.folder / PAGES[1:] / str(size)).write_text(
                 f'{head}"data":[{rows}[0]],"stats":{{}}}}'.ljust(size)
             )
@@ -147,6 +183,8 @@ class Bench:
             port,
             f"root {self.folder}; sendfile on; tcp_nopush on; open_file_cache max=10; etag off; default_type application/json;"
             """location = /v1/info { return 200 '{"nodeVersion":{"version":"434"},"starting":false}'; }"""
+            "location ~ ^(.*)[.]chunked$ { try_files $1 =404; sendfile off; output_buffers 4 32k;"
+            "addition_types *; add_after_body /nothing; } location = /nothing { return 200 ''; }"
             f"""location = /v1/statement {{ return 200 '{head}"stats":{{}}}}'; }}""",
             core=core,
         )
@@ -175,7 +213,7 @@ def one_backend(port: int) -> str:
     return f"backends: [{{name: a, url: 'http://127.0.0.1:{port}'}}]\n"
 
 
-def page_url(proxy: Server, size: int) -> str:
+def page_url(proxy: Server, size: int | str) -> str:
     """The origin's page of that size, as the proxy would hand it out."""
     next_uri: str = fetch_json(f"{proxy.url}/v1/statement", "SELECT 1")["nextUri"]
-    return next_uri.replace(f"{PAGES}/0", f"{PAGES}/{size}")
+    return proxy.url + next_uri[next_uri.index("/v1/") :].replace(f"{PAGES}/0", f"{PAGES}/{size}")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from statistics import median
 
-from harness import Bench, Server, fetch, fetch_json, free_port, one_backend, wait_until
+from harness import Bench, Server, fetch_json, free_port, one_backend, wait_until
 
 ROWS, SECONDS = 1_000_000, 10
 SEARCHES = [
@@ -32,7 +32,7 @@ FULL_SCANS = ["text=zq", "text=customer_id+%3D+"]
 # Each query is a POST and a last page, with an id of its own.
 ORIGIN = """
 location = /v1/info { return 200 '{"nodeVersion":{"version":"434"},"starting":false}'; }
-location = /v1/statement { return 200 '{"id":"$request_id","nextUri":"http://o/v1/statement/queued/$request_id/y/1"}'; }
+location = /v1/statement { return 200 '{"id":"$request_id","nextUri":"http://$http_host/v1/statement/queued/$request_id/y/1"}'; }
 location ~ /queued/(\\w+) { return 200 '{"id":"$1","data":[[1]],"stats":{}}'; }
 """
 # The delay holds 16 connections to under 4,000 queries a second.
@@ -65,15 +65,10 @@ def old_rows() -> Iterator[tuple[object, ...]]:
 
 def run_query(connection: http.client.HTTPConnection, number: int) -> None:
     connection.request("POST", "/v1/statement", statement(number), {"X-Trino-User": "load"})
-    next_uri: str = json.loads(connection.getresponse().read())["nextUri"]
-    connection.request("GET", next_uri[next_uri.index("/v1/") :])
-    if "data" not in json.loads(connection.getresponse().read()):
+    while next_uri := (page := json.loads(connection.getresponse().read())).get("nextUri"):
+        connection.request("GET", next_uri[next_uri.index("/v1/") :])
+    if "data" not in page:
         raise RuntimeError("a query failed")
-
-
-def metric(segue: Server, name: str) -> float:
-    lines = fetch(f"{segue.admin}/metrics").decode().splitlines()
-    return sum(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
 
 def search_ms(segue: Server, search: str) -> float:
@@ -84,7 +79,7 @@ def search_ms(segue: Server, search: str) -> float:
 
 def run(bench: Bench) -> None:
     segue = bench.segue(one_backend(bench.nginx(free_port(), ORIGIN).port))
-    wait_until(lambda: metric(segue, "segue_database_up"))
+    wait_until(lambda: segue.metric("segue_database_up"))
     database = bench.cleanup.enter_context(closing(sqlite3.connect(bench.folder / "segue.db", timeout=60)))
     columns = (
         "query_id, created, seen_at, ended, outcome, user_name, source, routing_group, backend, query_text"
@@ -109,10 +104,10 @@ def run(bench: Bench) -> None:
         ["wrk", "-t1", "-c16", f"-d{SECONDS}s", "-s", script, segue.url], check=True, capture_output=True
     )
     sent = time.monotonic()
-    count = metric(segue, 'segue_queries_ended_total{backend="a",group="adhoc",outcome="finished"}')
+    count = segue.metric('segue_queries_ended_total{backend="a",group="adhoc",outcome="finished"}')
     finished = "SELECT count(*) FROM segue_query WHERE user_name = 'load' AND outcome = 'finished'"
-    wait_until(lambda: metric(segue, "segue_history_waiting_events") == 0)
+    wait_until(lambda: segue.metric("segue_history_waiting_events") == 0)
     wait_until(lambda: database.execute(finished).fetchone()[0] >= count)
     bench.report("queries a second, run and recorded", count / (time.monotonic() - start), at_least=2000)
     bench.report("seconds from the last query to its row", time.monotonic() - sent, at_most=1)
-    bench.report("events dropped", metric(segue, "segue_history_dropped_total"), at_most=0)
+    bench.report("events dropped", segue.metric("segue_history_dropped_total"), at_most=0)

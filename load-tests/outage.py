@@ -6,7 +6,7 @@ import time
 from statistics import quantiles
 
 from harness import Bench, Server, fetch, free_port, wait_until
-from history import ORIGIN, metric, run_query
+from history import ORIGIN, run_query
 
 SECONDS = 8
 
@@ -25,7 +25,7 @@ def run(bench: Bench) -> None:
     server = bench.mariadb()
     database, port = server.process, server.port
     segue, other = (bench.segue(f"database: mysql://root@127.0.0.1:{port}/test") for _ in range(2))
-    wait_until(lambda: metric(segue, "segue_database_up") and metric(other, "segue_database_up"))
+    wait_until(lambda: segue.metric("segue_database_up") and other.metric("segue_database_up"))
 
     origin = bench.nginx(free_port(), ORIGIN)
     fetch(f"{segue.admin}/gateway/backend/modify/add", f'{{"name": "a", "proxyTo": "{origin.url}"}}')
@@ -53,9 +53,9 @@ def run(bench: Bench) -> None:
     database.wait()
     measure("stopped", usual * 1.25)
     database = bench.mariadb(port).process
-    wait_until(lambda: metric(segue, "segue_database_up"))
+    wait_until(lambda: segue.metric("segue_database_up"))
     database.send_signal(signal.SIGSTOP)
     measure("frozen", usual * 1.25)
     database.send_signal(signal.SIGCONT)
-    wait_until(lambda: metric(segue, "segue_history_waiting_events") == 0)
-    bench.report("events dropped", metric(segue, "segue_history_dropped_total"), at_most=0)
+    wait_until(lambda: segue.metric("segue_history_waiting_events") == 0)
+    bench.report("events dropped", segue.metric("segue_history_dropped_total"), at_most=0)

@@ -3,6 +3,7 @@
 usage: run.py SEGUE_BINARY [NAME...]
 """
 
+import resource
 import sys
 import tempfile
 from collections.abc import Callable
@@ -12,26 +13,37 @@ from pathlib import Path
 import chaos
 import cpu
 import detection
+import fuzzing
 import history
+import latency
 import memory
 import outage
 import replay
+import scale
+import soak
 import transfer
 import verdicts
 from harness import Bench
 
 TESTS: dict[str, Callable[[Bench], None]] = {
     "cpu": cpu.run,
+    "latency": latency.run,
+    "connections": scale.connections,
+    "queries": scale.queries,
+    "backends": scale.backends,
     "memory": memory.run,
     "detection": detection.run,
     "history": history.run,
     "outage": outage.run,
-    "transfer": transfer.run,
+    "transfer-trino": transfer.run_trino,
+    "transfer-presto": transfer.run_presto,
     "verdicts": verdicts.run,
     "replay": replay.run,
     "chaos-trino": chaos.run_trino,
     "chaos-presto": chaos.run_presto,
     "simulation": chaos.simulate,
+    "fuzz": fuzzing.run,
+    "soak": soak.run,
 }
 
 
@@ -39,6 +51,8 @@ def main() -> int:
     names = sys.argv[2:] or list(TESTS)
     if len(sys.argv) < 2 or not set(names) <= set(TESTS):
         sys.exit(f"{__doc__}\nNAME is one of: {', '.join(TESTS)}")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     missed = 0
     for name in names:
         print(f"\n{name}", flush=True)

@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from harness import Bench, Server, free_port
-from history import ORIGIN, metric, run_query
+from history import ORIGIN, run_query
 
 ROUNDS, QUERIES = 9, 300
 
@@ -34,5 +34,5 @@ def run(bench: Bench) -> None:
         "ms added by a remembered verdict", median(it - without for without, it in rounds), at_most=1
     )
     bench.report(
-        "verdicts reused", metric(checked, "segue_verdicts_reused_total"), at_least=ROUNDS * QUERIES - 1
+        "verdicts reused", checked.metric("segue_verdicts_reused_total"), at_least=ROUNDS * QUERIES - 1
     )

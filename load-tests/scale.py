@@ -1,0 +1,91 @@
+"""How memory and the cost of a request grow with connections, live queries and backends."""
+
+import http.client
+import time
+from statistics import median
+
+from cpu import SMALL, wrk
+from harness import Bench, Server, fetch, free_port, one_backend, page_url, wait_until
+from history import LOAD, ORIGIN, statement
+
+ROUNDS = 7
+CONNECTIONS, LIVE = 10_000, 100_000
+# Long enough to include the writing of the whole table, which happens every 30 s.
+SETTLE_SECONDS = 35
+
+
+def connections(bench: Bench) -> None:
+    origin = bench.origin([SMALL])
+    segue = bench.segue(one_backend(origin.port))
+    target = page_url(segue, SMALL).removeprefix(segue.url)
+    for _ in range(CONNECTIONS):
+        connection = http.client.HTTPConnection("127.0.0.1", segue.port)
+        bench.cleanup.callback(connection.close)
+        connection.request("GET", target)
+        connection.getresponse().read()
+    bench.report("connections open", segue.metric("segue_connections"), at_least=CONNECTIONS)
+    bench.report("MB in all", segue.mb(), at_most=350)
+
+
+def start(bench: Bench, name: str, config: str) -> Server:
+    return bench.segue(f"threads: 1\ndatabase: sqlite://{name}.db\n{config}", core=0)
+
+
+def leave_open(segue: Server, count: int) -> None:
+    """They write, so their statements are not kept for a retry."""
+    connection = http.client.HTTPConnection("127.0.0.1", segue.port)
+    for number in range(count):
+        sql = f"INSERT INTO t {statement(number)}"
+        connection.request("POST", "/v1/statement", sql, {"X-Trino-User": f"user{number % 500}"})
+        connection.getresponse().read()
+        if number % 1000 == 999:
+            wait_until(lambda: segue.metric("segue_history_waiting_events") == 0)
+
+
+def compare(bench: Bench, small: Server, large: Server, what: str) -> None:
+    """By the CPU of the thread that serves queries, for a POST and its poll."""
+    script = bench.folder / "queries.lua"
+    script.write_text(LOAD.replace("STATEMENT", statement(777).replace("777", "%d")))
+
+    def cost(segue: Server) -> float:
+        before = segue.cpu_seconds("queries")
+        requests = wrk(segue.url, 16, 2, f"-s{script}")
+        return (segue.cpu_seconds("queries") - before) / requests * 2e6
+
+    rounds = [(cost(small), cost(large)) for _ in range(ROUNDS)]
+    bench.report("µs of CPU a query, with the few", median(few for few, _ in rounds))
+    bench.report(f"µs of CPU a query, with {what}", median(many for _, many in rounds))
+    bench.report("ratio", median(many / few for few, many in rounds), at_most=1.1)
+
+
+def background_share(segue: Server) -> float:
+    before = segue.cpu_seconds()
+    time.sleep(SETTLE_SECONDS)
+    return (segue.cpu_seconds() - before) / SETTLE_SECONDS * 100
+
+
+def queries(bench: Bench) -> None:
+    backend = one_backend(bench.nginx(free_port(), ORIGIN, core=1).port)
+    few, many = start(bench, "few", backend), start(bench, "many", backend)
+    leave_open(few, 1000)
+    before = many.mb()
+    leave_open(many, LIVE)
+    bench.report("% of a core while they are idle", background_share(many))
+    bench.report("live queries", many.metric("segue_queries_live"), at_least=LIVE)
+    bench.report("MB added, at the peak", many.peak_mb() - before, at_most=100)
+    compare(bench, few, many, f"{LIVE:,} live queries")
+
+
+def backends(bench: Bench) -> None:
+    url = bench.nginx(free_port(), ORIGIN, core=1).url
+
+    def fleet(size: int) -> Server:
+        listed = "".join(f"  - {{name: b{number}, url: '{url}'}}\n" for number in range(size))
+        segue = start(bench, f"fleet{size}", f"backends:\n{listed}")
+        wait_until(lambda: fetch(f"{segue.admin}/api/v1/backends").count(b'"healthy"') >= size)
+        return segue
+
+    few, many = fleet(10), fleet(1000)
+    bench.report("% of a core for the probes of 1,000 backends", background_share(many))
+    bench.report("MB in all", many.mb())
+    compare(bench, few, many, "1,000 backends")
