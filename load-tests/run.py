@@ -3,9 +3,11 @@
 usage: run.py SEGUE_BINARY [NAME...]
 """
 
+import os
 import resource
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -47,6 +49,11 @@ TESTS: dict[str, Callable[[Bench], None]] = {
 }
 
 
+def stolen_seconds() -> float:
+    """CPU time that a virtual machine's host gave to others, which spoils latencies and rates."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def main() -> int:
     names = sys.argv[2:] or list(TESTS)
     if len(sys.argv) < 2 or not set(names) <= set(TESTS):
@@ -58,7 +65,10 @@ def main() -> int:
         print(f"\n{name}", flush=True)
         with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
             bench = Bench(Path(sys.argv[1]).resolve(), Path(folder), cleanup)
+            start, stolen_before = time.monotonic(), stolen_seconds()
             TESTS[name](bench)
+            stolen = (stolen_seconds() - stolen_before) / (time.monotonic() - start)
+            bench.report("% of a core stolen by the host meanwhile", stolen * 100)
             missed += bench.missed
     return 1 if missed else 0
 

@@ -3,6 +3,7 @@
 mod admin_api;
 mod backend;
 mod check;
+mod descriptors;
 mod hash_password;
 mod import;
 mod replay;

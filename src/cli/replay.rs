@@ -217,7 +217,7 @@ pub fn run(
             write,
         ));
     }
-    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    super::descriptors::make_room()?;
 
     let interrupted = watch::Sender::new(false);
     let trial = Arc::new(runtime.block_on(clusters.connect(target, &interrupted))?);

@@ -33,6 +33,15 @@ async fn large_and_many_headers_pass_in_both_directions() {
 }
 
 #[tokio::test]
+async fn the_table_of_descriptors_is_grown_before_clients_come() {
+    let segue = Segue::start("").await;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", segue.pid())).unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap();
+    let limit = rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    assert!(size.trim().parse::<u64>().unwrap() >= limit.min(65_536), "{size}");
+}
+
+#[tokio::test]
 async fn headers_past_the_limits_are_refused() {
     let segue = Segue::start("").await;
     for headers in ["X-A: 1\r\n".repeat(300), format!("X-A: {}", "x".repeat(1 << 20))] {

@@ -125,9 +125,7 @@ fn prepare_host(config: &Config) -> anyhow::Result<()> {
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot create the folder {}", folder.display()))?;
     }
-    // Each query takes two descriptors, and the usual soft limit is 1,024.
-    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
-    Ok(())
+    super::descriptors::make_room()
 }
 
 fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admin>, Arc<HistoryWriter>) {
