@@ -45,16 +45,23 @@ async fn run_query(world: &Arc<World>, tally: &Tally, user: &str, number: u32) {
         let is_amid_crash = state.coordinators.values().any(|it| it.is_down || it.fails_with.is_some());
         (state.crashes, state.gaps, state.database_is_down, is_amid_crash)
     };
-    let (before, mut rows) = (faults(), 0);
+    let (before, mut rows, mut tried_to_cancel) = (faults(), 0, false);
     let mut page = request(world, tally, user, &sql, None).await;
     while let Some(url) = page.next {
-        if let Some(id) = waiting_id(&url).filter(|_| fastrand::u32(..50) == 0) {
+        if let Some(id) = waiting_id(&url).filter(|_| fastrand::u32(..10) == 0) {
+            tried_to_cancel = true;
             let instance = world.instance(fastrand::usize(..2));
             let cancel = instance.dispatcher.cancel_by_token(id, Marked::parse(&url).mark.token);
             if let Some(Ok(())) = instance.unless_killed(cancel).await {
-                let after = request(world, tally, user, &sql, Some(&url)).await;
+                // Just after an outage, the other instance may not know the query yet, and says that it is queued.
+                let mut after = Page { next: Some(url), ..Page::default() };
+                while let Some(url) = after.next.as_ref().filter(|_| after.row.is_none()) {
+                    after = request(world, tally, user, &sql, Some(url)).await;
+                }
                 let is_shared = faults().1 == before.1 && !before.2;
+                let has_started = world.state.lock().writes.remove(&sql).is_some();
                 assert!(after.error.is_some() || !is_shared, "{sql} went on after its cancel");
+                assert!(!has_started || !is_shared, "{sql} started after its cancel");
                 return count(tally, "cancelled");
             }
         }
@@ -77,6 +84,7 @@ async fn run_query(world: &Arc<World>, tally: &Tally, user: &str, number: u32) {
     let after = faults();
     let (crashes, had_gap) = (after.0 - before.0 + u32::from(before.3), after.1 != before.1 || before.2);
     let excuse = match () {
+        () if tried_to_cancel && had_gap && error.contains("cancel") => "cancelled, with the reply lost",
         () if crashes > 0 && writes => "failed: a write met a fault",
         () if crashes > 0 && rows > 0 => "failed: a read had delivered rows",
         () if crashes > 1 && (error.contains("second crash") || error == "REMOTE_HOST_GONE") => {
