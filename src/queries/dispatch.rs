@@ -239,8 +239,12 @@ impl Dispatcher {
         {
             self.shadows.offer(shadow, origin, ticket);
         }
-        let entry =
-            Entry { origin: Some(Arc::new(origin.clone())), fixed: !mark.movable, ..Entry::default() };
+        let mut kept = origin.clone();
+        if !mark.movable {
+            // History has it, and only a later step would add to it.
+            kept.reason = String::new();
+        }
+        let entry = Entry { origin: Some(Arc::new(kept)), fixed: !mark.movable, ..Entry::default() };
         self.live.submitted(page.id, owner, entry);
         if page.next.is_none() {
             self.live.ended(page.id, owner, Outcome::of_last_page(page.error_name.as_deref()));

@@ -207,6 +207,7 @@ impl LiveQueries {
     pub(super) fn take_unshared(&self, all: bool) -> Vec<QueryId> {
         let mut ids = std::mem::take(&mut *self.unshared.lock());
         if all {
+            ids.reserve_exact(self.count.load(Ordering::Relaxed));
             self.for_each(|id, entry| ids.extend(entry.is_open().then_some(id)));
             ids.sort_unstable();
             ids.dedup();
