@@ -22,6 +22,8 @@ deb: build
 
 test: lint
 	cargo test --locked
+	@# Runs each benchmark once, untimed.
+	cargo test --locked --bench decisions
 
 lint:
 	@scripts/setup build engines test

@@ -43,8 +43,9 @@ fn choose(criterion: &mut Criterion) {
         let snapshot = fleet.snapshot();
         let _running: Vec<_> = snapshot.members.iter().map(|member| member.backend.count_query()).collect();
         let (group, mut rng) = (routing::find_group(&snapshot, None).unwrap(), fastrand::Rng::with_seed(1));
+        let wanted = Wanted { now: segue::clock::now(), ..Wanted::default() };
         criterion.bench_function(&format!("choose among {size} backends"), |bencher| {
-            bencher.iter(|| routing::choose(&snapshot, group, &Wanted::default(), &mut rng).unwrap().weight);
+            bencher.iter(|| routing::choose(&snapshot, group, &wanted, &mut rng).unwrap().weight);
         });
     }
 }
