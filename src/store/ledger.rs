@@ -4,12 +4,11 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use sea_orm::sea_query::OnConflict;
-use sea_orm::{
-    ColumnTrait, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder, QuerySelect, TransactionTrait,
-};
+use sea_orm::{ColumnTrait, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder, QuerySelect};
 
 use super::Store;
 use super::entities::{batch, instance, ticket};
+use super::pool::begin_writing;
 use crate::clock::Millis;
 use crate::queries::{Ledger, Report};
 
@@ -27,7 +26,7 @@ impl Ledger for Store {
         let (instance, written) = (report.instance, report.renewed);
         let row = instance::Model { id: instance, renewed: written, report: serde_json::to_string(report)? };
         let work = self.with(async |db| {
-            let db = db.begin().await?;
+            let db = begin_writing(&db).await?;
             for (sequence, entries) in batches.iter().cloned() {
                 let row = batch::Model { instance, sequence, written, entries };
                 batch::Entity::insert(row.into_active_model()).exec_without_returning(&db).await?;

@@ -59,7 +59,7 @@ impl Pool {
         let attempt = async {
             // MySQL's lock lasts as long as its connection, so this one is not shared.
             let connection = self.connect(1).await?;
-            let transaction = begin(&connection, None).await?;
+            let transaction = begin_writing(&connection).await?;
             let lock = match connection.get_database_backend() {
                 DbBackend::MySql => Some("SELECT GET_LOCK('segue_migration', 3600)"),
                 DbBackend::Postgres => {
@@ -109,6 +109,11 @@ impl Pool {
 pub async fn begin_alone(connection: &DatabaseConnection) -> Result<DatabaseTransaction, DbErr> {
     let is_sqlite = connection.get_database_backend() == DbBackend::Sqlite;
     begin(connection, (!is_sqlite).then_some(IsolationLevel::Serializable)).await
+}
+
+/// On SQLite it waits for the write lock. One that began by reading would fail at once if another had it.
+pub async fn begin_writing(connection: &DatabaseConnection) -> Result<DatabaseTransaction, DbErr> {
+    begin(connection, None).await
 }
 
 async fn begin(

@@ -82,6 +82,26 @@ async fn overflow_is_counted_and_a_stop_writes_what_waits() {
 }
 
 #[tokio::test]
+async fn a_stop_waits_out_a_blip_of_the_database() {
+    let sim = Sim::start("a", Trino);
+    let mut segue = Segue::on(&backends(&[(&sim, "")])).await;
+    let url = format!("sqlite://{}", segue.file("segue.db").display());
+    let database = sea_orm::Database::connect(url).await.unwrap();
+    let rename = async |from: &str, to: &str| {
+        let sql = format!("ALTER TABLE {from} RENAME TO {to}");
+        sea_orm::ConnectionTrait::execute_unprepared(&database, &sql).await.unwrap();
+    };
+    rename("segue_query", "away").await;
+    segue.client(Trino).run("SELECT last").await;
+    segue.signal("TERM");
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    rename("away", "segue_query").await;
+    segue.exited().await;
+    segue.launch().await;
+    assert_eq!(segue.history("", 1).await[0]["outcome"], "finished");
+}
+
+#[tokio::test]
 async fn a_presto_client_is_recorded_too() {
     let sim = Sim::start("a", Presto);
     let segue = Segue::on(&backends(&[(&sim, "")])).await;

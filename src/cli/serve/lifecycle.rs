@@ -22,6 +22,8 @@ use crate::telemetry::{self, METRICS};
 const GRACE: Duration = Duration::from_secs(60);
 /// After an upgrade, a connection is closed under its client only once all have been idle for this long.
 const QUIET: Duration = Duration::from_secs(5);
+/// For so long the last writes are tried again, as nothing will make up for them later.
+const LAST_WRITES: Duration = Duration::from_secs(5);
 const CERTIFICATE_PERIOD: Duration = Duration::from_secs(2);
 const STEP: Duration = Duration::from_millis(50);
 
@@ -78,8 +80,9 @@ impl Process {
             }
             None => self.stop().await,
         }
+        let sharing = &self.admin.planner.dispatcher.sharing;
         let (flushed, signed_off) =
-            tokio::join!(self.history.flush(), self.admin.planner.dispatcher.sharing.sign_off());
+            tokio::join!(persist(|| self.history.flush()), persist(|| sharing.sign_off()));
         if let Err(error) = flushed {
             tracing::warn!("the history that was waiting is lost: {error}");
         }
@@ -195,5 +198,15 @@ struct Never;
 impl ShutdownSignalWatch for Never {
     async fn recv(&self) -> ShutdownSignal {
         std::future::pending().await
+    }
+}
+
+async fn persist<E, F: Future<Output = Result<(), E>>>(write: impl Fn() -> F) -> Result<(), E> {
+    let deadline = Instant::now() + LAST_WRITES;
+    loop {
+        match write().await {
+            Err(_) if Instant::now() < deadline => sleep(STEP).await,
+            done => return done,
+        }
     }
 }

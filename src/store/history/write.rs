@@ -3,13 +3,14 @@
 use sea_orm::sea_query::{Expr, OnConflict};
 use sea_orm::{
     ActiveValue, ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, IdenStatic,
-    IntoActiveModel, Iterable, QueryFilter, QueryOrder, QuerySelect, Statement, TransactionTrait,
+    IntoActiveModel, Iterable, QueryFilter, QueryOrder, QuerySelect, Statement,
 };
 
 use super::old_table;
 use super::row::{Batch, Row};
 use crate::store::entities::query::{ActiveModel, Column, Entity};
 use crate::store::entities::{attempt, shadow};
+use crate::store::pool::begin_writing;
 use crate::store::{Store, StoreError};
 
 pub(super) const PURGE_STEP: u64 = 1000;
@@ -85,7 +86,7 @@ impl Store {
 
 /// A statement is prepared and kept for each number of rows, at 3 KB a row, so only a few numbers are used.
 async fn insert(db: &DatabaseConnection, mut rows: &[Row]) -> Result<(), StoreError> {
-    let transaction = db.begin().await?;
+    let transaction = begin_writing(db).await?;
     while let Some(count) = [64, 16, 4, 1].into_iter().find(|count| *count <= rows.len()) {
         let some;
         (some, rows) = rows.split_at(count);
