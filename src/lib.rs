@@ -3,13 +3,16 @@
 //! ARCHITECTURE.md says what each module is for, and which others it may use.
 
 pub mod admin;
+mod blocking;
 pub mod cli;
 pub mod client;
 pub mod clock;
 pub mod config;
 pub mod engine;
 pub mod fleet;
+pub mod inbound;
 pub mod notices;
+mod private_file;
 pub mod proxy;
 pub mod queries;
 pub mod replay;

@@ -2,24 +2,19 @@
 
 use std::net::IpAddr;
 
-use argon2::{Argon2, PasswordVerifier};
 use axum::extract::{Extension, FromRequestParts, OriginalUri, Request};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT, VIA};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::http::{HeaderMap, HeaderName, StatusCode, Version};
 use axum::middleware::Next;
 use axum::response::Response;
-use tokio::sync::Semaphore;
 
 use super::{ApiError, Reply, State};
-use crate::config::{AdminSettings, Config, Grant, Secret};
+use crate::config::{Config, Grant};
 use crate::engine::basic_login;
 use crate::proxy::{client_address, is_forwarding_header};
 use crate::store::Author;
-
-/// Each takes a core and 19 MiB, which guesses at a password must not take from queries.
-static PASSWORD_CHECKS: Semaphore = Semaphore::const_new(1);
 
 /// How a request reached Segue.
 #[derive(Clone, Copy)]
@@ -39,18 +34,22 @@ pub async fn guard(
     check_browser(arrival, headers).map_err(refuse)?;
     let address = client_address(arrival.peer, headers, &config.trusted_proxies);
     let grant = if config.admin.is_local_only() {
-        check_local(config, arrival, headers).map_err(refuse)?;
+        check_local(arrival, headers, request.version()).map_err(refuse)?;
         Some(Grant { name: "local".to_owned(), may_edit: true, see_sql: true })
     } else if let Some(authorization) = headers.get(AUTHORIZATION) {
         match config.admin.token_in(authorization.as_bytes()) {
             Some(grant) => Some(grant.clone()),
             None => match basic_login(headers) {
-                Some(login) => by_password(&config.admin, login).await.map(|(_, grant)| grant.clone()),
+                Some(login) => admin
+                    .passwords
+                    .check(&config.admin, address, login)
+                    .await?
+                    .map(|(_, grant)| grant.clone()),
                 None => None,
             },
         }
     } else {
-        let by_cookie = admin.session_key.grant(&config.admin, headers).filter(|_| !arrival.on_query_port);
+        let by_cookie = admin.sessions.grant(&config.admin, headers).filter(|_| !arrival.on_query_port);
         by_cookie.or_else(|| by_network(config, arrival, address, headers))
     };
     let grant = grant
@@ -72,21 +71,6 @@ impl<S: Sync> FromRequestParts<S> for Author {
         };
         author().ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, "a change needs the role admin"))
     }
-}
-
-pub async fn by_password(
-    settings: &AdminSettings,
-    (name, password): (String, String),
-) -> Option<&(Secret, Grant)> {
-    let user = settings.users.iter().find(|(_, grant)| grant.name == name);
-    // An unknown name takes as long as a known one.
-    let hash = user.or(settings.users.first())?.0.clone();
-    let turn = PASSWORD_CHECKS.acquire().await.ok()?;
-    let matches = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        Argon2::default().verify_password(password.as_bytes(), hash.0.as_str()).is_ok()
-    });
-    matches.await.ok()?.then_some(user?)
 }
 
 fn by_network(config: &Config, arrival: Arrival, address: IpAddr, headers: &HeaderMap) -> Option<Grant> {
@@ -131,16 +115,18 @@ pub fn check_browser(arrival: Arrival, headers: &HeaderMap) -> Result<(), &'stat
     Ok(())
 }
 
-fn check_local(config: &Config, arrival: Arrival, headers: &HeaderMap) -> Result<(), &'static str> {
-    // A proxy on this host that adds no header would make everyone look local.
-    if arrival.on_query_port && (!config.listen.ip().is_loopback() || config.public_url.is_some()) {
+fn check_local(arrival: Arrival, headers: &HeaderMap, version: Version) -> Result<(), &'static str> {
+    // Clients often reach that port through a proxy on this host, which makes them all look local.
+    if arrival.on_query_port {
         return Err(
-            "the query port is public, so admin routes on it need admin.tokens, admin.users or admin.allow_networks",
+            "admin routes on the query port need admin.tokens, admin.users or admin.allow_networks; set one, or use the admin listener",
         );
     }
+    // By default nginx adds no header, and this is the only sign of it.
+    let is_from_proxy = version == Version::HTTP_10 || is_forwarded(headers);
     let names_loopback = host(headers)
         .is_some_and(|host| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()));
-    if arrival.peer.is_loopback() && names_loopback && !is_forwarded(headers) {
+    if arrival.peer.is_loopback() && names_loopback && !is_from_proxy {
         return Ok(());
     }
     Err(

@@ -13,7 +13,7 @@ use super::{Admin, ApiError, Reply, Routes, State};
 use crate::config::{MAX_WEIGHT, Name};
 use crate::engine::BaseUrl;
 use crate::fleet::StoredBackend;
-use crate::store::{Author, BackendEdit};
+use crate::store::{Author, BackendEdit, Seen};
 
 /// Fields that the replaced gateways accept or give out, and that mean nothing here.
 const IGNORED: &[&str] = &[
@@ -124,7 +124,7 @@ pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool
         fields::text(256)(text.parse::<BaseUrl>()?.as_str())
             .map(|_| text.trim().trim_end_matches('/').to_owned())
     };
-    let (backend, weight) = Fields::parse(body, |fields| {
+    let (backend, weight, current) = Fields::parse(body, |fields| {
         fields.ignore(IGNORED);
         let name = fields.require("name", Name::check)?;
         let proxy_to = fields.require("proxyTo", url)?;
@@ -140,10 +140,24 @@ pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool
                 .or_else(|| Some(admin.config.load().routing.default_group.clone())),
             active: fields.get("active", fields::flag)?.unwrap_or(true),
         };
-        Ok((backend, fields.get("weight", crate::config::number(0..=MAX_WEIGHT))?))
+        let weight = fields.get("weight", crate::config::number(0..=MAX_WEIGHT))?;
+        Ok((backend, weight, fields.optional_object("current", seen)?.map(Box::new)))
     })?;
-    apply(admin, author, BackendEdit::Save { backend: backend.clone(), weight, may_replace }).await?;
+    apply(admin, author, BackendEdit::Save { backend: backend.clone(), weight, may_replace, current })
+        .await?;
     Ok(describe(admin, backend))
+}
+
+fn seen(fields: &mut Fields) -> Reply<Seen> {
+    fields.ignore(IGNORED);
+    fields.ignore(&["name"]);
+    Ok(Seen {
+        url: fields.get("proxyTo", str::parse)?,
+        external_url: fields.get("externalUrl", str::parse)?,
+        group: fields.get("routingGroup", str::parse)?,
+        active: fields.get("active", fields::flag)?,
+        weight: fields.get("weight", fields::integer)?,
+    })
 }
 
 pub async fn set_active(admin: &Admin, author: &Author, name: String, active: bool) -> Reply<()> {
@@ -199,7 +213,7 @@ async fn add_backend(admin: State, author: Author, body: Bytes) -> Reply<Json<Ba
     save(&admin, &author, &body, false).await.map(Json)
 }
 
-/// Replaces a backend, or adds it.
+/// Replaces a backend, or adds it. With `current`, the backend as it was read, it gets 409 if that has changed.
 #[utoipa::path(post, path = "/gateway/backend/modify/update", tag = "backends", request_body = Backend, responses((status = 200, body = Backend)))]
 async fn update_backend(admin: State, author: Author, body: Bytes) -> Reply<Json<Backend>> {
     save(&admin, &author, &body, true).await.map(Json)

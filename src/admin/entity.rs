@@ -8,9 +8,8 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::fields::Fields;
 use super::resource_groups::{Target, UseSchema};
-use super::{ApiError, Reply, Routes, State, backends, resource_group_bodies};
+use super::{ApiError, Reply, Routes, State, backends, resource_group_bodies as bodies};
 use crate::store::Author;
 use crate::store::resource_groups::Edit;
 
@@ -60,12 +59,13 @@ async fn save_entity(
 ) -> Reply<()> {
     match kind.entity_type.as_deref() {
         Some("GATEWAY_BACKEND") => backends::save(&admin, &author, &body, true).await.map(drop),
-        Some("RESOURCE_GROUP") => target.save_group(&author, &body, true).await.map(drop),
-        Some("SELECTOR") => {
-            target
-                .edit(&author, Edit::SetSelector(Fields::parse(&body, resource_group_bodies::selector)?))
-                .await
+        Some("RESOURCE_GROUP") => {
+            target.edit_by(&author, &body, |fields| bodies::group(fields, true)).await.map(drop)
         }
+        Some("SELECTOR") => target
+            .edit_by(&author, &body, |fields| bodies::row(fields).map(Edit::SetSelector))
+            .await
+            .map(drop),
         _ => Err(unknown_type()),
     }
 }

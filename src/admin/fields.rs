@@ -4,26 +4,30 @@
 use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
-use serde_json::{Map, Value};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{ApiError, Reply};
 
 pub struct Fields {
     /// Such as `update.`, for a nested object.
     prefix: String,
-    unread: Map<String, Value>,
+    /// As text, so that nothing is parsed that is not wanted.
+    unread: BTreeMap<String, Box<RawValue>>,
 }
 
 impl Fields {
     /// `read` takes out the fields that it knows. Any that is left over is an error.
     pub fn parse<T>(body: &[u8], read: impl FnOnce(&mut Self) -> Reply<T>) -> Reply<T> {
-        let value = serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+        let unread = serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
             .map_err(|error| {
-                ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not valid JSON: {error}"))
+                let message = if error.is_data() {
+                    "the body must be a JSON object".to_owned()
+                } else {
+                    format!("the body is not valid JSON: {error}")
+                };
+                ApiError::new(StatusCode::BAD_REQUEST, message)
             })?;
-        let Value::Object(unread) = value else {
-            return Err(ApiError::new(StatusCode::BAD_REQUEST, "the body must be a JSON object"));
-        };
         Self { prefix: String::new(), unread }.read_all(read)
     }
 
@@ -33,10 +37,27 @@ impl Fields {
     }
 
     pub fn object<T>(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Reply<T>) -> Reply<T> {
-        match self.unread.remove(name) {
-            Some(Value::Object(unread)) => Self { prefix: format!("{name}."), unread }.read_all(read),
-            _ => Err(self.error(name, "expected an object")),
-        }
+        self.optional_object(name, read)?.ok_or_else(|| self.error(name, "expected an object"))
+    }
+
+    pub fn optional_object<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&mut Self) -> Reply<T>,
+    ) -> Reply<Option<T>> {
+        let unread = self.take(name, "expected an object")?;
+        unread.map(|unread| Self { prefix: format!("{name}."), unread }.read_all(read)).transpose()
+    }
+
+    /// `None` if the field is absent or null.
+    fn take<T: serde::de::DeserializeOwned>(&mut self, name: &str, expected: &str) -> Reply<Option<T>> {
+        let Some(text) = self.unread.remove(name) else { return Ok(None) };
+        serde_json::from_str(text.get()).map_err(|_| self.error(name, expected))
+    }
+
+    /// The names of the fields that have not been taken.
+    pub fn names(&self) -> Vec<String> {
+        self.unread.keys().cloned().collect()
     }
 
     /// An object of strings, which may be absent.
@@ -45,9 +66,7 @@ impl Fields {
         name: &str,
         parse: impl Fn(&str, &str) -> Result<T, &'static str>,
     ) -> Reply<C> {
-        let pairs: Option<BTreeMap<String, String>> =
-            serde_json::from_value(self.unread.remove(name).unwrap_or_default())
-                .map_err(|_| self.error(name, "expected an object of strings"))?;
+        let pairs: Option<BTreeMap<String, String>> = self.take(name, "expected an object of strings")?;
         pairs
             .iter()
             .flatten()
@@ -71,12 +90,12 @@ impl Fields {
         name: &str,
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Reply<Option<T>> {
-        let text = match self.unread.remove(name) {
-            None | Some(Value::Null) => return Ok(None),
+        if self.unread.get(name).is_some_and(|text| text.get().starts_with(['[', '{'])) {
+            return Err(self.error(name, "expected a string or a number, not a list or an object"));
+        }
+        let text = match self.take(name, "expected a string or a number")? {
+            None => return Ok(None),
             Some(Value::String(text)) => text,
-            Some(Value::Array(_) | Value::Object(_)) => {
-                return Err(self.error(name, "expected a string or a number, not a list or an object"));
-            }
             Some(scalar) => scalar.to_string(),
         };
         parse(&text).map(Some).map_err(|problem| self.error(name, problem))

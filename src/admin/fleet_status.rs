@@ -8,14 +8,14 @@ use utoipa_axum::routes;
 
 use super::backends::find;
 use super::{Reply, Routes, State};
-use crate::engine::Engine;
+use crate::engine::{BaseUrl, Engine};
 use crate::fleet::{Health, Member};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_statuses)).routes(routes!(groups)).routes(routes!(backend_state))
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackendStatus {
     pub name: String,
@@ -24,7 +24,8 @@ pub struct BackendStatus {
     pub group: String,
     pub weight: u32,
     pub active: bool,
-    /// `healthy`, `unknown`, `starting`, `shutting_down`, `no_workers`, `not_a_coordinator` or `down`.
+    /// `healthy`, `unknown`, `starting`, `shutting_down`, `no_workers`, `not_a_coordinator`, `down`, or `invalid`
+    /// for a stored row whose URL is no good.
     pub health: String,
     /// The same for people, with its cause.
     pub health_detail: String,
@@ -70,7 +71,26 @@ impl From<&Member> for BackendStatus {
 /// Every backend with its health and load.
 #[utoipa::path(get, path = "/api/v1/backends", tag = "backends", responses((status = 200, body = [BackendStatus])))]
 async fn list_statuses(admin: State) -> Json<Vec<BackendStatus>> {
-    Json(admin.fleet.snapshot().members.iter().map(|member| member.as_ref().into()).collect())
+    let (snapshot, stored) = (admin.fleet.snapshot(), admin.fleet.stored());
+    let mut statuses: Vec<BackendStatus> =
+        snapshot.members.iter().map(|member| member.as_ref().into()).collect();
+    for row in stored.backends.into_iter().filter(|row| snapshot.named(&row.name).is_none()) {
+        let url = row.url.unwrap_or_default();
+        let Err(problem) = url.parse::<BaseUrl>() else { continue };
+        let weight = stored.overrides.iter().find(|set| set.name == row.name).and_then(|set| set.weight);
+        statuses.push(BackendStatus {
+            url: crate::sql::property_without_secrets("", &url).into_owned(),
+            group: row.group.unwrap_or_else(|| snapshot.routing.default_group.clone()),
+            weight: weight.unwrap_or(1),
+            active: row.active,
+            health: "invalid".to_owned(),
+            health_detail: format!("invalid (its URL is no good: {problem})"),
+            name: row.name,
+            ..BackendStatus::default()
+        });
+    }
+    statuses.sort_by(|one, other| one.name.cmp(&other.name));
+    Json(statuses)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 
 use super::{Admin, ApiError, Reply, Routes, State, backends, fields};
 use crate::config::{Grant, number};
-use crate::store::{Change, QueryRecord, Search, Stretch};
+use crate::store::{Change, QueryPage, QueryRecord, Search, Stretch};
 
 const OUTCOMES: [&str; 5] = ["running", "finished", "failed", "cancelled", "abandoned"];
 const PREVIEW: u32 = 2000;
@@ -45,7 +45,7 @@ struct Filters {
     text: Option<String>,
     /// `true` for only those that have a shadow.
     shadowed: Option<String>,
-    /// `true` for whole statements with their sessions, 100 at most.
+    /// `true` for whole statements with their sessions, 100 at most, and fewer beyond 32 MiB.
     whole: Option<String>,
     /// RFC 3339, or milliseconds since 1970.
     from: Option<String>,
@@ -55,13 +55,6 @@ struct Filters {
     after: Option<String>,
     /// From 1 to 1000; 100 by default.
     limit: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct QueryPage {
-    queries: Vec<QueryRecord>,
-    /// Null on the last page.
-    next: Option<String>,
 }
 
 fn parameter<T, E: std::fmt::Display>(
@@ -80,13 +73,15 @@ fn time(text: &str) -> Result<i64, &'static str> {
     text.parse().or_else(|_| written()).map_err(|_| "expected a time such as 2026-01-31T12:00:00Z")
 }
 
-async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<Vec<QueryRecord>> {
+async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<QueryPage> {
     // Instances note that a query is alive only every tenth of this time.
     let abandoned_before =
         crate::clock::now() - admin.config.load().timeouts.abandoned_query.as_millis() as i64 * 11 / 10;
-    let mut records = admin.store.search_history(&Search { abandoned_before, ..search }).await?;
-    records.iter_mut().filter(|_| !grant.see_sql).for_each(QueryRecord::hide_sql);
-    Ok(records)
+    let mut page = admin.store.search_history(Search { abandoned_before, ..search }).await?;
+    if !grant.see_sql {
+        page.queries.iter_mut().for_each(QueryRecord::hide_sql);
+    }
+    Ok(page)
 }
 
 /// Searches history, newest first. Statements are cut at 2,000 characters, and sessions left out.
@@ -117,19 +112,16 @@ async fn queries(
         from: parameter("from", filters.from, time)?,
         to: parameter("to", filters.to, time)?,
         after: parameter("after", filters.after, str::parse)?,
-        limit: limit as u64 + 1,
+        limit,
         only_shadowed: parameter("shadowed", filters.shadowed, fields::flag)?.unwrap_or(false),
-        preview: (!is_whole).then_some(PREVIEW),
+        preview: (!is_whole || !grant.see_sql).then_some(PREVIEW),
         ..Search::default()
     };
     // Searching for it would spell it out, a letter at a time.
     if search.text.is_some() && !grant.see_sql {
         return Err(ApiError::new(StatusCode::FORBIDDEN, "text: searching SQL needs see_sql"));
     }
-    let mut queries = find(&admin, &grant, search).await?;
-    let next = (queries.len() > limit).then(|| queries[limit - 1].cursor().to_string());
-    queries.truncate(limit);
-    Ok(Json(QueryPage { queries, next }))
+    find(&admin, &grant, search).await.map(Json)
 }
 
 /// One query, whole, by any id that it has had.
@@ -141,10 +133,8 @@ async fn query(
 ) -> Reply<Json<QueryRecord>> {
     let id = parameter("id", Some(id), fields::text(256))?.unwrap_or_default();
     let search = Search { id: Some(admin.store.first_id(id).await?), limit: 1, ..Search::default() };
-    let found = find(&admin, &grant, search).await?.pop();
-    found
-        .map(|record| Json(record.with_fingerprint()))
-        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "history has no query with that id"))
+    let found = find(&admin, &grant, search).await?.queries.pop();
+    found.map(Json).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "history has no query with that id"))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -165,7 +155,7 @@ struct OldQuery {
 async fn old_history(admin: State, Extension(grant): Extension<Grant>) -> Reply<Json<Vec<OldQuery>>> {
     let search = Search { limit: OLD_PAGE, preview: Some(10 * PREVIEW), ..Search::default() };
     let backends = backends::list(&admin);
-    let rows = find(&admin, &grant, search).await?.into_iter().filter_map(|record| {
+    let rows = find(&admin, &grant, search).await?.queries.into_iter().filter_map(|record| {
         let backend = backends.iter().find(|backend| backend.proxy_to == record.backend_url);
         let backend_url = record.backend_url?;
         Some(OldQuery {
@@ -193,7 +183,7 @@ async fn distribution(
     let backends = backends::list(&admin);
     let mut counts = BTreeMap::new();
     for record in
-        find(&admin, &grant, Search { limit: OLD_PAGE, preview: Some(0), ..Search::default() }).await?
+        find(&admin, &grant, Search { limit: OLD_PAGE, preview: Some(0), ..Search::default() }).await?.queries
     {
         let Some(url) = record.backend_url else { continue };
         let backend = backends.iter().find(|backend| backend.proxy_to.as_ref() == Some(&url));

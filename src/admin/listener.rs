@@ -1,90 +1,134 @@
 //! The two ways into the router.
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use axum::Router;
 use axum::body::Body;
-use axum::http::header::CONNECTION;
-use axum::http::{HeaderValue, Request, Response, StatusCode};
+use axum::http::{Request, Response, StatusCode};
 use axum::response::IntoResponse;
-use bytes::Bytes;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use pingora::apps::ServerApp;
 use pingora::protocols::Stream;
+use pingora::protocols::http::ServerSession;
 use pingora::server::ShutdownWatch;
 use tokio::runtime::Handle;
 use tower::ServiceExt;
 
 use super::ApiError;
 use super::access::Arrival;
+use crate::config::{Config, Timeouts};
+use crate::inbound::reply::{respond, respond_text};
+use crate::inbound::{self, BodyError, Budget, MAX_ADMIN_BODY, MAX_HEAD};
 use crate::proxy::AdminRoutes;
 use crate::telemetry::METRICS;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Runs a request on `runtime`, away from the threads that serve queries. An edit that has begun goes
-/// on to its end there even if its caller leaves.
-async fn dispatch(
-    router: Router,
-    runtime: &Handle,
-    mut request: Request<Body>,
-    arrival: Arrival,
-) -> Response<Body> {
-    request.extensions_mut().insert(arrival);
-    let answer = runtime.spawn(async move {
-        let _in_flight = METRICS.begin_request();
-        tokio::time::timeout(REQUEST_TIMEOUT, router.oneshot(request)).await
-    });
-    match answer.await {
-        Ok(Ok(Ok(response))) => response,
-        _ => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the request did not finish in time")
-            .into_response(),
-    }
-}
+/// For the headers and bodies that are arriving at the admin listener. It is not the query port's budget, so
+/// that an operator gets through while that port is flooded.
+const MEMORY: usize = 32 << 20;
 
 /// Serves the router from a Pingora listening service, whose socket an upgrade can hand over.
+#[derive(Clone)]
 pub struct AdminListener {
-    pub router: Router,
-    pub runtime: Handle,
+    router: Router,
+    runtime: Handle,
+    config: Arc<ArcSwap<Config>>,
+    memory: Arc<Budget>,
+}
+
+impl AdminListener {
+    /// Requests run on `runtime`, away from the threads that serve queries.
+    pub fn new(router: Router, runtime: Handle, config: Arc<ArcSwap<Config>>) -> Self {
+        let memory = Budget::new("32 MiB for the admin listener", MEMORY, MAX_HEAD.max(MAX_ADMIN_BODY));
+        Self { router, runtime, config, memory }
+    }
+
+    async fn answer(
+        &self,
+        session: &mut ServerSession,
+        memory: &Arc<Budget>,
+        on_query_port: bool,
+    ) -> pingora::Result<()> {
+        let response = match inbound::read_body(session, MAX_ADMIN_BODY, memory).await {
+            Ok(body) => {
+                let mut request = Request::from_parts(
+                    session.req_header().as_owned_parts(),
+                    Body::from(body.bytes.clone()),
+                );
+                request
+                    .extensions_mut()
+                    .insert(Arrival { peer: inbound::peer_of_session(session), on_query_port });
+                self.dispatch(request).await
+            }
+            Err(BodyError::Refused(refusal)) => {
+                session.set_keepalive(None);
+                ApiError::new(refusal.status(), refusal.to_string()).into_response()
+            }
+            Err(BodyError::Broken(error)) => return Err(error),
+        };
+        let (parts, body) = response.into_parts();
+        let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+        respond(session, parts.status, parts.headers, &body).await
+    }
+
+    /// An edit that has begun goes on to its end even if its caller leaves.
+    async fn dispatch(&self, request: Request<Body>) -> Response<Body> {
+        let router = self.router.clone();
+        let answer = self.runtime.spawn(async move {
+            let _in_flight = METRICS.begin_request();
+            tokio::time::timeout(REQUEST_TIMEOUT, router.oneshot(request)).await
+        });
+        match answer.await {
+            Ok(Ok(Ok(response))) => response,
+            _ => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the request did not finish within 30 s")
+                .into_response(),
+        }
+    }
 }
 
 #[async_trait]
 impl ServerApp for AdminListener {
-    async fn process_new(self: &Arc<Self>, stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
-        let peer = stream
-            .get_socket_digest()
-            .and_then(|socket| Some(socket.peer_addr()?.as_inet()?.ip().to_canonical()));
-        let arrival = Arrival { peer: peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), on_query_port: false };
-        let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| {
-            let response = dispatch(self.router.clone(), &self.runtime, request.map(Body::new), arrival);
-            async {
-                let mut response = response.await;
-                if *shutdown.borrow() {
-                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-                }
-                Ok::<_, std::convert::Infallible>(response)
+    async fn process_new(self: &Arc<Self>, mut stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
+        let mut is_first = true;
+        loop {
+            let timeouts @ Timeouts { client, idle, .. } = self.config.load().timeouts;
+            let head =
+                inbound::read_head(&mut stream, if is_first { client } else { idle }, client, &self.memory)
+                    .await?;
+            let mut session = ServerSession::new_http1(stream);
+            let share = head.give_to(&mut session);
+            inbound::set_deadlines(&mut session, &timeouts);
+            if !matches!(session.read_request().await, Ok(true)) {
+                let _ = session.respond_error(StatusCode::BAD_REQUEST.as_u16()).await;
+                return None;
             }
-        });
-        let mut builder = hyper::server::conn::http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT * 4);
-        let _ = builder.serve_connection(TokioIo::new(stream), service).await;
-        None
+            if *shutdown.borrow() {
+                session.set_keepalive(None);
+            }
+            let answering = self.answer(&mut session, &self.memory, false);
+            let answered = match &share {
+                Some(share) => share.serve(answering).await.ok()?,
+                None => answering.await,
+            };
+            if answered.is_err() {
+                if session.response_written().is_none() {
+                    session.set_keepalive(None);
+                    let message = "the request is malformed or incomplete";
+                    let _ = respond_text(&mut session, StatusCode::BAD_REQUEST, message).await;
+                }
+                return None;
+            }
+            stream = session.finish().await.ok()??.into_parts().0;
+            is_first = false;
+        }
     }
 }
 
-pub struct QueryPortRoutes(pub AdminListener);
-
 #[async_trait]
-impl AdminRoutes for QueryPortRoutes {
-    async fn call(&self, request: Request<Bytes>, peer: IpAddr) -> Response<Bytes> {
-        let arrival = Arrival { peer, on_query_port: true };
-        let (parts, body) =
-            dispatch(self.0.router.clone(), &self.0.runtime, request.map(Body::from), arrival)
-                .await
-                .into_parts();
-        Response::from_parts(parts, axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default())
+impl AdminRoutes for AdminListener {
+    async fn serve(&self, session: &mut ServerSession, body_memory: &Arc<Budget>) -> pingora::Result<()> {
+        self.answer(session, body_memory, true).await
     }
 }

@@ -13,10 +13,12 @@ mod history;
 mod listener;
 mod monitoring;
 mod openapi;
+mod passwords;
 mod resource_group_bodies;
 mod resource_groups;
 mod route;
-mod session;
+mod sessions;
+mod sign_in;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -28,13 +30,13 @@ use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 
 pub use fleet_status::BackendStatus;
-pub use listener::{AdminListener, QueryPortRoutes};
+pub use listener::AdminListener;
 pub use route::{Explanation, Question};
-pub use session::SessionKey;
+pub use sessions::Sessions;
 
 use crate::config::Config;
 use crate::fleet::Fleet;
-use crate::proxy::MAX_ADMIN_BODY;
+use crate::inbound::MAX_ADMIN_BODY;
 use crate::queries::{LiveQueries, Planner};
 use crate::store::{FleetSync, Store};
 pub use error::ApiError;
@@ -46,7 +48,8 @@ pub struct Admin {
     pub planner: Arc<Planner>,
     pub store: Arc<Store>,
     pub sync: Arc<FleetSync>,
-    pub session_key: SessionKey,
+    pub sessions: Arc<Sessions>,
+    pub passwords: passwords::Passwords,
     pub is_stopping: AtomicBool,
 }
 
@@ -57,14 +60,14 @@ type Reply<T> = Result<T, ApiError>;
 pub fn router(admin: Arc<Admin>) -> Router {
     let guarded = backends::routes()
         .merge(cancel::routes())
-        .merge(session::guarded_routes())
+        .merge(sign_in::guarded_routes())
         .merge(drain::routes())
         .merge(entity::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())
         .merge(resource_groups::routes())
         .merge(route::routes());
-    let open = monitoring::routes().merge(session::open_routes());
+    let open = monitoring::routes().merge(sign_in::open_routes());
     let document = openapi::document(guarded.clone().merge(open.clone()).get_openapi());
     let guarded = guarded
         .route(openapi::PATH, axum::routing::get(async || axum::Json(document)))

@@ -3,54 +3,49 @@
 use chrono::{NaiveDate, NaiveDateTime};
 
 use super::Reply;
-use super::fields::{Fields, flag, integer, text};
-use crate::store::resource_groups::{Exact, Group, Property, Selector};
+use super::fields::{Fields, flag, text};
+use crate::store::resource_groups::{self, Edit, Exact, Property, Selector};
 
-#[derive(utoipa::ToSchema)]
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SelectorUpdate {
-    pub current: Selector,
-    pub update: Selector,
+    current: Selector,
+    update: Selector,
+    /// If true, `update` is never added as a new selector.
+    must_exist: Option<bool>,
 }
 
-pub fn group(fields: &mut Fields) -> Reply<Group> {
-    Ok(Group {
-        resource_group_id: fields.get("resourceGroupId", integer)?.unwrap_or(0),
-        name: fields.require("name", text(250))?,
-        parent: fields.get("parent", integer)?,
-        jmx_export: fields.get("jmxExport", flag)?,
-        scheduling_policy: fields.get("schedulingPolicy", text(128))?,
-        scheduling_weight: fields.get("schedulingWeight", integer)?,
-        soft_memory_limit: Some(fields.require("softMemoryLimit", text(128))?),
-        max_queued: fields.get("maxQueued", integer)?.unwrap_or(0),
-        hard_concurrency_limit: fields.get("hardConcurrencyLimit", integer)?.unwrap_or(0),
-        soft_concurrency_limit: fields.get("softConcurrencyLimit", integer)?,
-        soft_cpu_limit: fields.get("softCpuLimit", text(128))?,
-        hard_cpu_limit: fields.get("hardCpuLimit", text(128))?,
-        environment: fields.get("environment", text(128))?,
+/// No table has nearly so many columns.
+const MAX_FIELDS: usize = 200;
+
+/// The fields of a group or a selector. Which there are depends on the table, so the store checks them.
+pub fn row(fields: &mut Fields) -> Reply<resource_groups::Fields> {
+    let names = fields.names().into_iter().take(MAX_FIELDS);
+    names.map(|name| fields.get(&name, str::parse).map(|value| (name, value))).collect()
+}
+
+pub fn group(fields: &mut Fields, may_replace: bool) -> Reply<Edit> {
+    let current = fields.optional_object("current", row)?;
+    Ok(Edit::SaveGroup { group: row(fields)?, may_replace, current })
+}
+
+pub fn selector_update(fields: &mut Fields) -> Reply<Edit> {
+    Ok(Edit::UpdateSelector {
+        current: fields.object("current", row)?,
+        update: fields.object("update", row)?,
+        must_exist: fields.get("mustExist", flag)?.unwrap_or(false),
     })
 }
 
-pub fn selector(fields: &mut Fields) -> Reply<Selector> {
-    Ok(Selector {
-        resource_group_id: fields.get("resourceGroupId", integer)?.unwrap_or(0),
-        priority: fields.get("priority", integer)?.unwrap_or(0),
-        user_regex: fields.get("userRegex", text(512))?,
-        source_regex: fields.get("sourceRegex", text(512))?,
-        query_type: fields.get("queryType", text(512))?,
-        client_tags: fields.get("clientTags", text(512))?,
-        selector_resource_estimate: fields.get("selectorResourceEstimate", text(1024))?,
+pub fn property(fields: &mut Fields, may_replace: bool) -> Reply<Edit> {
+    let read = |fields: &mut Fields| {
+        Ok(Property { name: fields.require("name", text(128))?, value: fields.get("value", text(512))? })
+    };
+    Ok(Edit::SaveProperty {
+        current: fields.optional_object("current", read)?,
+        property: read(fields)?,
+        may_replace,
     })
-}
-
-pub fn selector_update(fields: &mut Fields) -> Reply<SelectorUpdate> {
-    Ok(SelectorUpdate {
-        current: fields.object("current", selector)?,
-        update: fields.object("update", selector)?,
-    })
-}
-
-pub fn property(fields: &mut Fields) -> Reply<Property> {
-    Ok(Property { name: fields.require("name", text(128))?, value: fields.get("value", text(512))? })
 }
 
 pub fn exact(fields: &mut Fields) -> Reply<Exact> {

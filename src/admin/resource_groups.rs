@@ -8,6 +8,7 @@ use axum::extract::{FromRequestParts, OriginalUri, Path, Query};
 use axum::http::request::Parts;
 use axum::routing::{get, post};
 use serde::Deserialize;
+use serde_json::Value;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
@@ -16,13 +17,14 @@ use super::resource_group_bodies::{self as bodies, SelectorUpdate};
 use super::{Admin, ApiError, Reply, Routes};
 use crate::engine::Engine;
 use crate::store::Author;
-use crate::store::resource_groups::{Edit, Exact, Group, Property, Readers, Selector, Tables};
+use crate::store::resource_groups::{Edit, Exact, Group, Property, Reader, Readers, Selector, Tables};
 
 pub fn routes() -> Routes {
     let routes = || {
         Routes::new()
             .routes(routes!(create_group))
             .routes(routes!(all_groups))
+            .routes(routes!(table_fields))
             .routes(routes!(one_group))
             .routes(routes!(update_group))
             .routes(routes!(delete_group))
@@ -53,12 +55,15 @@ pub fn routes() -> Routes {
 pub struct UseSchema {
     /// Another database on the same server.
     use_schema: Option<String>,
+    /// `true` allows an edit that would make a cluster fail queries, such as deleting its last selector.
+    force: Option<String>,
 }
 
 /// The tables that a request is about.
 pub struct Target {
     admin: Arc<Admin>,
     schema: Option<String>,
+    force: bool,
     assumed: &'static [Engine],
 }
 
@@ -71,10 +76,13 @@ impl FromRequestParts<Arc<Admin>> for Target {
         // presto-gateway's paths are used for either engine.
         let is_trino =
             parts.extensions.get::<OriginalUri>().is_some_and(|uri| uri.path().starts_with("/trino/"));
+        let force = fields::flag(query.force.as_deref().unwrap_or("false"))
+            .map_err(|problem| ApiError::bad_field("force", problem))?;
         let schema = query.0.use_schema.filter(|name| !name.is_empty());
         Ok(Self {
             admin: admin.clone(),
             schema,
+            force,
             assumed: if is_trino { &[Engine::Trino] } else { &Engine::ALL },
         })
     }
@@ -85,25 +93,29 @@ impl Target {
         Ok(self.admin.store.resource_groups(self.schema.as_deref()).await?)
     }
 
-    pub async fn edit(&self, author: &Author, edit: Edit) -> Reply<()> {
+    /// Returns what it has saved.
+    async fn edit(&self, author: &Author, edit: Edit) -> Reply<Json<Value>> {
         let members = self.admin.fleet.snapshot().members.clone();
         let fleet = members.iter().filter_map(|member| {
-            Some((member.engine.filter(|engine| engine.streaming().is_none())?, member.environment.clone()))
+            let engine = member.engine.filter(|engine| engine.streaming().is_none())?;
+            Some(Reader::new(engine, member.version.as_deref(), member.environment.clone()))
         });
         let readers = Readers { fleet: fleet.collect(), assumed: self.assumed };
-        Ok(self.admin.store.edit_resource_groups(self.schema.as_deref(), &edit, &readers, author).await?)
+        Ok(Json(
+            self.admin
+                .store
+                .edit_resource_groups(self.schema.as_deref(), (&edit, self.force), &readers, author)
+                .await?,
+        ))
     }
 
-    pub async fn save_group(&self, author: &Author, body: &[u8], may_replace: bool) -> Reply<Json<Group>> {
-        let group = Fields::parse(body, bodies::group)?;
-        self.edit(author, Edit::SaveGroup { group: group.clone(), may_replace }).await.map(|()| Json(group))
-    }
-
-    async fn save_property(&self, author: &Author, body: &[u8], may_replace: bool) -> Reply<Json<Property>> {
-        let property = Fields::parse(body, bodies::property)?;
-        self.edit(author, Edit::SaveProperty { property: property.clone(), may_replace })
-            .await
-            .map(|()| Json(property))
+    pub async fn edit_by(
+        &self,
+        author: &Author,
+        body: &[u8],
+        read: impl FnOnce(&mut Fields) -> Reply<Edit>,
+    ) -> Reply<Json<Value>> {
+        self.edit(author, Fields::parse(body, read)?).await
     }
 }
 
@@ -111,10 +123,25 @@ fn group_id(text: &str) -> Reply<i64> {
     fields::integer(text).map_err(|problem| ApiError::bad_field("resourceGroupId", problem))
 }
 
-/// Adds a group. With an id of 0 the database chooses one.
+/// Adds a group. With no id the database chooses one, which the answer has.
 #[utoipa::path(post, path = "/resourcegroup/create", tag = "resource groups", params(UseSchema), request_body = Group, responses((status = 200, body = Group)))]
-async fn create_group(target: Target, author: Author, body: Bytes) -> Reply<Json<Group>> {
-    target.save_group(&author, &body, false).await
+async fn create_group(target: Target, author: Author, body: Bytes) -> Reply<Json<Value>> {
+    target.edit_by(&author, &body, |fields| bodies::group(fields, false)).await
+}
+
+#[derive(serde::Serialize, utoipa::ToSchema)]
+struct TableFields {
+    group: Vec<String>,
+    selector: Vec<String>,
+}
+
+/// The fields that these tables have columns for. There are none until the tables exist.
+#[utoipa::path(get, path = "/resourcegroup/fields", tag = "resource groups", params(UseSchema), responses((status = 200, body = TableFields)))]
+async fn table_fields(target: Target) -> Reply<Json<TableFields>> {
+    let layout = target.read().await?.layout;
+    let [group, selector] =
+        [layout.groups, layout.selectors].map(|table| table.fields().map(Into::into).collect());
+    Ok(Json(TableFields { group, selector }))
 }
 
 /// Every group.
@@ -130,26 +157,23 @@ async fn one_group(target: Target, Path(id): Path<String>) -> Reply<Json<Vec<Gro
     Ok(Json(target.read().await?.groups.into_iter().filter(|group| group.resource_group_id == id).collect()))
 }
 
-/// Replaces a group, or adds it.
+/// Changes the fields that the body names, or adds the group. With `current`, the group as it was read, it gets 409
+/// if that has changed.
 #[utoipa::path(post, path = "/resourcegroup/update", tag = "resource groups", params(UseSchema), request_body = Group, responses((status = 200, body = Group)))]
-async fn update_group(target: Target, author: Author, body: Bytes) -> Reply<Json<Group>> {
-    target.save_group(&author, &body, true).await
+async fn update_group(target: Target, author: Author, body: Bytes) -> Reply<Json<Value>> {
+    target.edit_by(&author, &body, |fields| bodies::group(fields, true)).await
 }
 
 /// Deletes a group that has no subgroups and no selectors.
 #[utoipa::path(post, path = "/resourcegroup/delete/{id}", tag = "resource groups", params(UseSchema), responses((status = 200)))]
 async fn delete_group(target: Target, author: Author, Path(id): Path<String>) -> Reply<()> {
-    target.edit(&author, Edit::DeleteGroup(group_id(&id)?)).await
+    target.edit(&author, Edit::DeleteGroup(group_id(&id)?)).await.map(drop)
 }
 
 /// Adds a selector.
 #[utoipa::path(post, path = "/selector/create", tag = "resource groups", params(UseSchema), request_body = Selector, responses((status = 200, body = Selector)))]
-async fn create_selector(target: Target, author: Author, body: Bytes) -> Reply<Json<Selector>> {
-    let update = Fields::parse(&body, bodies::selector)?;
-    target
-        .edit(&author, Edit::SaveSelector { current: None, update: update.clone() })
-        .await
-        .map(|()| Json(update))
+async fn create_selector(target: Target, author: Author, body: Bytes) -> Reply<Json<Value>> {
+    target.edit_by(&author, &body, |fields| bodies::row(fields).map(Edit::AddSelector)).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -183,26 +207,22 @@ async fn selectors_of_group(target: Target, Path(id): Path<String>) -> Reply<Jso
     ))
 }
 
-/// Replaces the selectors that equal `current`, or adds `update`.
+/// Changes the selector that equals `current`, in the fields that `update` names.
 #[utoipa::path(post, path = "/selector/update", tag = "resource groups", params(UseSchema), request_body = SelectorUpdate, responses((status = 200, body = Selector)))]
-async fn update_selector(target: Target, author: Author, body: Bytes) -> Reply<Json<Selector>> {
-    let SelectorUpdate { current, update } = Fields::parse(&body, bodies::selector_update)?;
-    target
-        .edit(&author, Edit::SaveSelector { current: Some(current), update: update.clone() })
-        .await
-        .map(|()| Json(update))
+async fn update_selector(target: Target, author: Author, body: Bytes) -> Reply<Json<Value>> {
+    target.edit_by(&author, &body, bodies::selector_update).await
 }
 
 /// Deletes the selectors that equal this one.
 #[utoipa::path(post, path = "/selector/delete", tag = "resource groups", params(UseSchema), request_body = Selector, responses((status = 200)))]
 async fn delete_selector(target: Target, author: Author, body: Bytes) -> Reply<()> {
-    target.edit(&author, Edit::DeleteSelector(Fields::parse(&body, bodies::selector)?)).await
+    target.edit_by(&author, &body, |fields| bodies::row(fields).map(Edit::DeleteSelector)).await.map(drop)
 }
 
 /// Adds a global property.
 #[utoipa::path(post, path = "/globalproperty/create", tag = "resource groups", params(UseSchema), request_body = Property, responses((status = 200, body = Property)))]
-async fn create_property(target: Target, author: Author, body: Bytes) -> Reply<Json<Property>> {
-    target.save_property(&author, &body, false).await
+async fn create_property(target: Target, author: Author, body: Bytes) -> Reply<Json<Value>> {
+    target.edit_by(&author, &body, |fields| bodies::property(fields, false)).await
 }
 
 /// Every global property.
@@ -219,21 +239,20 @@ async fn one_property(target: Target, Path(name): Path<String>) -> Reply<Json<Ve
 
 /// Replaces a global property, or adds it.
 #[utoipa::path(post, path = "/globalproperty/update", tag = "resource groups", params(UseSchema), request_body = Property, responses((status = 200, body = Property)))]
-async fn update_property(target: Target, author: Author, body: Bytes) -> Reply<Json<Property>> {
-    target.save_property(&author, &body, true).await
+async fn update_property(target: Target, author: Author, body: Bytes) -> Reply<Json<Value>> {
+    target.edit_by(&author, &body, |fields| bodies::property(fields, true)).await
 }
 
 /// Deletes a global property.
 #[utoipa::path(post, path = "/globalproperty/delete/{name}", tag = "resource groups", params(UseSchema), responses((status = 200)))]
 async fn delete_property(target: Target, author: Author, Path(name): Path<String>) -> Reply<()> {
-    target.edit(&author, Edit::DeleteProperty(name)).await
+    target.edit(&author, Edit::DeleteProperty(name)).await.map(drop)
 }
 
 /// Adds an exact-match selector.
 #[utoipa::path(post, path = "/exactmatchsourceselector/create", tag = "resource groups", params(UseSchema), request_body = Exact, responses((status = 200, body = Exact)))]
-async fn create_exact(target: Target, author: Author, body: Bytes) -> Reply<Json<Exact>> {
-    let exact = Fields::parse(&body, bodies::exact)?;
-    target.edit(&author, Edit::AddExact(exact.clone())).await.map(|()| Json(exact))
+async fn create_exact(target: Target, author: Author, body: Bytes) -> Reply<Json<Value>> {
+    target.edit_by(&author, &body, |fields| bodies::exact(fields).map(Edit::AddExact)).await
 }
 
 /// Every exact-match selector.

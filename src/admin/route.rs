@@ -115,9 +115,13 @@ async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes)
 }
 
 fn read_question(fields: &mut Fields) -> Reply<(String, HeaderMap)> {
-    let mut headers: HeaderMap = fields.map("headers", |name, value| {
+    let headers: Vec<(HeaderName, _)> = fields.map("headers", |name, value| {
         name.parse::<HeaderName>().ok().zip(value.parse().ok()).ok_or("expected a header's name and value")
     })?;
+    if headers.len() > 256 {
+        return Err(fields.error("headers", "there are more than the limit of 256"));
+    }
+    let mut headers = HeaderMap::from_iter(headers);
     let family = crate::engine::ClientHeaders::new(&headers).family;
     let (user, source) = (fields.get("user", str::parse)?, fields.get("source", str::parse)?);
     for engine in Engine::ALL.into_iter().filter(|&engine| family.is_none_or(|family| family == engine)) {

@@ -12,9 +12,12 @@ use tokio::sync::watch;
 
 use super::admin_api::AdminApi;
 use crate::engine::{BaseUrl, Engine};
+use crate::private_file;
 use crate::replay::properties::{Properties, Source};
 use crate::replay::report::{Report, Summary};
-use crate::replay::{self, Filter, Pace, Target, TargetSettings, Trial, Workload, parse_time};
+use crate::replay::{
+    self, Comparer, Filter, Pace, Target, TargetSettings, Tolerance, Trial, Workload, parse_time,
+};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
@@ -77,6 +80,12 @@ struct Clusters {
     /// The relative difference allowed between floats
     #[arg(long, default_value = "1e-9", value_parser = positive)]
     tolerance: f64,
+    /// Floats that differ by no more than this also agree, such as 1e-12 for sums near zero
+    #[arg(long, value_name = "X", value_parser = positive, requires = "compare")]
+    absolute_tolerance: Option<f64>,
+    /// Put the values that differ into the reports
+    #[arg(long, requires = "compare")]
+    show_values: bool,
 }
 
 #[derive(clap::Args)]
@@ -131,10 +140,15 @@ struct Outputs {
     junit: Option<PathBuf>,
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Fail if more queries fail
     #[arg(long, value_name = "N", default_value = "0")]
     max_failures: usize,
+    /// Fail if more answers differ
     #[arg(long, value_name = "N", default_value = "0")]
     max_mismatches: usize,
+    /// Fail if more answers differ where both might be right
+    #[arg(long, value_name = "N", default_value = "0")]
+    max_inconclusive: usize,
     /// Fail if the median query takes over this many times as long on --compare
     #[arg(long, value_name = "X", value_parser = positive, requires = "compare")]
     max_slowdown: Option<f64>,
@@ -204,6 +218,7 @@ pub fn run(
     };
     // Before the run, which a bad path would otherwise waste.
     let mut files = Vec::new();
+    private_file::create_all_private();
     for (path, write) in [
         (&outputs.json, Report::write_json as fn(&_, &mut dyn Write) -> _),
         (&outputs.junit, Report::write_junit),
@@ -212,10 +227,10 @@ pub fn run(
         let Some(path) = path else { continue };
         let is_input = matches!(&source, Some(Source::File(input)) if input.canonicalize().ok() == path.canonicalize().ok());
         ensure!(!is_input, "{} is the history, and cannot take a report", path.display());
-        files.push((
-            BufWriter::new(File::create(path).with_context(|| format!("cannot create {}", path.display()))?),
-            write,
-        ));
+        let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+        // A file that was there keeps its mode, and another user's cannot be changed.
+        let _ = private_file::hide_from_others(&file);
+        files.push((BufWriter::new(file), write));
     }
     super::descriptors::make_room()?;
 
@@ -278,15 +293,27 @@ impl Clusters {
         };
         target.headers = self.header.into_iter().collect();
         let control = Target::connect(target, interrupted.clone()).await?;
-        let trial = Trial { control, test, blackhole: self.blackhole, tolerance: self.tolerance };
+        let tolerance =
+            Tolerance { relative: self.tolerance, absolute: self.absolute_tolerance.unwrap_or(0.0) };
+        let comparer = Comparer { tolerance, shows_values: self.show_values };
+        let trial = Trial { control, test, blackhole: self.blackhole, comparer };
         trial.check_blackhole().await.map(|()| trial)
     }
 }
 
 impl Outputs {
-    fn check(&self, Summary { failures, mismatches, slowdown, sides, .. }: &Summary) -> Result<()> {
+    fn check(&self, summary: &Summary) -> Result<()> {
+        let Summary { failures, mismatches, inconclusive, compared, slowdown, sides, .. } = summary;
         ensure!(*mismatches <= self.max_mismatches, "answers that differ: {mismatches} (--max-mismatches)");
         ensure!(*failures <= self.max_failures, "queries that failed: {failures} (--max-failures)");
+        ensure!(
+            *inconclusive <= self.max_inconclusive,
+            "answers that differ and could not be judged: {inconclusive} (--max-inconclusive)"
+        );
+        ensure!(
+            sides.len() == 1 || *compared > 0,
+            "nothing was compared, since no query succeeded on both sides"
+        );
         if let Some((slowdown, limit)) = slowdown.zip(self.max_slowdown) {
             ensure!(slowdown <= limit, "the median query takes {slowdown:.2} times as long (--max-slowdown)");
         }

@@ -8,13 +8,15 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use super::{CallError, Endpoint, Forwarding, Reply, Role, Transport};
 use crate::config::Credentials;
 use crate::engine::probe::{self, Info, Load};
-use crate::engine::{Engine, QueryId};
+use crate::engine::{Engine, QueryId, SENT_TO, Tag};
 
 const MAX_ANSWER: usize = 4 << 20;
 
 pub struct Prober<'a> {
     pub transport: &'a Transport,
     pub endpoint: &'a Endpoint,
+    /// `None` for a service that is no backend.
+    pub tag: Option<Tag>,
     pub credentials: &'a Credentials,
     pub engine: Option<Engine>,
 }
@@ -53,6 +55,9 @@ impl<'a> Prober<'a> {
             // A secured Presto wants a login even for this. It is there, and clients bring their own.
             (Err(CallError::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)), _) => {
                 Ok(Info::default())
+            }
+            (Err(CallError::Status(StatusCode::LOOP_DETECTED)), _) => {
+                Err(CallError::Invalid("its address is Segue's own"))
             }
             (Err(error), _) => Err(error),
         }
@@ -145,6 +150,7 @@ impl<'a> Prober<'a> {
 
     fn all_headers(&self, forwarding: Forwarding) -> HeaderMap {
         let mut headers = self.headers();
+        headers.extend(self.tag.map(|tag| (SENT_TO.clone(), tag.header_value())));
         headers.extend(if forwarding == Forwarding::Include { self.forwarding() } else { HeaderMap::new() });
         headers
     }

@@ -22,23 +22,37 @@ impl DatabaseUrl {
         Self::Sqlite(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()))
     }
 
-    pub fn parse(text: &str, folder: &Path) -> Result<Self, &'static str> {
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
         if let Some(path) = text.strip_prefix("sqlite://").or_else(|| text.strip_prefix("sqlite:")) {
             if path.is_empty() || path.starts_with(':') || path.contains('?') {
-                return Err("expected the path of a file after sqlite://, with no options");
+                return Err("expected the path of a file after sqlite://, with no options".to_owned());
             }
             return Ok(Self::sqlite(&folder.join(path)));
         }
         let text =
             text.strip_prefix("mariadb:").map_or_else(|| text.to_owned(), |rest| format!("mysql:{rest}"));
-        Url::parse(&text)
+        let mut url = Url::parse(&text)
             .ok()
             .filter(|url| matches!(url.scheme(), "mysql" | "postgres" | "postgresql") && url.path().len() > 1)
-            .map(Self::Server)
             .ok_or(
                 "expected sqlite://FILE, mysql://USER:PASSWORD@HOST/NAME or postgres://USER:PASSWORD@HOST/NAME, \
                  with any of @ / ? # in the password percent-encoded",
-            )
+            )?;
+        let (mut tls, mut options) = (TlsOptions::default(), Vec::new());
+        for (name, value) in url.query_pairs() {
+            if !tls.take(&name, &value)? {
+                options.push((name.into_owned(), value.into_owned()));
+            }
+        }
+        for (name, value) in tls.for_driver(url.scheme() == "mysql") {
+            let value = if name == "sslmode" { value } else { folder.join(value).display().to_string() };
+            options.push((name.to_owned(), value));
+        }
+        url.set_query(None);
+        if !options.is_empty() {
+            url.query_pairs_mut().extend_pairs(options);
+        }
+        Ok(Self::Server(url))
     }
 
     pub fn kind(&self) -> DatabaseKind {
@@ -64,5 +78,117 @@ impl fmt::Display for DatabaseUrl {
 impl fmt::Debug for DatabaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// In rising order of safety.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum TlsMode {
+    Off,
+    IfOffered,
+    Required,
+    VerifyCa,
+    VerifyName,
+}
+
+/// A URL's options for TLS, as any driver spells them. Segue's own driver ignores the spellings that it does not
+/// know, which would leave TLS optional.
+#[derive(Default)]
+pub struct TlsOptions {
+    named_mode: Option<TlsMode>,
+    /// By JDBC's older flags.
+    implied_mode: Option<TlsMode>,
+    ca: Option<String>,
+    certificate: Option<String>,
+    key: Option<String>,
+}
+
+impl TlsOptions {
+    /// False for an option that is not about TLS.
+    pub fn take(&mut self, name: &str, value: &str) -> Result<bool, String> {
+        let plain = |text: &str| text.to_lowercase().replace(['-', '_'], "");
+        let mut imply = |mode| self.implied_mode = self.implied_mode.max(Some(mode));
+        match (plain(name).as_str(), plain(value).as_str()) {
+            ("usessl" | "ssl", "false") => imply(TlsMode::Off),
+            ("usessl" | "requiressl", "true") => imply(TlsMode::Required),
+            ("verifyservercertificate", "true") => imply(TlsMode::VerifyCa),
+            ("ssl", "true" | "") => imply(TlsMode::VerifyName),
+            ("requiressl" | "verifyservercertificate", "false") | ("tlssniservername", _) => {
+                return Ok(false);
+            }
+            ("sslmode", mode) => {
+                self.named_mode = Some(match mode {
+                    "disable" | "disabled" => TlsMode::Off,
+                    "allow" | "prefer" | "preferred" => TlsMode::IfOffered,
+                    "require" | "required" | "trust" => TlsMode::Required,
+                    "verifyca" => TlsMode::VerifyCa,
+                    "verifyfull" | "verifyidentity" => TlsMode::VerifyName,
+                    _ => {
+                        return Err(format!(
+                            "{name}: expected disable, prefer, require, verify-ca or verify-full"
+                        ));
+                    }
+                });
+            }
+            ("sslrootcert" | "sslca" | "serversslcert", _) => self.ca = Some(value.to_owned()),
+            ("sslcert", _) => self.certificate = Some(value.to_owned()),
+            ("sslkey", _) => self.key = Some(value.to_owned()),
+            (other, _)
+                if ["ssl", "tls", "truststore", "keystore"].iter().any(|part| other.contains(part)) =>
+            {
+                return Err(format!(
+                    "the option {name} is not supported as given; for TLS, use sslmode, sslrootcert, sslcert and sslkey"
+                ));
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// The options as the driver reads them.
+    pub fn for_driver(self, is_mysql: bool) -> Vec<(&'static str, String)> {
+        let mut mode = self.named_mode.or(self.implied_mode);
+        // Whoever names a CA expects it to be checked, as the databases' own clients do.
+        if self.ca.is_some() && matches!(mode, None | Some(TlsMode::Required)) {
+            mode = Some(TlsMode::VerifyCa);
+        }
+        let modes = match is_mysql {
+            true => ["disabled", "preferred", "required", "verify_ca", "verify_identity"],
+            false => ["disable", "prefer", "require", "verify-ca", "verify-full"],
+        };
+        let options = [
+            ("sslmode", mode.map(|mode| modes[mode as usize].to_owned())),
+            (if is_mysql { "sslca" } else { "sslrootcert" }, self.ca),
+            ("sslcert", self.certificate),
+            ("sslkey", self.key),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_tls_reaches_the_driver_or_is_refused() {
+        let options = |url: &str| match DatabaseUrl::parse(url, Path::new("/etc"))? {
+            DatabaseUrl::Server(url) => Ok(url.query().unwrap_or_default().to_owned()),
+            DatabaseUrl::Sqlite(_) => Err(String::new()),
+        };
+        for (url, expected) in [
+            ("mysql://h/d?sslMode=VERIFY_IDENTITY", "sslmode=verify_identity"),
+            ("mysql://h/d?charset=utf8&useSSL=true", "charset=utf8&sslmode=required"),
+            ("mysql://h/d?sslrootcert=ca.pem", "sslmode=verify_ca&sslca=%2Fetc%2Fca.pem"),
+            ("postgres://h/d?ssl=true", "sslmode=verify-full"),
+            ("postgres://h/d", ""),
+        ] {
+            assert_eq!(options(url), Ok(expected.to_owned()));
+        }
+        for url in
+            ["mysql://h/d?sslMode=yes", "mysql://h/d?trustCertificateKeyStoreUrl=x", "mysql://h/d?useSSL=1"]
+        {
+            assert!(options(url).is_err(), "{url}");
+        }
     }
 }

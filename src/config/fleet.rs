@@ -77,12 +77,12 @@ pub(super) fn check_backends(
     routing: &RoutingSettings,
     checker: &mut Checker,
 ) -> Vec<BackendSettings> {
-    let mut backends: Vec<BackendSettings> = Vec::new();
+    let (mut backends, mut names) = (Vec::new(), BTreeSet::new());
     for (index, section) in sections.iter().enumerate() {
         let key = |field| format!("backends[{index}].{field}");
         let fields = &section.value;
         let name = checker.require(section, &key("name"), &fields.name, |name| {
-            let taken = backends.iter().any(|other| other.name == name);
+            let taken = !names.insert(name.to_owned());
             if taken { Err("expected a name that no other backend has") } else { Name::check(name) }
         });
         let url = checker.require(section, &key("url"), &fields.url, str::parse);
@@ -162,6 +162,12 @@ pub struct Credentials {
     pub authorization: Option<HeaderValue>,
 }
 
+impl Credentials {
+    pub fn without_login() -> Self {
+        Self { user: "segue".to_owned(), password: None, authorization: None }
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CredentialsSection {
@@ -211,7 +217,6 @@ pub(super) struct ProbesSection {
 
 impl ProbesSection {
     pub fn check(self, checker: &mut Checker) -> ProbeSettings {
-        let anonymous = Credentials { user: "segue".to_owned(), password: None, authorization: None };
         ProbeSettings {
             enabled: checker.get("probes.enabled", &self.enabled, values::flag).unwrap_or(true),
             interval: checker
@@ -221,7 +226,7 @@ impl ProbesSection {
                 .get("probes.timeout", &self.timeout, values::duration)
                 .unwrap_or(Duration::from_millis(1500)),
             credentials: check_credentials("probes.credentials", self.credentials.as_ref(), checker)
-                .unwrap_or(anonymous),
+                .unwrap_or_else(Credentials::without_login),
         }
     }
 }

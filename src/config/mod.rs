@@ -27,7 +27,7 @@ use serde_saphyr::Spanned;
 
 pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
-pub use database::{DatabaseKind, DatabaseUrl};
+pub use database::{DatabaseKind, DatabaseUrl, TlsOptions};
 pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
 pub use groups::{Balancer, GroupSettings, ShadowSettings};
 pub use java_regex::JavaPattern;
@@ -96,7 +96,13 @@ impl Config {
     /// With no file, every setting has its default.
     pub fn load(path: Option<&Path>) -> Result<Self, Problems> {
         let Some(path) = path else { return Self::parse("", Path::new(""), &environment) };
-        Self::parse(&read_text(path)?, path, &environment)
+        let text = read_text(path)?;
+        // A failed command leaves such a file, and taking it would drop every backend.
+        if text.trim().is_empty() {
+            let message = "is empty; for the default settings, leave a comment in it".to_owned();
+            return Err(Problems::one(path, Problem { line: None, key: String::new(), message }));
+        }
+        Self::parse(&text, path, &environment)
     }
 
     pub fn parse(

@@ -10,8 +10,8 @@ use super::values;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HistorySettings {
     pub retention: Duration,
-    /// Only if the operator chose the retention.
-    pub purges_old_gateway: bool,
+    /// For the rows that another gateway wrote. With `None` they are never deleted.
+    pub old_gateway_retention: Option<Duration>,
     /// Bytes that may wait for the database.
     pub buffer: usize,
 }
@@ -20,6 +20,7 @@ pub struct HistorySettings {
 #[serde(deny_unknown_fields)]
 pub(super) struct HistorySection {
     retention: Value,
+    old_gateway_retention: Value,
     buffer: Value,
 }
 
@@ -28,7 +29,11 @@ impl HistorySection {
         let retention = checker.get("history.retention", &self.retention, values::duration);
         HistorySettings {
             retention: retention.unwrap_or(Duration::from_secs(30 * 86_400)),
-            purges_old_gateway: retention.is_some(),
+            old_gateway_retention: checker.get(
+                "history.old_gateway_retention",
+                &self.old_gateway_retention,
+                values::duration,
+            ),
             buffer: checker.get("history.buffer", &self.buffer, values::size).unwrap_or(64 << 20),
         }
     }
@@ -78,6 +83,8 @@ pub struct Limits {
     pub statement_size: usize,
     pub statement_memory: usize,
     pub kept_statements: usize,
+    pub header_memory: usize,
+    pub connections: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,6 +93,8 @@ pub(super) struct LimitsSection {
     statement_size: Value,
     statement_memory: Value,
     kept_statements: Value,
+    header_memory: Value,
+    connections: Value,
 }
 
 impl LimitsSection {
@@ -106,6 +115,12 @@ impl LimitsSection {
             kept_statements: checker
                 .get("limits.kept_statements", &self.kept_statements, values::size)
                 .unwrap_or(256 << 20),
+            header_memory: checker
+                .get("limits.header_memory", &self.header_memory, values::size)
+                .unwrap_or(64 << 20),
+            connections: checker
+                .get("limits.connections", &self.connections, values::number(1..=10_000_000))
+                .unwrap_or(50_000),
         }
     }
 }

@@ -16,7 +16,7 @@ fn problems(text: &str) -> String {
 }
 
 #[test]
-fn an_empty_file_serves_on_loopback_with_sqlite() {
+fn a_file_with_no_setting_serves_on_loopback_with_sqlite() {
     for text in ["", "# nothing\n", "---\n", "backends:\ngroups:\n  etl:\n"] {
         let config = config(text);
         assert!(config.listen.ip().is_loopback() && config.admin.listen.ip().is_loopback());

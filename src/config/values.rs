@@ -28,7 +28,9 @@ pub struct Name;
 impl Name {
     pub fn check(text: &str) -> Result<String, &'static str> {
         let fits = (1..=256).contains(&text.chars().count());
-        if fits && text.trim() == text && !text.contains(char::is_control) {
+        if matches!(text, "." | "..") {
+            Err("expected another name than . or .., which a URL's path cannot hold")
+        } else if fits && text.trim() == text && !text.contains(char::is_control) {
             Ok(text.to_owned())
         } else {
             Err(

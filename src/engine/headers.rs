@@ -20,6 +20,7 @@ macro_rules! header_names {
 
 header_names! {
     user: "user",
+    original_user: "original-user",
     source: "source",
     catalog: "catalog",
     schema: "schema",
@@ -89,11 +90,6 @@ impl<'a> ClientHeaders<'a> {
 
     pub fn routing_group(&self) -> Option<Cow<'a, str>> {
         Engine::ALL.iter().find_map(|engine| self.text(&engine.headers().routing_group))
-    }
-
-    /// Each engine reads only its own family, so such a request has no single user.
-    pub fn names_two_users(&self) -> bool {
-        matches!((self.text(&TRINO.user), self.text(&PRESTO.user)), (Some(one), Some(other)) if one != other)
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) mod headers;
 mod mark;
 mod nested;
 pub mod opening;
+mod outline;
 pub mod page;
 pub mod probe;
 mod query_id;
@@ -35,7 +36,7 @@ pub use headers::{ClientHeaders, HeaderNames};
 pub use mark::{Mark, Marked, Token, random, short_digest};
 pub use query_id::{CoordinatorId, QueryId};
 pub use session::{basic_login, jwt_claim};
-pub use tag::Tag;
+pub use tag::{SENT_TO, Tag};
 
 /// An engine, and so the family of headers that it and its clients use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -6,18 +6,87 @@ use std::io::Read;
 
 use base64::Engine as _;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName};
 
-use super::ClientHeaders;
+use super::{ClientHeaders, Engine};
 
 /// The most that one request's compressed statements may unpack to. The engines take a million characters.
 const MAX_UNPACKED: usize = 4 << 20;
 
+/// Of session properties, client tags and prepared statements together.
+const MAX_ITEMS: usize = 10_000;
+
 impl<'a> ClientHeaders<'a> {
+    /// Says why a statement with these headers is refused: Segue and a cluster could read them differently, or
+    /// they list too much.
+    pub fn problem(&self) -> Option<String> {
+        let [trino, presto] = Engine::ALL.map(Engine::headers);
+        let values =
+            |name: &HeaderName| self.all.get_all(name).into_iter().map(|value| value.as_bytes().trim_ascii());
+        let differ = |one, other| {
+            self.all.contains_key(one) && self.all.contains_key(other) && values(one).ne(values(other))
+        };
+        if differ(&trino.user, &presto.user) {
+            return Some("X-Trino-User and X-Presto-User name different users".to_owned());
+        }
+        // With a user in both families, each engine reads its own.
+        let pairs = [
+            (&trino.catalog, &presto.catalog),
+            (&trino.schema, &presto.schema),
+            (&trino.prepared_statement, &presto.prepared_statement),
+        ];
+        if let Some((one, other)) =
+            pairs.into_iter().find(|(one, other)| self.family.is_none() && differ(one, other))
+        {
+            return Some(format!("the headers {one} and {other} differ"));
+        }
+        let names = self.names();
+        for name in [&AUTHORIZATION, &names.user, &names.original_user, &names.transaction_id] {
+            if values(name).skip(1).any(|value| Some(value) != values(name).next()) {
+                return Some(format!("the header {name} is sent twice, with different values"));
+            }
+        }
+        let mut items = [&names.session, &names.client_tags, &names.prepared_statement]
+            .into_iter()
+            .flat_map(|name| self.items(name));
+        if items.nth(MAX_ITEMS).is_some() {
+            return Some(
+                "it has more than the limit of 10,000 session properties, tags and prepared statements"
+                    .to_owned(),
+            );
+        }
+        let content_type = self.text(&CONTENT_TYPE).unwrap_or_default().to_ascii_lowercase();
+        let mut charsets =
+            content_type.split("charset").skip(1).map(|rest| rest.trim_start_matches(['=', '"', ' ']));
+        let is_like_ascii = |charset: &str| {
+            ["utf-8", "utf8", "us-ascii", "iso-8859-", "latin1", "windows-125"]
+                .iter()
+                .any(|name| charset.starts_with(name))
+        };
+        (!charsets.all(is_like_ascii))
+            .then(|| "its Content-Type names a charset that Segue cannot read; send UTF-8".to_owned())
+    }
+
+    /// True if its prepared statements may be far larger than the headers that hold them.
+    pub fn has_packed_statements(&self) -> bool {
+        self.all.get_all(&self.names().prepared_statement).iter().any(|value| {
+            let decoded = Cow::from(percent_encoding::percent_decode(value.as_bytes()));
+            memchr::memmem::find(&decoded, b"$zstd:").is_some()
+        })
+    }
+
+    pub fn has_client_tag(&self, tag: &str) -> bool {
+        self.items(&self.names().client_tags).any(|item| item == tag.as_bytes())
+    }
+
     /// As the client claims. Only the cluster checks it.
     pub fn user(&self) -> Option<Cow<'a, str>> {
-        self.text(&self.names().user).or_else(|| Some(basic_login(self.all)?.0.into()))
+        let names = self.names();
+        self.text(&names.user)
+            .or_else(|| Some(basic_login(self.all)?.0.into()))
+            // A Trino that checks no login runs the query as this user, if nothing else names one.
+            .or_else(|| self.text(&names.original_user).filter(|_| !self.all.contains_key(AUTHORIZATION)))
     }
 
     /// Whom the credentials name: a Basic login, or the subject of a JWT.
@@ -109,10 +178,10 @@ pub fn basic_login(headers: &HeaderMap) -> Option<(String, String)> {
 /// The token is not verified.
 pub fn jwt_claim(token: &str, field: &str) -> Option<String> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-    Some(serde_json::from_slice::<serde_json::Value>(&claims).ok()?[field].as_str()?.to_owned())
+    Some(super::outline::outline(&claims, &[field])?[field].as_str()?.to_owned())
 }
 
-fn url_decoded(text: &[u8]) -> String {
+pub(super) fn url_decoded(text: &[u8]) -> String {
     let spaced: Vec<u8> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
     percent_encoding::percent_decode(&spaced).decode_utf8_lossy().into_owned()
 }
@@ -137,6 +206,25 @@ mod tests {
     fn a_basic_login_names_the_user_if_no_header_does() {
         let headers = headers(&[("Authorization", "basic Ym9iOmh1bnRlcjI=")]);
         assert_eq!(ClientHeaders::new(&headers).user().as_deref(), Some("bob"));
+    }
+
+    #[test]
+    fn headers_that_a_cluster_could_read_otherwise_are_a_problem() {
+        let problem =
+            |pairs: &[(&str, &str)]| ClientHeaders::new(&headers(pairs)).problem().unwrap_or_default();
+        let both = [("X-Trino-User", "ann"), ("X-Presto-User", "ann ")];
+        assert_eq!(problem(&[both[0], both[1], ("Content-Type", "text/plain; charset=UTF-8")]), "");
+        let prepared =
+            [("X-Trino-Prepared-Statement", "p=SELECT+1"), ("X-Presto-Prepared-Statement", "p=DROP+TABLE+t")];
+        for (pairs, part) in [
+            (&[("X-Trino-User", ""), ("X-Presto-User", "ann")][..], "different users"),
+            (&[("X-Trino-User", "ann"), ("X-Trino-User", "bob")], "sent twice"),
+            (&[both, prepared].concat(), "prepared-statement differ"),
+            (&[("Content-Type", "text/plain; charset=utf-16")], "charset"),
+            (&[("X-Trino-Client-Tags", &"a,".repeat(10_001))], "10,000"),
+        ] {
+            assert!(problem(pairs).contains(part), "{part}");
+        }
     }
 
     #[test]

@@ -2,9 +2,14 @@
 
 use std::fmt;
 
+use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 use super::BaseUrl;
+
+/// Probes and statements carry their backend's tag in this header. If one comes back in with it, that backend's
+/// address is Segue's own.
+pub static SENT_TO: HeaderName = HeaderName::from_static("x-segue-sent-to");
 
 /// Stands for a backend's name and URL together. It is a digest, never an address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,6 +29,10 @@ impl Tag {
 
     pub fn as_str(&self) -> &str {
         std::str::from_utf8(&self.0).expect("tags are ASCII")
+    }
+
+    pub fn header_value(&self) -> HeaderValue {
+        HeaderValue::from_bytes(&self.0).expect("tags are ASCII")
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Fleet {
     writer: Mutex<Registry>,
     current: ArcSwap<Snapshot>,
     published: watch::Sender<()>,
+    /// Probes have found something that the snapshot does not show yet.
+    is_stale: watch::Sender<bool>,
     ready: watch::Sender<bool>,
     /// With the time at which each is due to be fetched again.
     references: Mutex<HashMap<Engine, (i64, Arc<serde_json::Value>)>>,
@@ -56,6 +58,7 @@ impl Fleet {
             current: ArcSwap::from_pointee(registry.snapshot(unix_seconds())),
             writer: Mutex::new(registry),
             published: watch::Sender::new(()),
+            is_stale: watch::Sender::new(false),
             ready: watch::Sender::new(false),
             references: Mutex::default(),
             read_at: AtomicI64::new(0),
@@ -95,8 +98,22 @@ impl Fleet {
         let mut registry = self.writer.lock();
         if change(&mut registry) {
             self.current.store(Arc::new(registry.snapshot(unix_seconds())));
+            self.is_stale.send_replace(false);
             self.published.send_replace(());
         }
+    }
+
+    /// Notes what a probe has found. A snapshot for each finding would make a start, or an outage of the network,
+    /// cost the square of the fleet's size, so `publish_findings` makes one for many.
+    fn record(&self, tag: Tag, finding: impl FnOnce(&mut registry::Entry)) {
+        let mut registry = self.writer.lock();
+        if registry.observe(tag, finding) {
+            self.is_stale.send_replace(true);
+        }
+    }
+
+    fn publish_findings(&self) {
+        self.update(|_| *self.is_stale.borrow());
     }
 
     /// The backend that a tag stands for, even if it has been changed or deleted since.
@@ -134,6 +151,7 @@ impl Fleet {
         Prober {
             transport: &self.transport,
             endpoint: &member.backend.endpoint,
+            tag: Some(member.backend.tag),
             credentials: &member.credentials,
             engine: member.engine,
         }

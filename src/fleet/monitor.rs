@@ -7,12 +7,16 @@ use tokio::time::Instant;
 
 use super::catalogs::REGULARLY;
 use super::{Fleet, Health, Member, unix_seconds};
+use crate::client::Prober;
 
 impl Fleet {
     /// Never returns.
     pub async fn monitor(self: Arc<Self>) {
         let members = self.snapshot().members.clone();
-        join_all(members.iter().map(|member| self.probe_now(member.name()))).await;
+        join_all(members.iter().map(|member| self.probe_decisively(member))).await;
+        self.publish_findings();
+        tokio::spawn(self.clone().keep_snapshot_fresh());
+        join_all(members.iter().map(|member| self.learn_catalogs_if_due(member))).await;
         self.ready.send_replace(true);
 
         let mut next_round = Instant::now() + self.probes.load().interval;
@@ -37,12 +41,31 @@ impl Fleet {
     /// For an operator who is waiting: returns with the backend's health known and published.
     pub async fn probe_now(&self, name: &str) {
         let Some(member) = self.snapshot().named(name).cloned() else { return };
+        self.probe_decisively(&member).await;
+        self.publish_findings();
+        self.learn_catalogs_if_due(&member).await;
+    }
+
+    async fn probe_decisively(&self, member: &Member) {
         let turn = member.backend.info_probe.lock().await;
-        if self.probes.load_full().enabled && self.probe_info(&member, true).await {
+        if self.probes.load_full().enabled && self.probe_info(member, true).await {
             drop(turn);
-            self.probe_load(&member).await;
+            self.probe_load(member).await;
         }
-        self.learn_catalogs(&member, &mut *member.backend.catalog_probe.lock().await, REGULARLY).await;
+    }
+
+    async fn learn_catalogs_if_due(&self, member: &Member) {
+        self.learn_catalogs(member, &mut *member.backend.catalog_probe.lock().await, REGULARLY).await;
+    }
+
+    /// Publishes a finding at once, but spends at most a tenth of the time on snapshots. Never returns.
+    async fn keep_snapshot_fresh(self: Arc<Self>) {
+        let mut is_stale = self.is_stale.subscribe();
+        while is_stale.wait_for(|is_stale| *is_stale).await.is_ok() {
+            let began = Instant::now();
+            self.publish_findings();
+            tokio::time::sleep(began.elapsed() * 10).await;
+        }
     }
 
     async fn look_after(self: Arc<Self>, member: Arc<Member>) {
@@ -72,12 +95,10 @@ impl Fleet {
             _ => backend.endpoint.forget_forwarding_refusal(),
         }
         let mut is_down = false;
-        self.update(|registry| {
-            registry.observe(backend.tag, |entry| {
-                entry.engine = result.as_ref().ok().and_then(|info| info.engine()).or(entry.engine);
-                entry.seen.record_info(result, decisive);
-                is_down = entry.seen.health().is_down();
-            })
+        self.record(backend.tag, |entry| {
+            entry.engine = result.as_ref().ok().and_then(|info| info.engine()).or(entry.engine);
+            entry.seen.record_info(result, decisive);
+            is_down = entry.seen.health().is_down();
         });
         if is_down {
             backend.report(None);
@@ -89,20 +110,18 @@ impl Fleet {
     async fn probe_load(&self, member: &Member) {
         let Ok(mut ui_login) = member.backend.load_probe.try_lock() else { return };
         // The probe before this one may just have found the engine.
-        let Some(member) = self.snapshot().tagged(member.backend.tag).cloned() else { return };
-        let prober = self.prober(&member);
+        let engine = member.engine.or(self.writer.lock().engine_of(member.backend.tag));
+        let prober = Prober { engine, ..self.prober(member) };
         let answer = tokio::time::timeout(self.probes.load_full().timeout * 2, prober.load(&mut ui_login))
             .await
             .ok()
             .flatten();
-        self.update(|registry| {
-            registry.observe(member.backend.tag, |entry| {
-                entry.engine = entry.engine.or(answer.map(|(engine, _)| engine));
-                entry.seen.record_load(answer.map(|(_, load)| load));
-                if answer.is_some() || entry.seen.load.is_none() {
-                    entry.backend.report(entry.seen.load);
-                }
-            })
+        self.record(member.backend.tag, |entry| {
+            entry.engine = entry.engine.or(answer.map(|(engine, _)| engine));
+            entry.seen.record_load(answer.map(|(_, load)| load));
+            if answer.is_some() || entry.seen.load.is_none() {
+                entry.backend.report(entry.seen.load);
+            }
         });
     }
 }

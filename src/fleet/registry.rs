@@ -1,13 +1,13 @@
 //! The one writer: joins the file, the database and the probes into a snapshot.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::health::Observations;
 use super::stored::USE_RESOLUTION;
 use super::{Backend, Health, KnownBackend, Member, RETIRED_FOR, Snapshot, Stored};
 use crate::clock;
-use crate::config::{BackendDefaults, BackendSettings, Config, ProbeSettings, RoutingSettings};
+use crate::config::{BackendDefaults, BackendSettings, Config, Credentials, ProbeSettings, RoutingSettings};
 use crate::engine::{BaseUrl, Engine, Tag};
 
 pub(super) struct Registry {
@@ -47,6 +47,11 @@ impl Registry {
         };
     }
 
+    /// As probes have found, which the snapshot may not show yet.
+    pub fn engine_of(&self, tag: Tag) -> Option<Engine> {
+        self.entries.get(&tag)?.engine
+    }
+
     pub fn default_tls(&self) -> Arc<crate::config::BackendTls> {
         self.defaults.tls.clone()
     }
@@ -55,8 +60,10 @@ impl Registry {
         if stored == self.stored {
             return false;
         }
-        for row in stored.backends.iter().filter(|row| !self.stored.backends.contains(row)) {
-            if self.declared.iter().any(|declared| declared.name == row.name) {
+        let before: HashMap<_, _> = self.stored.backends.iter().map(|row| (&row.name, row)).collect();
+        let declared: HashSet<_> = self.declared.iter().map(|settings| &settings.name).collect();
+        for row in stored.backends.iter().filter(|row| before.get(&row.name) != Some(row)) {
+            if declared.contains(&row.name) {
                 tracing::warn!(backend = row.name, "the database's row is ignored: the file has that name");
             } else if let Err(error) = row.url.as_deref().unwrap_or_default().parse::<BaseUrl>() {
                 tracing::warn!(backend = row.name, "the database's row is ignored: backend_url: {error}");
@@ -139,16 +146,13 @@ impl Registry {
                     .unchecked_passwords
                     .unwrap_or(self.defaults.unchecked_passwords),
                 declared_catalogs: settings.catalogs,
-                ..entry.retired(&self.probes, &self.defaults)
+                ..entry.retired(&self.defaults)
             });
         }
         self.note_use(now);
         self.entries.retain(|_, entry| now - entry.last_used <= RETIRED_FOR);
         members.extend(
-            self.entries
-                .values()
-                .filter(|entry| !entry.in_fleet)
-                .map(|entry| entry.retired(&self.probes, &self.defaults)),
+            self.entries.values().filter(|entry| !entry.in_fleet).map(|entry| entry.retired(&self.defaults)),
         );
         Snapshot::new(members, self.routing.clone())
     }
@@ -194,7 +198,7 @@ impl Entry {
         self.seen.info.as_ref()?.environment.clone()
     }
 
-    fn retired(&self, probes: &ProbeSettings, defaults: &BackendDefaults) -> Member {
+    fn retired(&self, defaults: &BackendDefaults) -> Member {
         Member {
             backend: self.backend.clone(),
             group: String::new(),
@@ -208,7 +212,8 @@ impl Entry {
             external_url: None,
             declared_in: None,
             gzip: false,
-            credentials: probes.credentials.clone(),
+            // Its address may be somebody else's by now.
+            credentials: Credentials::without_login(),
             unchecked_passwords: defaults.unchecked_passwords,
             declared_catalogs: None,
         }

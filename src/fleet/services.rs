@@ -18,8 +18,13 @@ const RETRY_AFTER: i64 = 5000;
 impl Fleet {
     async fn ask_service(&self, endpoint: &Endpoint, path: &str) -> Result<Vec<u8>, CallError> {
         let probes = self.probes.load_full();
-        let prober =
-            Prober { transport: &self.transport, endpoint, credentials: &probes.credentials, engine: None };
+        let prober = Prober {
+            transport: &self.transport,
+            endpoint,
+            tag: None,
+            credentials: &probes.credentials,
+            engine: None,
+        };
         tokio::time::timeout(TIMEOUT, prober.get(path, None)).await.unwrap_or(Err(CallError::TimedOut))
     }
 

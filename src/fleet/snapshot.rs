@@ -64,9 +64,14 @@ impl Snapshot {
             .chain([&routing.default_group])
             .map(|name| (name.as_str(), Vec::new()))
             .collect();
+        // Of two that differ only in letter case, a member joins the one that it spells, or else the last.
+        let mut spellings: HashMap<_, _> =
+            by_group.keys().map(|name| (name.to_ascii_lowercase(), *name)).collect();
         for member in &members {
-            let known = by_group.keys().copied().filter(|name| name.eq_ignore_ascii_case(&member.group));
-            let name = known.max_by_key(|name| *name == member.group).unwrap_or(&member.group);
+            let mut name = member.group.as_str();
+            if !by_group.contains_key(name) {
+                name = spellings.entry(name.to_ascii_lowercase()).or_insert(name);
+            }
             by_group.entry(name).or_default().push(member.clone());
         }
         let groups = by_group.into_iter().map(|(name, members)| {

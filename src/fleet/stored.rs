@@ -1,6 +1,6 @@
 //! The part of the fleet that lives in the database, and its copy on disk.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -68,12 +68,7 @@ impl SavedCopy {
         }
     }
 
-    /// Replaces the file whole, so that a crash leaves either the old copy or the new.
     pub fn save(&self, stored: &Stored) -> io::Result<()> {
-        let draft = self.0.with_extension(format!("{}.tmp", std::process::id()));
-        let mut file = std::fs::File::create(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(stored)?)?;
-        file.sync_all()?;
-        std::fs::rename(draft, &self.0)
+        crate::private_file::replace(&self.0, &serde_json::to_vec_pretty(stored)?)
     }
 }

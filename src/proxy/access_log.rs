@@ -22,7 +22,8 @@ pub fn write(session: &ServerSession, caller: &Caller, began: Instant) {
         Class::Cluster => ("cluster", None),
         Class::NotProxied => ("other", None),
     };
-    let user = crate::engine::ClientHeaders::new(&request.headers).user();
+    let headers = caller.for_cluster(&request.headers);
+    let user = crate::engine::ClientHeaders::new(&headers).user();
     tracing::info!(
         target: ACCESS,
         client = %caller.address,

@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::caller::Caller;
 use super::calls::Calls;
-use super::downstream::{respond, respond_json, respond_text, while_client_waits};
 use super::follow_up::respond_not_located;
 use super::relay::pointed_at_segue;
 use super::{Gateway, headers};
 use crate::engine::error_page::{QueryError, finished_page, queued_page};
 use crate::engine::page::Head;
 use crate::engine::{Mark, Marked, QueryId};
+use crate::inbound::reply::{respond, respond_json, respond_text, while_client_waits};
 use crate::queries::{Answer, Entry, NotCancelled, NotLocated, Posted};
 
 impl Gateway {

@@ -4,7 +4,7 @@ use pingora::protocols::http::ServerSession;
 use pingora::{ErrorType, OrErr, Result};
 
 use super::codec::Encoder;
-use super::downstream::{finish, write_body};
+use crate::inbound::reply::{finish, write_body};
 
 /// Pingora reads 64 KiB at most. Copying four such pieces costs less than sending each.
 const BATCH: usize = 256 * 1024;

@@ -4,11 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{FORWARDED, HOST};
+use http::header::{CONTENT_LENGTH, FORWARDED, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::IpNet;
 use pingora::http::RequestHeader;
-use pingora::protocols::http::ServerSession;
 
 use crate::config::Config;
 use crate::routing::Incoming;
@@ -17,6 +16,8 @@ static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+/// The longest name that DNS has, with a port.
+const MAX_HOST: usize = 260;
 const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 #[derive(Clone)]
@@ -41,9 +42,7 @@ impl Caller {
     }
 
     /// `None` if the request names no usable host.
-    pub fn of(session: &ServerSession, config: &Arc<Config>) -> Option<Self> {
-        let request = session.req_header();
-        let peer = peer_address(session);
+    pub fn of(request: &RequestHeader, peer: IpAddr, config: &Arc<Config>) -> Option<Self> {
         let address = client_address(peer, &request.headers, &config.trusted_proxies);
         let trusted = is_trusted(peer, &config.trusted_proxies);
         if let Some(url) = &config.public_url {
@@ -55,7 +54,7 @@ impl Caller {
             .map_or(config.tls.is_some(), |proto| proto.eq_ignore_ascii_case("https"));
         let host = claimed(&FORWARDED_HOST, "host")
             .or_else(|| request.headers.get(HOST)?.to_str().ok())
-            .filter(|host| !host.is_empty())
+            .filter(|host| (1..=MAX_HOST).contains(&host.len()))
             .filter(|host| {
                 host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
             })?;
@@ -83,11 +82,21 @@ impl Caller {
         self.forwarding_headers.iter().map(|(name, value)| ((*name).clone(), value.clone())).collect()
     }
 
+    /// The request for routing, which sees the headers that a cluster will, and no others that a client could forge.
     pub fn incoming(&self, request: &RequestHeader, sql: Bytes) -> Incoming {
+        let mut headers = self.for_cluster(&request.headers);
+        for (name, value) in &request.headers {
+            if name == HOST || name == CONTENT_LENGTH || (self.via_proxy && is_forwarding_header(name)) {
+                headers.append(name, value.clone());
+            }
+        }
+        for (name, value) in &self.forwarding_headers {
+            headers.entry(*name).or_insert_with(|| value.clone());
+        }
         Incoming {
             method: request.method.clone(),
             uri: request.uri.clone(),
-            headers: request.headers.clone(),
+            headers,
             sql,
             address: self.address,
             origin: self.origin.clone(),
@@ -101,10 +110,6 @@ impl Caller {
 
 pub fn is_forwarding_header(name: &HeaderName) -> bool {
     name == FORWARDED || name.as_str().starts_with("x-forwarded-")
-}
-
-pub(super) fn peer_address(session: &ServerSession) -> IpAddr {
-    session.client_addr().and_then(|peer| peer.as_inet()).map_or(UNKNOWN, |peer| peer.ip().to_canonical())
 }
 
 /// The nearest hop that is not a trusted proxy. Whatever lies beyond it is that hop's own claim.

@@ -15,7 +15,7 @@ use crate::engine::opening::Opening;
 use crate::engine::page::Head;
 use crate::engine::request::{Class, classify};
 use crate::engine::tail::Tail;
-use crate::engine::{BaseUrl, QueryId, crossing};
+use crate::engine::{BaseUrl, QueryId, SENT_TO, crossing};
 use crate::fleet::Member;
 use crate::queries::{Clusters, FirstPage, Posted, Ticket};
 
@@ -65,7 +65,8 @@ impl Calls<'_> {
         let Ticket { method, headers, sql, .. } = ticket;
         let mut target = ticket.target.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let headers = crossing::for_engine(headers.clone(), member.engine);
+            let mut headers = crossing::for_engine(headers.clone(), member.engine);
+            headers.append(&SENT_TO, member.backend.tag.header_value());
             let headers =
                 |forwarding| headers::for_backend(headers.clone(), self.caller, &member, forwarding);
             let transport = &self.gateway.fleet.transport;

@@ -1,57 +1,36 @@
-//! A client's connection from one request to the next. Pingora would keep 20 KB ready for each request while
-//! it waits for it, so the waiting is done here.
+//! A client's connection to the query port, from one request to the next.
 
-use std::future::poll_fn;
-use std::mem::MaybeUninit;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
-use bytes::BytesMut;
-use pingora::apps::{HttpPersistentSettings, HttpServerApp, HttpServerOptions, ServerApp};
+use pingora::apps::{HttpServerApp, HttpServerOptions, ServerApp};
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::default_h2_options;
 use pingora::protocols::{ALPN, Stream};
 use pingora::proxy::HttpProxy;
 use pingora::server::ShutdownWatch;
 use pingora::server::configuration::ServerConf;
-use tokio::io::{AsyncRead, ReadBuf};
 
 use super::Gateway;
-use crate::config::Config;
+use crate::config::{Config, Timeouts};
+use crate::inbound::{Budget, MAX_HEAD, read_head, serve_http2};
 
 pub struct Connections {
     proxy: Arc<HttpProxy<Gateway>>,
     config: Arc<ArcSwap<Config>>,
+    header_memory: Arc<Budget>,
 }
 
 impl Connections {
     pub fn new(server: &Arc<ServerConf>, gateway: Gateway) -> Self {
-        let config = gateway.config.clone();
+        let (config, header_memory) = (gateway.config.clone(), gateway.header_memory.clone());
         let mut proxy = pingora::proxy::http_proxy(server, gateway);
         // As for HTTP/1.1: prepared statements travel in headers.
-        proxy.h2_options.insert(default_h2_options()).max_header_list_size(1 << 20);
+        proxy.h2_options.insert(default_h2_options()).max_header_list_size(MAX_HEAD as u32);
         proxy.server_options.insert(HttpServerOptions::default()).h2_idle_timeout =
             Some(config.load().timeouts.idle);
-        Self { proxy: Arc::new(proxy), config }
-    }
-
-    fn session(
-        &self,
-        stream: Stream,
-        kept: Option<HttpPersistentSettings>,
-        start: BytesMut,
-    ) -> ServerSession {
-        let mut session = ServerSession::new_http1(stream);
-        if let Some(kept) = kept {
-            kept.apply_to_session(&mut session);
-        }
-        // Pingora waits this long for each further part of the headers.
-        session.set_keepalive(Some(self.config.load().timeouts.client.as_secs().max(1)));
-        session.set_pipelined_prefix(start);
-        session
+        Self { proxy: Arc::new(proxy), config, header_memory }
     }
 }
 
@@ -59,24 +38,32 @@ impl Connections {
 impl ServerApp for Connections {
     async fn process_new(self: &Arc<Self>, mut stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
         if stream.selected_alpn_proto() == Some(ALPN::H2) {
-            return self.proxy.process_new(stream, shutdown).await;
+            let (arrival, serve) =
+                (self.config.load().timeouts.client, |stream| self.proxy.process_new(stream, shutdown));
+            Box::pin(serve_http2(stream, arrival, &self.header_memory, serve)).await;
+            return None;
         }
-        let (mut kept, mut patience) = (None, self.config.load().timeouts.client);
+        let (mut kept, mut is_first) = (None::<pingora::apps::HttpPersistentSettings>, true);
         loop {
-            let start = pingora::time::timeout(patience, first_bytes(&mut stream)).await.ok()??;
-            let serving = self.proxy.process_new_http(self.session(stream, kept, start), shutdown);
-            (stream, kept) = serving.await?.consume();
-            patience = self.config.load().timeouts.idle;
+            let Timeouts { client, idle, .. } = self.config.load().timeouts;
+            let head =
+                read_head(&mut stream, if is_first { client } else { idle }, client, &self.header_memory)
+                    .await?;
+            // The session is not kept across an await, where it would add to every idle connection.
+            let (serving, share) = {
+                let mut session = ServerSession::new_http1(stream);
+                if let Some(kept) = kept {
+                    kept.apply_to_session(&mut session);
+                }
+                let share = head.give_to(&mut session);
+                (self.proxy.process_new_http(session, shutdown), share)
+            };
+            let reused = match share {
+                None => serving.await,
+                Some(share) => Box::pin(share.serve(serving)).await.ok()?,
+            };
+            (stream, kept) = reused?.consume();
+            is_first = false;
         }
     }
-}
-
-/// `None` if the client has gone.
-fn first_bytes(stream: &mut Stream) -> impl Future<Output = Option<BytesMut>> {
-    poll_fn(|context| {
-        let mut space = [MaybeUninit::uninit(); 4096];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        let read = ready!(Pin::new(&mut *stream).poll_read(context, &mut buffer));
-        Poll::Ready(read.ok().map(|()| BytesMut::from(buffer.filled())).filter(|bytes| !bytes.is_empty()))
-    })
 }

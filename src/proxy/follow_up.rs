@@ -11,13 +11,13 @@ use pingora::protocols::http::ServerSession;
 
 use super::caller::Caller;
 use super::calls::Calls;
-use super::downstream::{respond_text, while_client_waits};
 use super::relay::{Mishap, Relay, note_failure};
 use super::{Gateway, headers};
 use crate::client::CallError;
 use crate::engine::request::FollowUp;
 use crate::engine::{Engine, Mark, Marked, QueryId, Tag, crossing, transaction};
 use crate::fleet::Member;
+use crate::inbound::reply::{respond_text, while_client_waits};
 use crate::queries::{Answer, Clusters, Ending, NotLocated, Outcome, Poll, Stage, Trouble};
 
 /// A poll that hangs is given up after this, if probes find its backend down.

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use http::StatusCode;
@@ -13,22 +13,22 @@ use pingora::proxy::{FailToProxy, ProxyHttp, Session};
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorSource, ErrorType, OrErr, Result};
 
+use super::Gateway;
 use super::answer::answer_refused;
-use super::caller::{Caller, peer_address};
-use super::downstream::{respond, respond_text};
+use super::caller::Caller;
 use super::passthrough::Passthrough;
 use super::relay::note_failure;
-use super::request_body::BodyError;
-use super::{Gateway, MAX_ADMIN_BODY};
 use crate::client::{CallError, Role};
 use crate::engine::error_page::QueryError;
 use crate::engine::request::{Class, classify};
-use crate::engine::short_digest;
+use crate::engine::{SENT_TO, Tag, short_digest};
+use crate::inbound::reply::{refuse, respond_text};
+use crate::inbound::{self, BodyError, MAX_HEAD, Refusal};
 use crate::queries::{Outcome, Stage};
 use crate::telemetry::{InFlight, METRICS};
 
-/// How long a refused request may go on sending.
-const LINGER: Duration = Duration::from_secs(5);
+/// For a login form, or the reason for a kill. It is the most that Pingora keeps for sending on.
+const MAX_PASSED_BODY: usize = 64 * 1024;
 
 pub struct Context {
     /// Kept from one request on a connection to the next.
@@ -52,54 +52,21 @@ impl ProxyHttp for Gateway {
 
     async fn request_filter(&self, session: &mut Session, context: &mut Context) -> Result<bool> {
         let session = session.as_downstream_mut();
-        let Some(caller) = self.receive(session, context) else {
-            respond_text(session, StatusCode::BAD_REQUEST, "the Host header is missing or not valid").await?;
-            return Ok(true);
+        inbound::set_deadlines(session, &self.config.load().timeouts);
+        let share = match self.admit(session) {
+            Ok(share) => share,
+            Err(refusal) => {
+                refusal.report(inbound::peer_of_session(session));
+                return refuse(session, refusal).await.map(|()| true);
+            }
         };
-        let request = session.req_header();
-        match classify(&request.method, request.uri.path(), request.uri.query()) {
-            Class::FollowUp(id, kind) => self.follow_up(session, &caller, id, kind).await?,
-            // The rest are boxed so that a poll doesn't pay for the size of their futures.
-            Class::Submit => Box::pin(self.submit(session, &caller)).await?,
-            Class::Refused(id, error) => {
-                let error = QueryError::decode(error);
-                Box::pin(answer_refused(session, &caller, id, error)).await?;
-            }
-            Class::Waiting(id) => Box::pin(self.serve_waiting(session, &caller, id)).await?,
-            Class::About { id, ends_it } => {
-                context.passthrough = Box::pin(self.about(session, caller, id, ends_it)).await?
-            }
-            Class::Segment { .. } => context.passthrough = Box::pin(self.segment(session, caller)).await?,
-            Class::Login => Box::pin(self.poll_login(session, &caller)).await?,
-            Class::Cluster => {
-                Box::pin(self.fleet.wait_until_ready()).await;
-                match self.any_backend(session.req_header()) {
-                    Some(member) => {
-                        context.passthrough =
-                            Some(Box::new(Passthrough { caller, member, ends: None, renames: None }))
-                    }
-                    None => {
-                        respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy")
-                            .await?
-                    }
-                }
-            }
-            Class::NotProxied => {
-                if !Box::pin(self.serve_streaming(session, &caller)).await? {
-                    Box::pin(self.serve_admin(session)).await?;
-                }
+        match share {
+            None => self.serve_request(session, context).await,
+            Some(share) => {
+                let served = Box::pin(share.serve(self.serve_request(session, context))).await;
+                served.or_err(ErrorType::ReadTimedout, "its memory is needed").map_err(Error::into_down)?
             }
         }
-        if let Some(passthrough) = context.passthrough.take_if(|it| it.would_skip_login(session.req_header()))
-        {
-            let message = format!(
-                "backend {} {}",
-                passthrough.member.name(),
-                crate::routing::Ineligible::IgnoresPasswords
-            );
-            respond_text(session, StatusCode::FORBIDDEN, message).await?;
-        }
-        Ok(context.passthrough.is_none())
     }
 
     fn persist_connection_context(
@@ -178,7 +145,7 @@ impl ProxyHttp for Gateway {
                 (StatusCode::INTERNAL_SERVER_ERROR, error.etype().as_str().to_owned())
             }
             _ if error.etype() == &ErrorType::ReadTimedout => {
-                (StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive".to_owned())
+                (StatusCode::REQUEST_TIMEOUT, Refusal::TooSlow.to_string())
             }
             _ => (StatusCode::BAD_REQUEST, "the request is malformed or incomplete".to_owned()),
         };
@@ -212,12 +179,102 @@ impl Context {
 }
 
 impl Gateway {
+    /// Returns the share of memory that the large headers of an HTTP/2 request take. Those of HTTP/1 have theirs
+    /// before they are parsed.
+    fn admit(&self, session: &ServerSession) -> Result<Option<inbound::Share>, Refusal> {
+        let headers = &session.req_header().headers;
+        inbound::check_head(headers)?;
+        if !session.is_http2() {
+            return Ok(None);
+        }
+        let target = session.req_header().uri.path_and_query().map_or(0, |target| target.as_str().len());
+        let size =
+            target + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+        (size > inbound::FREE).then(|| self.header_memory.share(MAX_HEAD).take_at_once(size)).transpose()
+    }
+
+    /// True if this Segue, or another instance of it, sent the request to one of its backends.
+    fn has_come_round(&self, headers: &http::HeaderMap) -> bool {
+        let mut tags = headers.get_all(&SENT_TO).into_iter().filter_map(|tag| Tag::parse(tag.to_str().ok()?));
+        tags.any(|tag| self.fleet.snapshot().tagged(tag).is_some())
+    }
+
+    /// True if the request has been answered, and false if Pingora is to pass it on.
+    async fn serve_request(&self, session: &mut ServerSession, context: &mut Context) -> Result<bool> {
+        let Some(caller) = self.receive(session, context) else {
+            respond_text(session, StatusCode::BAD_REQUEST, "the Host header is missing or not valid").await?;
+            return Ok(true);
+        };
+        let request = session.req_header();
+        if self.has_come_round(&request.headers) {
+            let message = "this address is a backend of this Segue, so the request has come round in a loop";
+            return respond_text(session, StatusCode::LOOP_DETECTED, message).await.map(|()| true);
+        }
+        match classify(&request.method, request.uri.path(), request.uri.query()) {
+            Class::FollowUp(id, kind) => self.follow_up(session, &caller, id, kind).await?,
+            // The rest are boxed so that a poll doesn't pay for the size of their futures.
+            Class::Submit => Box::pin(self.submit(session, &caller)).await?,
+            Class::Refused(id, error) => {
+                let error = QueryError::decode(error);
+                Box::pin(answer_refused(session, &caller, id, error)).await?;
+            }
+            Class::Waiting(id) => Box::pin(self.serve_waiting(session, &caller, id)).await?,
+            Class::About { id, ends_it } => {
+                context.passthrough = Box::pin(self.about(session, caller, id, ends_it)).await?
+            }
+            Class::Segment { .. } => context.passthrough = Box::pin(self.segment(session, caller)).await?,
+            Class::Login => Box::pin(self.poll_login(session, &caller)).await?,
+            Class::Cluster => {
+                Box::pin(self.fleet.wait_until_ready()).await;
+                match self.any_backend(session.req_header()) {
+                    Some(member) => {
+                        context.passthrough =
+                            Some(Box::new(Passthrough { caller, member, ends: None, renames: None }))
+                    }
+                    None => {
+                        respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy")
+                            .await?
+                    }
+                }
+            }
+            Class::NotProxied => {
+                if !Box::pin(self.serve_streaming(session, &caller)).await? {
+                    self.admin.serve(session, &self.body_memory).await?;
+                }
+            }
+        }
+        if let Some(passthrough) = &context.passthrough
+            && !Box::pin(self.may_pass_on(session, passthrough)).await?
+        {
+            context.passthrough = None;
+        }
+        Ok(context.passthrough.is_none())
+    }
+
+    /// Reads the request's body, so that a slow client holds no connection to a cluster. False if the request has
+    /// been refused.
+    async fn may_pass_on(&self, session: &mut ServerSession, passthrough: &Passthrough) -> Result<bool> {
+        if passthrough.would_skip_login(session.req_header()) {
+            let message = format!(
+                "backend {} {}",
+                passthrough.member.name(),
+                crate::routing::Ineligible::IgnoresPasswords
+            );
+            return respond_text(session, StatusCode::FORBIDDEN, message).await.map(|()| false);
+        }
+        if session.is_body_empty() {
+            return Ok(true);
+        }
+        session.enable_retry_buffering();
+        match inbound::read_body(session, MAX_PASSED_BODY, &self.body_memory).await {
+            Ok(_) => Ok(true),
+            Err(BodyError::Refused(refusal)) => refuse(session, refusal).await.map(|()| false),
+            Err(BodyError::Broken(error)) => Err(error),
+        }
+    }
+
     fn receive(&self, session: &mut ServerSession, context: &mut Context) -> Option<Arc<Caller>> {
         let config = self.config.load();
-        let timeouts = &config.timeouts;
-        session.set_read_timeout(Some(timeouts.client));
-        session.set_write_timeout(Some(timeouts.client));
-        session.set_total_drain_timeout(Some(LINGER));
         // HTTP/2 names the host in the URI.
         if let Some(host) =
             session.req_header().uri.authority().filter(|_| session.is_http2()).map(ToString::to_string)
@@ -227,32 +284,9 @@ impl Gateway {
         context.began = config.log.access.then(Instant::now);
         let known =
             context.caller.take().filter(|caller| caller.also_sent(&session.req_header().headers, &config));
-        context.caller = known.or_else(|| Caller::of(session, &config).map(Arc::new));
+        context.caller = known.or_else(|| {
+            Caller::of(session.req_header(), inbound::peer_of_session(session), &config).map(Arc::new)
+        });
         context.caller.clone()
-    }
-
-    async fn serve_admin(&self, session: &mut ServerSession) -> Result<()> {
-        let mut body = match self
-            .bodies
-            .read(session, MAX_ADMIN_BODY.min(self.config.load().limits.statement_memory))
-            .await
-        {
-            Ok(body) => body,
-            Err(BodyError::Client(error)) => return Err(error),
-            Err(BodyError::TooLarge) => {
-                return respond_text(session, StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB")
-                    .await;
-            }
-            Err(BodyError::NoMemory) => {
-                return respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "too many large requests")
-                    .await;
-            }
-        };
-        let request = http::Request::from_parts(
-            session.req_header().as_owned_parts(),
-            std::mem::take(&mut body.bytes).into(),
-        );
-        let (response, body) = self.admin.call(request, peer_address(session)).await.into_parts();
-        respond(session, response.status, response.headers, &body).await
     }
 }

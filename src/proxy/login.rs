@@ -9,11 +9,11 @@ use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
 use super::caller::Caller;
-use super::downstream::{respond, respond_text};
 use super::relay::target_on;
 use super::{Gateway, headers};
 use crate::client::CallError;
 use crate::engine::{Mark, Marked, Tag};
+use crate::inbound::reply::{respond, respond_text};
 
 const MAX_ANSWER: usize = 1 << 20;
 const STATE: &str = "state=";

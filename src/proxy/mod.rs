@@ -11,38 +11,32 @@ mod caller;
 mod calls;
 mod codec;
 mod connection;
-mod downstream;
 mod follow_up;
 mod headers;
 mod hooks;
 mod login;
 mod passthrough;
 mod relay;
-mod request_body;
 mod streaming;
 mod submit;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use bytes::Bytes;
+use pingora::protocols::http::ServerSession;
 
-pub use caller::{client_address, is_forwarding_header};
+pub use caller::{Caller, client_address, is_forwarding_header};
 pub use connection::Connections;
 
 use crate::config::Config;
 use crate::fleet::Fleet;
+use crate::inbound::{Budget, MAX_ADMIN_BODY, MAX_HEAD};
 use crate::queries::{Dispatcher, LiveQueries, Planner};
-use request_body::BodyBudget;
-
-/// The most that an admin route accepts, on either listener.
-pub const MAX_ADMIN_BODY: usize = 1 << 20;
 
 /// Answers the paths that are not a cluster's, where presto-gateway's scripts expect its API.
 #[async_trait::async_trait]
 pub trait AdminRoutes: Send + Sync {
-    async fn call(&self, request: http::Request<Bytes>, peer: IpAddr) -> http::Response<Bytes>;
+    async fn serve(&self, session: &mut ServerSession, body_memory: &Arc<Budget>) -> pingora::Result<()>;
 }
 
 pub struct Gateway {
@@ -51,15 +45,19 @@ pub struct Gateway {
     live: Arc<LiveQueries>,
     planner: Arc<Planner>,
     dispatcher: Arc<Dispatcher>,
-    bodies: BodyBudget,
+    header_memory: Arc<Budget>,
+    body_memory: Arc<Budget>,
     admin: Box<dyn AdminRoutes>,
 }
 
 impl Gateway {
     pub fn new(config: Arc<ArcSwap<Config>>, planner: Arc<Planner>, admin: Box<dyn AdminRoutes>) -> Self {
         let (fleet, dispatcher) = (planner.fleet.clone(), planner.dispatcher.clone());
+        let limits = config.load().limits;
+        let largest_body = limits.statement_size.max(MAX_ADMIN_BODY);
         Self {
-            bodies: BodyBudget::new(&config.load()),
+            header_memory: Budget::new("limits.header_memory", limits.header_memory, MAX_HEAD),
+            body_memory: Budget::new("limits.statement_memory", limits.statement_memory, largest_body),
             config,
             fleet,
             live: dispatcher.live.clone(),

@@ -9,13 +9,13 @@ use pingora::protocols::http::ServerSession;
 use pingora::{ErrorType, OrErr, Result};
 
 use super::caller::Caller;
-use super::downstream::respond_text;
 use super::follow_up::respond_not_located;
 use super::login::take_tagged_state;
 use super::{Gateway, headers};
 use crate::client::Forwarding;
 use crate::engine::{ClientHeaders, Marked, QueryId, Tag, crossing};
 use crate::fleet::{Health, Member};
+use crate::inbound::reply::respond_text;
 
 /// Keeps a browser on one cluster, since the UI's assets and login name no query.
 const PIN_COOKIE: &str = "segue-cluster=";
@@ -80,8 +80,9 @@ impl Gateway {
             .tag
             .or_else(|| Some(take_tagged_state(marked.issued)?.0))
             .or_else(|| pinned(&request.headers));
-        if let Some(member) =
-            tag.and_then(|tag| snapshot.tagged(tag)).filter(|member| !member.health.is_down())
+        if let Some(member) = tag
+            .and_then(|tag| snapshot.tagged(tag))
+            .filter(|member| !member.retired && !member.health.is_down())
         {
             return Some(member.clone());
         }

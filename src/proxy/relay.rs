@@ -10,7 +10,7 @@ use pingora::{Error, ErrorType, Result};
 use super::body_writer::BodyWriter;
 use super::caller::Caller;
 use super::codec::{Encoder, PlainBody};
-use super::{Gateway, downstream, headers};
+use super::{Gateway, headers};
 use crate::client::{CallError, Reply};
 use crate::engine::conversion::Conversion;
 use crate::engine::opening::Opening;
@@ -18,6 +18,7 @@ use crate::engine::page::{Head, HeadError, Link, MAX_HEAD};
 use crate::engine::tail::Tail;
 use crate::engine::{BaseUrl, Engine, Fault, Mark, QueryId, short_digest};
 use crate::fleet::Member;
+use crate::inbound::reply;
 use crate::queries::{Outcome, Stage};
 use crate::telemetry::METRICS;
 
@@ -227,7 +228,7 @@ impl<'e> Relay<'e> {
             None if has_chunks => headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
             None => None,
         };
-        downstream::write_header(session, self.status(), headers).await?;
+        reply::write_header(session, self.status(), headers).await?;
         Ok(encoder)
     }
 

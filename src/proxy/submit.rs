@@ -7,15 +7,15 @@ use pingora::protocols::http::ServerSession;
 use super::Gateway;
 use super::caller::Caller;
 use super::calls::Calls;
-use super::downstream::while_client_waits;
-use super::request_body::BodyError;
 use crate::engine::error_page::{ErrorKind, QueryError};
+use crate::inbound::reply::while_client_waits;
+use crate::inbound::{BodyError, Refusal, read_body, reply};
 use crate::queries::Ticket;
 
 impl Gateway {
     pub(super) async fn submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
         let limit = caller.config.limits.statement_size;
-        let body = self.bodies.read(session, limit).await;
+        let body = read_body(session, limit, &self.body_memory).await;
         let request = session.req_header();
         let mut ticket = Ticket {
             method: request.method.clone(),
@@ -25,18 +25,17 @@ impl Gateway {
         };
         let refuse = |kind, message: &str| self.dispatcher.refuse(&ticket, &QueryError::new(kind, message));
         let answer = match body {
-            Err(BodyError::Client(error)) => return Err(error),
-            Err(BodyError::TooLarge) => refuse(
+            Err(BodyError::Broken(error)) => return Err(error),
+            Err(BodyError::Refused(Refusal::BodyTooLarge(_))) => refuse(
                 ErrorKind::TextTooLarge,
                 &format!("the statement is larger than the limit of {limit} bytes (limits.statement_size)"),
             ),
-            Err(BodyError::NoMemory) => refuse(
-                ErrorKind::Overloaded,
-                "too many large statements are arriving at once (limits.statement_memory); try again",
-            ),
-            Ok(mut body) => {
-                body.bytes.shrink_to_fit();
-                ticket.sql = std::mem::take(&mut body.bytes).into();
+            Err(BodyError::Refused(refusal @ Refusal::NoMemory(_))) => {
+                refuse(ErrorKind::Overloaded, &refusal.to_string())
+            }
+            Err(BodyError::Refused(refusal)) => return reply::refuse(session, refusal).await,
+            Ok(body) => {
+                ticket.sql = body.bytes.clone();
                 let incoming = caller.incoming(request, ticket.sql.clone());
                 let work = async {
                     let plan = self.planner.plan(&incoming).await;

@@ -6,7 +6,9 @@ use http::HeaderMap;
 
 use super::logins::Login;
 use super::waiting::Proof;
-use super::{Account, Answer, Clusters, Dispatcher, Entry, Event, Outcome, Posted, Stage, Submission};
+use super::{
+    Account, Answer, Clusters, Dispatcher, Entry, Event, Outcome, Posted, Stage, Started, Submission,
+};
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::transaction::Transaction;
 use crate::engine::{ClientHeaders, QueryId, Token};
@@ -97,7 +99,9 @@ impl Dispatcher {
         match self.cancel_by_id(id, &ticket.headers, clusters).await {
             Ok(()) => {
                 let own = submission.origin.first;
-                self.live.journal.record(own, ticket.started(None, None, submission.origin.reason.clone()));
+                let started =
+                    Started::new(ticket, Some(&submission.origin), submission.origin.reason.clone());
+                self.live.journal.record(own, Event::Started(started.abridged()));
                 self.live.journal.record(own, Event::Ended(Outcome::Finished));
                 Ok(Answer::Finished(own))
             }

@@ -15,7 +15,7 @@ use super::verdicts::Verdicts;
 use super::vetting::{Nature, is_vetted};
 use super::{
     Clusters, Destination, Entry, Event, FirstPage, LiveQueries, Origin, Outcome, Plan, Posted, Sharing,
-    Ticket,
+    Started, Ticket,
 };
 use crate::client::CallError;
 use crate::engine::error_page::{ErrorKind, QueryError};
@@ -109,8 +109,8 @@ impl Dispatcher {
     pub fn refuse(&self, ticket: &Ticket, error: &QueryError) -> Answer {
         let id = QueryId::generate();
         METRICS.refused.with_label_values(&[error.kind.name()]).inc();
-        self.live.journal.record(id, ticket.started(None, None, error.message.clone()));
-        self.live.journal.record(id, Event::Ended(Outcome::Failed(error.kind.name().to_owned())));
+        let started = Started::new(ticket, None, error.message.clone()).abridged();
+        self.live.journal.record(id, Event::Refused(started, error.kind.name()));
         Answer::Queued { id, next: error.target(id), note: None }
     }
 
@@ -219,7 +219,9 @@ impl Dispatcher {
                     .token
                     .is_some_and(|token| self.live.tickets.keep(token, origin.proof, ticket, Claim::Running));
             let owner = page.next.as_ref().map_or(&posted.from, |(owner, _)| owner);
-            self.live.journal.record(page.id, ticket.started(Some(&owner.group), Some(owner), reason));
+            let mut started = Started::new(ticket, Some(origin), reason).on(owner);
+            started.transaction = mark.transaction;
+            self.live.journal.record(page.id, Event::Started(started));
             self.accept(submission, page, owner);
         }
         drop(place);

@@ -179,6 +179,10 @@ impl Line {
         (count(false) + count(true), count(true))
     }
 
+    pub fn has_queries_on(&self, backend: Tag) -> bool {
+        self.state.lock().by_backend.contains_key(&backend)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.state.lock().waiters.is_empty()
     }

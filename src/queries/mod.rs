@@ -31,7 +31,7 @@ pub use dispatch::{Answer, Dispatcher, Submission};
 pub use drain::Drain;
 pub use entry::{Account, Ending, Entry, Need, Origin, Outcome, Stage};
 pub use failover::{Poll, Trouble};
-pub use journal::{Attempt, Event, Journal, Shadowed, Started};
+pub use journal::{ABRIDGED_SIZE, Attempt, Event, Journal, Shadowed, Started};
 pub use locate::{Locator, NotLocated};
 pub use plan::{Destination, Plan, Planner};
 pub use sharing::{Ledger, Report, Sharing};

@@ -58,12 +58,6 @@ impl Planner {
         decision: &Decision,
     ) -> Result<Destination, QueryError> {
         let client = incoming.client();
-        if client.names_two_users() {
-            return Err(QueryError::new(
-                ErrorKind::Rejected,
-                "X-Trino-User and X-Presto-User name different users",
-            ));
-        }
         if let Some(message) = &decision.refusal {
             return Err(QueryError::new(ErrorKind::Rejected, message));
         }

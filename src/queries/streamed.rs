@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::line::Place;
-use super::{Dispatcher, Ending, Entry, LiveQueries, Origin, Outcome, Stage, Ticket};
+use super::{Dispatcher, Ending, Entry, Event, LiveQueries, Origin, Outcome, Stage, Started, Ticket};
 use crate::client::CallError;
 use crate::clock;
 use crate::engine::error_page::{ErrorKind, QueryError};
@@ -20,6 +20,9 @@ pub struct Streamed {
     id: QueryId,
     owner: Arc<Member>,
     live: Arc<LiveQueries>,
+    /// What history gets in place of the abridged statement, if the backend accepts its caller.
+    whole: Option<Box<Started>>,
+    pub is_accepted: bool,
     pub outcome: Outcome,
 }
 
@@ -31,7 +34,7 @@ impl Dispatcher {
         connection: Option<&Connection>,
         tried: &[(Tag, CallError)],
     ) -> Result<Place, QueryError> {
-        let Some(Connection { id, closes }) = connection else {
+        let Some(Connection { id, .. }) = connection else {
             return self.live.line.admit(origin, tried).map_err(|blocked| match blocked.is_full {
                 true => QueryError { kind: ErrorKind::QueueFull, ..blocked.error },
                 false => blocked.error,
@@ -52,21 +55,34 @@ impl Dispatcher {
                 )?
             }
         };
-        self.live.hold(Stage::Transaction, digest, member.backend.tag, !closes);
         Ok(self.live.line.admit_to(member.clone(), &origin.account))
+    }
+
+    /// Call once the backend has accepted the caller, so that a caller with no login cannot fill the table.
+    pub fn note_connection(&self, Connection { id, closes }: &Connection, owner: &Member) {
+        self.live.hold(Stage::Transaction, short_digest(id.as_bytes()), owner.backend.tag, !closes);
     }
 
     /// `ticket` is only for history.
     pub fn begin_streamed(&self, origin: Origin, ticket: &Ticket, owner: &Arc<Member>) -> Streamed {
         let (id, snapshot) = (origin.first, self.fleet.snapshot());
         let reason = routing::full_reason(&origin.reason, &snapshot, &origin.account.group, owner, &[]);
-        self.live.journal.record(id, ticket.started(Some(&owner.group), Some(owner), reason));
+        let started = || Started::new(ticket, Some(&origin), reason.clone()).on(owner);
+        let whole = Some(started()).filter(|whole| whole.is_long());
+        self.live.journal.record(id, Event::Started(started().abridged()));
         self.live.submitted(
             id,
             owner,
             Entry { origin: Some(Arc::new(origin)), polled: true, fixed: true, ..Entry::default() },
         );
-        Streamed { id, owner: owner.clone(), live: self.live.clone(), outcome: Outcome::Cancelled }
+        Streamed {
+            id,
+            whole,
+            is_accepted: false,
+            owner: owner.clone(),
+            live: self.live.clone(),
+            outcome: Outcome::Cancelled,
+        }
     }
 }
 
@@ -81,6 +97,11 @@ impl Streamed {
 
 impl Drop for Streamed {
     fn drop(&mut self) {
+        if self.is_accepted
+            && let Some(whole) = self.whole.take()
+        {
+            self.live.journal.record(self.id, Event::Started(whole));
+        }
         self.live.ended(self.id, &self.owner, self.outcome.clone());
     }
 }

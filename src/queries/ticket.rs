@@ -9,10 +9,8 @@ use http::{HeaderMap, HeaderName, Method};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Started};
 use crate::clock::{self, Millis};
-use crate::engine::{ClientHeaders, Engine, Token};
-use crate::fleet::Member;
+use crate::engine::{Engine, Token};
 
 /// Sealed. It fits MySQL's smallest default packet.
 const MAX_STORED: usize = 3 << 20;
@@ -57,19 +55,6 @@ impl Ticket {
         let headers =
             headers.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value[..].try_into().ok()?)));
         Self { method: Method::POST, target, headers: headers.collect(), sql }
-    }
-
-    pub(super) fn started(&self, group: Option<&str>, owner: Option<&Arc<Member>>, reason: String) -> Event {
-        let client = ClientHeaders::new(&self.headers);
-        Event::Started(Box::new(Started {
-            sql: self.sql.to_vec(),
-            user: client.user().map(Into::into),
-            family: client.family,
-            headers: client.without_credentials(),
-            group: group.map(Into::into),
-            owner: owner.cloned(),
-            reason: Some(reason),
-        }))
     }
 
     fn copy_headers(&mut self, names: impl Iterator<Item = HeaderName>, poll: &HeaderMap) {

@@ -12,8 +12,8 @@ use super::line::Blocked;
 use super::logins::Login;
 use super::ticket::Claim;
 use super::{
-    Answer, Attempt, Clusters, Dispatcher, Ending, Entry, Event, Origin, Outcome, Posted, Stage, Submission,
-    Ticket,
+    Answer, Attempt, Clusters, Dispatcher, Ending, Entry, Event, Origin, Outcome, Posted, Stage, Started,
+    Submission, Ticket,
 };
 use crate::clock::{self, Millis, millis};
 use crate::config::GroupSettings;
@@ -75,7 +75,10 @@ impl Dispatcher {
         }
         mark.movable = origin.need.movable;
         let reason = format!("{}; waited, as {}", origin.reason, obstacle.message);
-        self.live.journal.record(origin.first, ticket.started(Some(&group), None, reason));
+        // History gets the rest once a cluster has accepted the statement.
+        self.live
+            .journal
+            .record(origin.first, Event::Started(Started::new(ticket, Some(origin), reason).abridged()));
         origin.reason.push_str(if origin.vetting.is_none() { "; waited" } else { "" });
         Ok(self
             .join_line(origin.first, origin.clone(), *mark, format!("waiting, as {}", obstacle.message))
@@ -202,7 +205,11 @@ impl Dispatcher {
         submission.mark.crossed_from =
             crossing::crossed_from(submission.origin.need.family, posted.from.engine);
         let owner = page.next.as_ref().map_or(&posted.from, |(owner, _)| owner);
-        let Submission { origin, mark, .. } = &submission;
+        let Submission { ticket, origin, mark, .. } = &submission;
+        let whole = Started::new(ticket, Some(origin), origin.reason.clone());
+        if origin.retries == 0 && whole.is_long() {
+            self.live.journal.record(origin.first, Event::Started(whole));
+        }
         let waited =
             self.live.get(waiting).and_then(|entry| entry.origin).map_or(0, |it| origin.began - it.began);
         METRICS.waiting_time.with_label_values(&[&origin.account.group]).observe(waited as f64 / 1000.0);

@@ -1,13 +1,17 @@
 //! Query Replay's and pbench's history files, as spreadsheets and SQL tools also save them.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use chrono::{DateTime, NaiveDateTime};
+use regex::Regex;
 
 use super::workload::{Recorded, Workload};
 use crate::clock::Millis;
+use crate::sql;
 
 const SEPARATORS: [u8; 4] = *b",\t|;";
 const MAX_HEADER: u64 = 64 << 10;
@@ -90,13 +94,8 @@ impl Columns {
         let is_pbench = self.names.iter().any(|name| name == "wall_time_millis");
         let sql = match field("query")? {
             sql if is_pbench => sql.replace("<<>>", "\n"),
-            // A file that can hold line breaks has no need to escape them.
-            sql if sql.contains('\n') => sql.to_owned(),
-            sql => sql.replace("\\n", "\n"),
+            sql => sql::restore_line_breaks(sql),
         };
-        let properties =
-            field("session_properties")?.trim_start_matches('{').trim_end_matches('}').split(", ");
-        let properties = properties.filter_map(|pair| pair.split_once('='));
         Ok(Recorded {
             name: Some(name("query_id")?)
                 .filter(|id| !id.is_empty())
@@ -107,10 +106,20 @@ impl Columns {
             source: name("source")?,
             catalog: name("catalog")?,
             schema: name("schema")?,
-            session: properties.map(|(name, value)| (name.trim().to_owned(), value.to_owned())).collect(),
+            session: session_properties(field("session_properties")?),
+            is_unfinished: Recorded::is_unfinished_state(&name("query_state")?),
             ..Recorded::default()
         })
     }
+}
+
+/// From `{a=1, b=x, y}`. A comma ends a value only if a property's name follows it.
+fn session_properties(text: &str) -> BTreeMap<String, String> {
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:^\s*|,\s+)([\w.-]+)\s*=").expect("it is valid"));
+    let text = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
+    let names = NAME.captures_iter(text).map(|found| found[1].to_owned());
+    names.zip(NAME.split(text).skip(1).map(str::to_owned)).collect()
 }
 
 pub fn read_file(path: &Path, workload: &mut Workload) -> Result<()> {
@@ -122,24 +131,19 @@ pub fn read_file(path: &Path, workload: &mut Workload) -> Result<()> {
 fn read(file: impl Read, workload: &mut Workload) -> Result<()> {
     let text =
         encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    let mut file = BufReader::new(UnixLines { text, after_return: false });
+    let mut file = BufReader::new(text);
     let (lines_before, columns) = find_header(&mut file)?;
     let end = format!("\n{END}");
     let mut rows = csv::ReaderBuilder::new()
         .delimiter(columns.separator)
         .has_headers(false)
         .flexible(true)
-        .from_reader(file.chain(end.as_bytes()));
+        .from_reader(Lines::new(file.chain(end.as_bytes())));
     let mut row = csv::ByteRecord::new();
     while rows.read_byte_record(&mut row).context(lines_before)? && &row[0] != END.as_bytes() {
-        // By its end, since the reader gives the start of any blank lines before it.
-        let breaks = 1 + row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
-        let line = lines_before + rows.position().line().saturating_sub(breaks);
-        ensure!(
-            !row.as_slice().ends_with(END.as_bytes()),
-            "{}: a quote is never closed",
-            lines_before + row.position().map_or(0, csv::Position::line)
-        );
+        let start = row.position().map_or(0, csv::Position::byte);
+        let line = lines_before + rows.get_mut().line_from(start);
+        ensure!(!row.as_slice().ends_with(END.as_bytes()), "{line}: a quote is never closed");
         if !row.as_slice().trim_ascii().is_empty() {
             columns.query(&row, line).and_then(|query| workload.add(query)).context(line)?;
         }
@@ -150,8 +154,7 @@ fn read(file: impl Read, workload: &mut Workload) -> Result<()> {
 /// With its line. A title, or Excel's `sep=`, may come before it.
 fn find_header(file: &mut impl BufRead) -> Result<(u64, Columns)> {
     for number in 1..=MAX_TITLE_LINES {
-        let mut line = Vec::new();
-        file.take(MAX_HEADER).read_until(b'\n', &mut line).context(number)?;
+        let line = read_line(&mut file.take(MAX_HEADER)).context(number)?;
         if let Some(columns) = Columns::of(&String::from_utf8_lossy(&line)) {
             return columns.check().map(|()| (number, columns)).context(number);
         }
@@ -159,23 +162,57 @@ fn find_header(file: &mut impl BufRead) -> Result<(u64, Columns)> {
     bail!("1: expected a header with the columns query and create_time")
 }
 
-/// Ends every line with a line feed alone.
-struct UnixLines<R> {
-    text: R,
-    after_return: bool,
+/// A line ends with a line feed, a carriage return, or both.
+fn read_line(file: &mut impl BufRead) -> std::io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    while let Some(&byte) = file.fill_buf()?.first() {
+        file.consume(1);
+        if byte == b'\r' && file.fill_buf()?.starts_with(b"\n") {
+            file.consume(1);
+        }
+        if matches!(byte, b'\r' | b'\n') {
+            break;
+        }
+        line.push(byte);
+    }
+    Ok(line)
 }
 
-impl<R: Read> Read for UnixLines<R> {
+/// Counts the lines that pass through it, whatever they end with.
+struct Lines<R> {
+    text: R,
+    offset: u64,
+    line: u64,
+    last: u8,
+    /// The offset and number of each line with text that has been read ahead.
+    starts: VecDeque<(u64, u64)>,
+}
+
+impl<R> Lines<R> {
+    fn new(text: R) -> Self {
+        Self { text, offset: 0, line: 1, last: b'\n', starts: VecDeque::new() }
+    }
+
+    /// The number of the first line with text from this offset on. Offsets may only grow.
+    fn line_from(&mut self, offset: u64) -> u64 {
+        while self.starts.pop_front_if(|(start, _)| *start < offset).is_some() {}
+        self.starts.front().map_or(self.line, |(_, line)| *line)
+    }
+}
+
+impl<R: Read> Read for Lines<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let (size, mut kept) = (self.text.read(buffer)?, 0);
-        for at in 0..size {
-            let byte = buffer[at];
-            if !std::mem::replace(&mut self.after_return, byte == b'\r') || byte != b'\n' {
-                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += 1;
+        let size = self.text.read(buffer)?;
+        for &byte in &buffer[..size] {
+            match (self.last, byte) {
+                (b'\r', b'\n') => {}
+                (_, b'\r' | b'\n') => self.line += 1,
+                (b'\r' | b'\n', _) => self.starts.push_back((self.offset, self.line)),
+                _ => {}
             }
+            (self.offset, self.last) = (self.offset + 1, byte);
         }
-        if kept == 0 && size > 0 { self.read(buffer) } else { Ok(kept) }
+        Ok(size)
     }
 }
 
@@ -212,6 +249,15 @@ mod tests {
         ] {
             assert_eq!(queries(file).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn no_value_changes_on_its_way_in() {
+        let file = b"create_time,query\r\n1709283600,SELECT 'C:\\new'\\nFROM t\r\n1709283601,\"SELECT 'a\r\nb'\"\r\n";
+        let found: Vec<_> = queries(file).unwrap().into_iter().map(|(.., sql)| sql).collect();
+        assert_eq!(found, ["SELECT 'C:\\new'\nFROM t", "SELECT 'a\r\nb'"]);
+        let properties = session_properties("{hive.names=a, b, format={x}}");
+        assert_eq!(serde_json::json!(properties), serde_json::json!({"hive.names": "a, b", "format": "{x}"}));
     }
 
     #[test]

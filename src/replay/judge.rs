@@ -2,63 +2,46 @@
 
 use serde::Serialize;
 
-use super::digest::{Digest, plain_type};
+use super::compare::{Answer, Comparer, Comparison, Control, Difference, Ruling};
 use super::target::{INTERRUPTED, Rows, Run, Target};
+use super::verdict::Verdict;
 use super::workload::Recorded;
-use crate::sql::{self, Instability};
-
-const CONTROL_RERUNS: usize = 2;
+use crate::sql;
 
 pub struct Trial {
     pub control: Target,
     pub test: Option<Target>,
     pub blackhole: Option<String>,
-    pub tolerance: f64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Succeeded,
-    Match,
-    NonDeterministic,
-    /// The query itself is at fault.
-    SameError,
-    Interrupted,
-    SchemaMismatch,
-    RowCountMismatch,
-    ValueMismatch,
-    Failed,
-    TestFailed,
-    ControlFailed,
-    BothFailed,
-}
-
-impl Verdict {
-    pub fn is_mismatch(self) -> bool {
-        (Self::SchemaMismatch..=Self::ValueMismatch).contains(&self)
-    }
-
-    pub fn is_failure(self) -> bool {
-        self >= Self::Failed
-    }
-
-    pub fn name(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().replace('_', " ")
-    }
+    pub comparer: Comparer,
 }
 
 #[derive(Serialize)]
 pub struct Judged {
     pub verdict: Verdict,
     pub detail: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Box<Difference>>,
     pub control: Run,
     pub test: Option<Run>,
 }
 
-async fn digested(target: &Target, query: &Recorded) -> (Run, Digest) {
-    let mut digest = Digest::default();
-    (target.run(query, &query.sql, Rows::Read(&mut |columns, rows| digest.add(columns, rows))).await, digest)
+async fn answered(target: &Target, query: &Recorded) -> (Run, Answer) {
+    let mut answer = Answer::default();
+    let mut run = target.run(query, &query.sql, Rows::Read(&mut |rows| answer.add(&rows))).await;
+    answer.columns = std::mem::take(&mut run.columns);
+    (run, answer)
+}
+
+struct Rerun<'a> {
+    control: &'a Target,
+    query: &'a Recorded,
+}
+
+impl Control for Rerun<'_> {
+    async fn answer(&self, text: &str) -> Option<Answer> {
+        let (run, answer) = answered(self.control, &self.query.with_text(text)).await;
+        run.error.is_none().then_some(answer)
+    }
 }
 
 fn quoted(name: &str) -> String {
@@ -88,7 +71,7 @@ impl Trial {
                     None => self.control.run(query, &query.sql, Rows::Counted).await,
                 };
                 let verdict = if control.error.is_some() { Verdict::Failed } else { Verdict::Succeeded };
-                Judged { verdict, detail: None, control, test: None }
+                Judged { verdict, detail: None, difference: None, control, test: None }
             }
         };
         for run in [&mut judged.control].into_iter().chain(&mut judged.test) {
@@ -125,69 +108,35 @@ impl Trial {
     }
 
     async fn compare(&self, query: &Recorded, test: &Target) -> Judged {
-        let (control, test) = tokio::join!(digested(&self.control, query), digested(test, query));
-        let (verdict, detail) = match (&control.0.error, &test.0.error) {
+        let (control, test) = tokio::join!(answered(&self.control, query), answered(test, query));
+        let Ruling { verdict, detail, difference } = match (&control.0.error, &test.0.error) {
             (Some(one), Some(other)) if one.name == other.name && one.kind == "USER_ERROR" => {
-                (Verdict::SameError, None)
+                Ruling::bare(Verdict::SameError)
             }
-            (Some(_), Some(_)) => (Verdict::BothFailed, None),
-            (Some(_), None) => (Verdict::ControlFailed, None),
-            (None, Some(_)) => (Verdict::TestFailed, None),
-            (None, None) => match self.mismatch(&control, &test) {
-                None => (Verdict::Match, None),
-                Some((verdict, detail)) => match self.excuse(query, verdict, &control).await {
-                    Some(excuse) => (Verdict::NonDeterministic, Some(excuse)),
-                    None => (verdict, Some(detail)),
-                },
-            },
+            (Some(_), Some(_)) => Ruling::bare(Verdict::BothFailed),
+            (Some(_), None) => Ruling::bare(Verdict::ControlFailed),
+            (None, Some(_)) => Ruling::bare(Verdict::TestFailed),
+            (None, None) => {
+                let text = query.facts().only_reads.then(|| query.text());
+                let comparison = Comparison {
+                    comparer: self.comparer,
+                    text: text.as_deref(),
+                    rerun: &Rerun { control: &self.control, query },
+                    control: &control.1,
+                    test: &test.1,
+                };
+                comparison.rule().await
+            }
         };
-        Judged { verdict, detail, control: control.0, test: Some(test.0) }
-    }
-
-    fn mismatch(
-        &self,
-        (one, digest): &(Run, Digest),
-        (other, other_digest): &(Run, Digest),
-    ) -> Option<(Verdict, String)> {
-        let [columns, others] = [one, other].map(|run| {
-            run.columns
-                .iter()
-                .map(|column| format!("{} {}", column.name, plain_type(&column.r#type)))
-                .collect::<Vec<_>>()
-        });
-        if let Some(at) = (0..columns.len().max(others.len())).find(|at| columns.get(*at) != others.get(*at))
-        {
-            let [one, other] = [&columns, &others].map(|all| all.get(at).map_or("missing", String::as_str));
-            Some((Verdict::SchemaMismatch, format!("column {} is {one} and {other}", at + 1)))
-        } else if one.rows != other.rows {
-            Some((Verdict::RowCountMismatch, format!("{} rows and {}", one.rows, other.rows)))
-        } else {
-            digest
-                .difference(other_digest, &one.columns, self.tolerance)
-                .map(|detail| (Verdict::ValueMismatch, detail))
-        }
-    }
-
-    /// Why the query could give another answer even on the same cluster.
-    async fn excuse(&self, query: &Recorded, verdict: Verdict, control: &(Run, Digest)) -> Option<String> {
-        if verdict == Verdict::SchemaMismatch || !query.facts().only_reads {
-            return None;
-        }
-        for _ in 0..CONTROL_RERUNS {
-            let again = digested(&self.control, query).await;
-            if again.0.error.is_none() && self.mismatch(control, &again).is_some() {
-                return Some("the control gave another answer when it ran again".to_owned());
-            }
-        }
-        // These tend to repeat themselves on one cluster, and not on another.
-        let texts = [&query.sql]
-            .into_iter()
-            .chain(query.prepared.values().filter(|_| query.sql.to_uppercase().starts_with("EXECUTE")));
-        let found = texts.filter_map(|text| sql::instability(text.as_bytes())).max()?;
-        match found {
-            Instability::Choice(what) if verdict == Verdict::ValueMismatch => Some(format!("it uses {what}")),
-            Instability::Chance(what) => Some(format!("it uses {what}")),
-            Instability::Choice(_) => None,
+        // A rerun that was cancelled proves nothing.
+        let is_cut_short = self.control.is_interrupted() && verdict.is_compared() && verdict.is_problem();
+        let verdict = if is_cut_short { Verdict::Interrupted } else { verdict };
+        Judged {
+            verdict,
+            detail,
+            difference: difference.map(Box::new),
+            control: control.0,
+            test: Some(test.0),
         }
     }
 }

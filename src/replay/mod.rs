@@ -1,6 +1,6 @@
 //! Replays a recorded workload on one cluster, or on two to compare them.
 
-mod digest;
+mod compare;
 mod history_file;
 mod judge;
 pub mod properties;
@@ -8,8 +8,11 @@ pub mod report;
 mod schedule;
 mod sources;
 mod target;
+mod transactions;
+mod verdict;
 mod workload;
 
+pub use compare::{Comparer, Tolerance};
 pub use history_file::{parse_time, read_file};
 pub use judge::Trial;
 pub use schedule::{Pace, replay};

@@ -62,7 +62,7 @@ impl Progress {
     }
 
     fn end(&mut self, Judged { verdict, .. }: &Judged) {
-        if verdict.is_failure() || verdict.is_mismatch() {
+        if verdict.is_problem() {
             self.bad += 1;
             self.ended.set_message(format!("{} failed or differ", self.bad));
         }

@@ -2,8 +2,10 @@
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::target::{Column, Rows, Target, TargetSettings};
+use super::target::{Rows, Target, TargetSettings};
+use super::transactions::Membership;
 use super::workload::{Recorded, Workload};
 
 pub struct HistoryTable {
@@ -22,15 +24,17 @@ impl HistoryTable {
     pub async fn read(&self, with_writes: bool, workload: &mut Workload) -> Result<()> {
         let [from, to] = self.times.each_ref().map(|time| time.replace('\'', "''"));
         let sql = format!(
-            "SELECT query_id, catalog, schema, usr, query, to_unixtime(create_time) FROM {} \
+            "SELECT query_id, catalog, schema, usr, query, to_unixtime(create_time), {} FROM {} \
              WHERE create_time BETWEEN TIMESTAMP '{from}' AND TIMESTAMP '{to}' {} ORDER BY create_time",
+            if with_writes { "query_state" } else { "''" },
             self.table,
             if with_writes { "" } else { "AND query_type = 'SELECT'" }
         );
         let mut added = Ok(());
-        let mut add = |_: &[Column], rows: Vec<Vec<Value>>| {
+        let mut add = |rows: Vec<Box<RawValue>>| {
             for row in rows {
-                let [name, catalog, schema, user, sql] =
+                let row: Vec<Value> = serde_json::from_str(row.get()).unwrap_or_default();
+                let [name, catalog, schema, user, sql, _, state] =
                     std::array::from_fn(|at| row.get(at).map(text).unwrap_or_default());
                 let at = (row.get(5).and_then(Value::as_f64).unwrap_or(0.0) * 1000.0).round() as i64;
                 if added.is_ok() {
@@ -41,6 +45,7 @@ impl HistoryTable {
                         user,
                         catalog,
                         schema,
+                        is_unfinished: Recorded::is_unfinished_state(&state),
                         ..Recorded::default()
                     };
                     added = workload.add(query).context(name);
@@ -53,6 +58,20 @@ impl HistoryTable {
         }
         added
     }
+}
+
+fn reason_to_skip(record: &Value) -> Option<&'static str> {
+    let was_refused = record["errorName"] == "PERMISSION_DENIED";
+    let reasons = [
+        // Another gateway kept only the start of each statement.
+        (record["outcome"].is_null() || record["sql"] == "", "history does not have all of its text"),
+        // Nobody checked its user, and it would now run with the rights of the replay.
+        (record["backendUrl"].is_null(), "it never reached a cluster"),
+        (was_refused, "the cluster denied it"),
+        (record["truncated"] == true, "history does not have all of its text"),
+        (record["masked"] == true, "history masks its literals"),
+    ];
+    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
 
 /// `page` fetches a path of the admin API.
@@ -68,9 +87,8 @@ pub fn from_history(
         let mut found = page(&format!("/api/v1/queries?whole=true&from={from}&to={to}&after={cursor}"))?;
         after = found["next"].as_str().map(Into::into);
         for record in found["queries"].as_array_mut().into_iter().flatten() {
-            // Another gateway kept only the start of each statement.
-            if record["outcome"].is_null() || record["sql"] == "" {
-                *workload.skipped.entry("history does not have all of its text").or_default() += 1;
+            if let Some(reason) = reason_to_skip(record) {
+                workload.skip(reason);
                 continue;
             }
             let [name, user, source, catalog, schema, time_zone] =
@@ -84,7 +102,13 @@ pub fn from_history(
                 client_tags: serde_json::from_value(record["clientTags"].take())?,
                 session: serde_json::from_value(record["sessionProperties"].take())?,
                 prepared: serde_json::from_value(record["preparedStatements"].take())?,
-                may_be_masked: true,
+                is_unfinished: record["outcome"] != "finished",
+                transaction: match record["transaction"].as_str() {
+                    Some(id) => Membership::Of(id.to_owned()),
+                    // Segue 0.1.0 kept no id.
+                    None if record["reason"] == "the backend of its transaction" => Membership::Inside,
+                    None => Membership::Outside,
+                },
                 name,
                 user,
                 source,
@@ -94,7 +118,7 @@ pub fn from_history(
             };
             // Any client can put a statement there that no cluster would take.
             if workload.add(query).is_err_and(|error| error.downcast_ref::<std::io::Error>().is_none()) {
-                *workload.skipped.entry("it is not a valid request").or_default() += 1;
+                workload.skip("it is not a valid request");
             }
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use super::workload::Recorded;
@@ -59,7 +59,7 @@ pub struct Column {
     pub r#type: String,
 }
 
-type Reader<'a> = &'a mut (dyn FnMut(&[Column], Vec<Vec<Value>>) + Send);
+type Reader<'a> = &'a mut (dyn FnMut(Vec<Box<RawValue>>) + Send);
 
 pub enum Rows<'a> {
     Counted,
@@ -134,6 +134,10 @@ impl Target {
         Ok(Self { engine, ..target })
     }
 
+    pub fn is_interrupted(&self) -> bool {
+        *self.interrupted.borrow()
+    }
+
     async fn detect(&self) -> Result<Engine> {
         let TargetSettings { url, headers, .. } = &self.settings;
         let info = self
@@ -179,6 +183,11 @@ impl Target {
         let mut headers: HeaderMap = session
             .filter_map(|(name, value)| Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?)))
             .collect();
+        if self.engine == Engine::Trino {
+            // Without it, Trino rounds every time to milliseconds, and a difference below that is lost.
+            headers
+                .insert("x-trino-client-capabilities", HeaderValue::from_static("PATH,PARAMETRIC_DATETIME"));
+        }
         headers.extend(self.settings.headers.clone());
         headers
     }
@@ -191,7 +200,7 @@ impl Target {
         let follow = async {
             match rows {
                 Rows::Counted => {
-                    self.follow(&headers, sql, (&mut run, &mut next), |_, _: Vec<IgnoredAny>| {}).await
+                    self.follow(&headers, sql, (&mut run, &mut next), |_: Vec<IgnoredAny>| {}).await
                 }
                 Rows::Read(read) => self.follow(&headers, sql, (&mut run, &mut next), read).await,
             }
@@ -217,7 +226,7 @@ impl Target {
         headers: &HeaderMap,
         sql: &str,
         (run, next): (&mut Run, &mut Option<String>),
-        mut read: impl FnMut(&[Column], Vec<Row>),
+        mut read: impl FnMut(Vec<Row>),
     ) -> Result<(), Box<Failure>> {
         let mut request = self
             .request(Method::POST, &format!("{}/v1/statement", self.settings.url), headers)
@@ -234,7 +243,7 @@ impl Target {
             }
             if let Some(rows) = page.data {
                 run.rows += rows.len() as u64;
-                read(&run.columns, rows);
+                read(rows);
             }
             match next {
                 Some(next) => request = self.request(Method::GET, next, headers),

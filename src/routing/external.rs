@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Decision, Incoming};
-use crate::config::{Config, ExternalSettings};
-use crate::sql::{self, Facts, mask_literals};
+use crate::config::{ExternalSettings, RoutingSettings};
+use crate::sql::{self, Facts};
 
 const MAX_REPLY: usize = 1 << 20;
 /// Trino Gateway's own limit on what it analyses.
@@ -46,30 +46,39 @@ struct Answer {
 }
 
 impl ExternalRouter {
-    pub async fn ask(&self, incoming: &Incoming, facts: &Facts, config: &Config) -> anyhow::Result<Decision> {
+    pub fn question(
+        &self,
+        incoming: &Incoming,
+        facts: &Facts,
+        routing: &RoutingSettings,
+    ) -> reqwest::RequestBuilder {
+        let client = incoming.client();
+        let is_masked =
+            |text: &String| *sql::without_secrets(text.as_bytes(), &sql::Context::NONE) != *text.as_bytes();
+        let prepares_secret = client.prepared_statements().values().any(is_masked);
+        let sets_secret = client
+            .session_properties()
+            .iter()
+            .any(|(name, value)| sql::property_without_secrets(name, value) != *value);
         let mut headers = HeaderMap::new();
-        let has_secret = |text: &String| sql::analyze(text.as_bytes(), &sql::Context::NONE).may_hold_secrets;
-        let prepares_secret = incoming.client().prepared_statements().values().any(has_secret);
         for (name, value) in &incoming.headers {
             let is_credential = ["authorization", "cookie"].contains(&name.as_str())
                 || name.as_str().ends_with("-extra-credential")
-                || (prepares_secret && name.as_str().ends_with("-prepared-statement"));
+                || (prepares_secret && name.as_str().ends_with("-prepared-statement"))
+                || (sets_secret && name.as_str().ends_with("-session"));
             let is_withheld = FRAMING.contains(&name.as_str())
                 || self.settings.exclude_headers.contains(name)
-                || (is_credential && (!self.settings.send_credentials || name == "cookie"))
-                || config.admin.token_in(value.as_bytes()).is_some();
+                || (is_credential && (!self.settings.send_credentials || name == "cookie"));
             if !is_withheld {
                 headers.append(name, value.clone());
             }
         }
-        let body = describe(incoming, facts, &config.routing.token_user_field);
-        let request = self
-            .client
-            .post(&self.settings.url.0)
-            .headers(headers)
-            .json(&body)
-            .timeout(self.settings.timeout);
-        let mut reply = request.send().await.map_err(reqwest::Error::without_url)?;
+        let body = describe(incoming, facts, &routing.token_user_field);
+        self.client.post(&self.settings.url.0).headers(headers).json(&body).timeout(self.settings.timeout)
+    }
+
+    pub async fn ask(&self, question: reqwest::RequestBuilder) -> anyhow::Result<Decision> {
+        let mut reply = question.send().await.map_err(reqwest::Error::without_url)?;
         ensure!(reply.status().is_success(), "it answered {}", reply.status());
         let mut text = Vec::new();
         while let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
@@ -103,7 +112,7 @@ fn describe(incoming: &Incoming, facts: &Facts, token_field: &str) -> Value {
     // It lets its holder read the query's results.
     let has_slug = parameters.remove("slug").is_some();
     let sql = if incoming.sql.len() < MAX_BODY { &incoming.sql[..] } else { b"" };
-    let masked = facts.may_hold_secrets.then(|| mask_literals(sql));
+    let masked = client.with_context(|context| sql::without_secrets(sql, context));
     json!({
         "contentType": "application/json",
         "remoteUser": null,
@@ -116,7 +125,7 @@ fn describe(incoming: &Incoming, facts: &Facts, token_field: &str) -> Value {
         "parameters": parameters,
         "trinoRequestUser": {"user": incoming.user(token_field), "userInfo": null},
         "trinoQueryProperties": {
-            "body": String::from_utf8_lossy(masked.as_deref().unwrap_or(sql)),
+            "body": String::from_utf8_lossy(&masked),
             "queryType": facts.kind.name,
             "resourceGroupQueryType": facts.kind.category.name(),
             "tables": facts.table_names(),

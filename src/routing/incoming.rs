@@ -14,7 +14,7 @@ use crate::sql::Facts;
 pub struct Incoming {
     pub method: Method,
     pub uri: Uri,
-    /// As the client sent them.
+    /// Those that go to the cluster, with the client's `Host`.
     pub headers: HeaderMap,
     pub sql: Bytes,
     pub address: IpAddr,

@@ -10,7 +10,7 @@ use crate::config::{Config, SelectorSettings};
 use crate::sql::Facts;
 use crate::telemetry::METRICS;
 
-/// A larger statement is read off the threads that serve queries.
+/// A larger request is read off the threads that serve queries.
 const READ_IN_PLACE: usize = 64 * 1024;
 
 #[derive(Default)]
@@ -26,6 +26,16 @@ pub struct Decision {
     pub problems: Vec<String>,
     /// To set on the request to the cluster.
     pub headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+struct Reading {
+    facts: Facts,
+    /// What the rules decide.
+    decision: Decision,
+    /// The first selector that matches.
+    selected: Option<usize>,
+    /// For the external router.
+    question: Option<Box<reqwest::RequestBuilder>>,
 }
 
 pub struct Router {
@@ -46,26 +56,20 @@ impl Router {
     }
 
     pub async fn decide(self: &Arc<Self>, incoming: &Incoming) -> (Facts, Decision) {
-        // A few bytes of a prepared statement can unpack to megabytes.
-        let prepared =
-            incoming.headers.get_all(&incoming.client().names().prepared_statement).iter().next().is_some();
-        let (facts, mut decision) = if incoming.sql.len() > READ_IN_PLACE || prepared {
-            let (router, incoming) = (self.clone(), incoming.clone());
-            let failed = |_| {
-                (
-                    Facts::default(),
-                    Decision { refusal: Some("routing failed".to_owned()), ..Decision::default() },
-                )
-            };
-            tokio::task::spawn_blocking(move || router.apply_rules(&incoming)).await.unwrap_or_else(failed)
-        } else {
-            self.apply_rules(incoming)
+        let refused = |why| (Facts::default(), Decision { refusal: Some(why), ..Decision::default() });
+        if let Some(problem) = incoming.client().problem() {
+            return refused(problem);
+        }
+        let Some(Reading { facts, mut decision, selected, question }) =
+            self.read_wherever_it_fits(incoming).await
+        else {
+            return refused("routing failed".to_owned());
         };
         let routing = &self.config.routing;
         // Rules, routers and selectors are the operator's policy, which a client's header must not escape.
         let mut obeys_header = self.rules.is_none() && routing.selectors.is_empty();
-        if let Some(external) = &self.external {
-            match external.ask(incoming, &facts, &self.config).await {
+        if let Some((external, question)) = self.external.as_ref().zip(question) {
+            match Box::pin(external.ask(*question)).await {
                 Ok(answer) => {
                     (decision, obeys_header) =
                         (Decision { reason: "the external router".to_owned(), ..answer }, false)
@@ -79,11 +83,9 @@ impl Router {
         }
         decision.group.take_if(|group| group.is_empty());
         if decision.group.is_none() {
-            let selected =
-                routing.selectors.iter().enumerate().find(|(_, selector)| selects(selector, incoming));
             (decision.group, decision.reason) = match (selected, incoming.client().routing_group()) {
-                (Some((index, selector)), _) => {
-                    (Some(selector.group.clone()), format!("routing.selectors[{index}]"))
+                (Some(index), _) => {
+                    (Some(routing.selectors[index].group.clone()), format!("routing.selectors[{index}]"))
                 }
                 (None, Some(asked)) if obeys_header => (Some(asked.into()), "the routing header".to_owned()),
                 _ => (None, "the default group".to_owned()),
@@ -92,16 +94,31 @@ impl Router {
         (facts, decision)
     }
 
-    fn apply_rules(&self, incoming: &Incoming) -> (Facts, Decision) {
-        let facts = incoming.facts();
-        let Some(rules) = &self.rules else { return (facts, Decision::default()) };
-        let mut decision = rules.current.load().decide(&Statement::new(
-            incoming,
-            &facts,
-            &self.config.routing.token_user_field,
-        ));
-        decision.reason = format!("rules: {}", decision.fired.join(", "));
-        (facts, decision)
+    async fn read_wherever_it_fits(self: &Arc<Self>, incoming: &Incoming) -> Option<Reading> {
+        let size = incoming.sql.len() + incoming.headers.values().map(HeaderValue::len).sum::<usize>();
+        if size <= READ_IN_PLACE && !incoming.client().has_packed_statements() {
+            return Some(self.read(incoming));
+        }
+        let (router, incoming) = (self.clone(), incoming.clone());
+        crate::blocking::run(size, move || router.read(&incoming)).await
+    }
+
+    /// Does all the work whose cost grows with the request.
+    fn read(&self, incoming: &Incoming) -> Reading {
+        let (facts, routing) = (incoming.facts(), &self.config.routing);
+        let mut decision = Decision::default();
+        if let Some(rules) = &self.rules {
+            decision =
+                rules.current.load().decide(&Statement::new(incoming, &facts, &routing.token_user_field));
+            decision.reason = format!("rules: {}", decision.fired.join(", "));
+        }
+        let selected = match decision.group.as_deref() {
+            None | Some("") => routing.selectors.iter().position(|selector| selects(selector, incoming)),
+            Some(_) => None,
+        };
+        let question =
+            self.external.as_ref().map(|external| Box::new(external.question(incoming, &facts, routing)));
+        Reading { facts, decision, selected, question }
     }
 }
 
@@ -111,5 +128,5 @@ fn selects(selector: &SelectorSettings, incoming: &Incoming) -> bool {
     let mut tests =
         texts.iter().filter_map(|(regex, text)| Some((regex.as_ref()?, text.as_deref().unwrap_or_default())));
     tests.all(|(regex, text)| regex.is_match(text).unwrap_or(false))
-        && selector.client_tags.iter().all(|tag| client.client_tags().contains(tag))
+        && selector.client_tags.iter().all(|tag| client.has_client_tag(tag))
 }

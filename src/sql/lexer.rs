@@ -159,6 +159,10 @@ impl Token<'_> {
         self.class == Class::Word && self.text.eq_ignore_ascii_case(keyword.as_bytes())
     }
 
+    pub fn place(&self) -> std::ops::Range<usize> {
+        self.start..self.start + self.text.len()
+    }
+
     pub fn is_symbol(&self, symbol: u8) -> bool {
         self.class == Class::Symbol(symbol)
     }

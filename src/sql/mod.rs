@@ -3,19 +3,24 @@
 //! This is no parser. It takes linear time, never recurses, and tolerates syntax that it has never seen;
 //! what it cannot follow, it does not call a read.
 
-mod instability;
+mod choices;
 mod kinds;
 mod lexer;
-mod mask;
+mod line_breaks;
+mod ordering;
 mod relations;
+mod secret_text;
+mod secrets;
 mod statement;
 
 use std::collections::BTreeSet;
 
-pub use instability::{Instability, instability};
+pub use choices::choice;
 pub use kinds::{Category, Kind};
-pub use mask::mask_literals;
-pub use statement::analyze;
+pub use line_breaks::restore_line_breaks;
+pub use ordering::Ordering;
+pub use secrets::{mask_literals, property_without_secrets, start_of, without_secrets};
+pub use statement::{Executed, analyze};
 
 /// What the statement's headers add to its text.
 #[derive(Clone, Copy)]
@@ -37,7 +42,7 @@ pub struct Facts {
     pub kind: Kind,
     /// True only if running it twice surely changes nothing.
     pub only_reads: bool,
-    /// Catalog DDL or a `CALL`, whose literals may be passwords.
+    /// Any of its literals may be a password, as in catalog DDL, a `CALL` or a statement that is not understood.
     pub may_hold_secrets: bool,
     /// Catalog, schema and name. Views are not expanded.
     pub tables: BTreeSet<[String; 3]>,

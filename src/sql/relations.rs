@@ -174,6 +174,7 @@ impl Walk<'_, '_> {
             // A field may have any name.
             Class::Symbol(b'.') if self.tokens.peek().is_some_and(is_field) => _ = self.tokens.next(),
             Class::Symbol(b';') if self.tokens.peek().is_some() => {
+                self.names.facts.may_hold_secrets = true;
                 self.names.give_up("it holds more than one statement")
             }
             Class::Symbol(b'`' | b'$' | b'\\' | b'#') => {

@@ -75,17 +75,39 @@ fn wrapped(facts: Facts, wrapper: Option<Wrapper>) -> Facts {
     Facts { kind: Kind { name, category }, only_reads, kills: None, ..facts }
 }
 
-fn take_executed(tokens: &mut Tokens, context: &Context) -> Option<String> {
-    tokens.next();
-    let first = tokens.next()?;
-    if first.is("IMMEDIATE") && tokens.peek().is_some_and(|next| next.class == Class::String) {
-        return tokens.next().map(|literal| literal.unquoted());
+/// What an `EXECUTE` runs.
+pub enum Executed {
+    /// A prepared statement's name.
+    Named(String),
+    /// A statement, and the place of the literal that holds it.
+    Immediate(String, std::ops::Range<usize>),
+}
+
+impl Executed {
+    pub fn by(sql: &str) -> Option<Self> {
+        let mut tokens = Tokens::new(sql.as_bytes(), Fingerprint::EMPTY);
+        tokens.at("EXECUTE").then(|| Self::take(&mut tokens))?
     }
-    // The engines look the name up as it is written.
-    match first.class {
-        Class::Word => (context.prepared)(&String::from_utf8_lossy(first.text)),
-        Class::Quoted => (context.prepared)(&first.unquoted()),
-        _ => None,
+
+    fn take(tokens: &mut Tokens) -> Option<Self> {
+        tokens.next();
+        let first = tokens.next()?;
+        if first.is("IMMEDIATE") && tokens.peek().is_some_and(|next| next.class == Class::String) {
+            return tokens.next().map(|literal| Self::Immediate(literal.unquoted(), literal.place()));
+        }
+        // The engines look the name up as it is written.
+        match first.class {
+            Class::Word => Some(Self::Named(String::from_utf8_lossy(first.text).into_owned())),
+            Class::Quoted => Some(Self::Named(first.unquoted())),
+            _ => None,
+        }
+    }
+}
+
+fn take_executed(tokens: &mut Tokens, context: &Context) -> Option<String> {
+    match Executed::take(tokens)? {
+        Executed::Named(name) => (context.prepared)(&name),
+        Executed::Immediate(text, _) => Some(text),
     }
 }
 
@@ -124,7 +146,8 @@ fn read_statement(tokens: &mut Tokens, mut names: Names) -> Facts {
         kind,
         only_reads: names.may_be_read && matches!(kind.category, Category::Select | Category::Describe),
         // A mistyped CREATE CATALOG holds its password all the same.
-        may_hold_secrets: kind == Kind::UNKNOWN
+        may_hold_secrets: names.facts.may_hold_secrets
+            || kind == Kind::UNKNOWN
             || matches!(kind.name, "Call" | "CreateCatalog" | "AlterCatalog"),
         fingerprint: tokens.fingerprint.value,
         ..names.facts

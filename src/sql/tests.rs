@@ -3,13 +3,22 @@ use proptest::prelude::*;
 use super::*;
 
 fn facts(sql: &str) -> Facts {
+    in_session(|context| analyze(sql.as_bytes(), context))
+}
+
+fn masked(sql: &str) -> String {
+    String::from_utf8(in_session(|context| without_secrets(sql.as_bytes(), context).into_owned())).unwrap()
+}
+
+fn in_session<T>(read: impl FnOnce(&Context) -> T) -> T {
     let prepared = |name: &str| match name {
         "read" => Some("WITH t AS (SELECT * FROM hive.s.x) SELECT * FROM t WHERE a = ?".to_owned()),
         "write" => Some("INSERT INTO t VALUES (?)".to_owned()),
+        "login" => Some("UPDATE t SET password = ? WHERE id = ?".to_owned()),
         "itself" => Some("EXECUTE itself".to_owned()),
         _ => None,
     };
-    analyze(sql.as_bytes(), &Context { catalog: Some("C"), schema: Some("s"), prepared: &prepared })
+    read(&Context { catalog: Some("C"), schema: Some("s"), prepared: &prepared })
 }
 
 fn tables(facts: &Facts) -> String {
@@ -208,10 +217,11 @@ proptest! {
 
     #[test]
     fn any_text_is_survived(
-        sql in r#"(SELECT |FROM |WITH |AS |TABLE |EXECUTE |IMMEDIATE |CALL |ALTER TABLE |RENAME TO |/\*|\*/|--|1e|é|[a0.,;=()\[\]'" \n]){0,30}"#,
+        sql in r#"(password|s3://|@|:|SELECT |FROM |WITH |AS |TABLE |EXECUTE |IMMEDIATE |CALL |ALTER TABLE |RENAME TO |/\*|\*/|--|1e|é|[a0.,;=()\[\]'" \n]){0,30}"#,
     ) {
         let facts = facts(&sql);
         prop_assert!(!facts.only_reads || facts.kind != Kind::UNKNOWN);
+        prop_assert!(in_session(|context| std::str::from_utf8(&without_secrets(sql.as_bytes(), context)).is_ok()));
         prop_assert!(String::from_utf8(mask_literals(sql.as_bytes())).is_ok());
     }
 }
@@ -220,5 +230,73 @@ proptest! {
 fn a_key_folds_only_ascii_capitals() {
     for byte in 0..=255_u8 {
         assert_eq!(lexer::key(&[byte; 9]), u64::from_le_bytes([byte.to_ascii_lowercase(); 8]));
+    }
+}
+
+#[test]
+fn the_value_of_a_secret_name_and_the_login_of_a_url_are_masked() {
+    // What stands between two bars is to be masked.
+    for sql in [
+        "CREATE TABLE t (a int) WITH (format = 'ORC', password = ¦'hunter2'¦, b = 1)",
+        "CREATE SCHEMA s WITH (\"s3.aws-secret-key\" = ¦\"hunter2\"¦, dbPass = ¦hunter2¦)",
+        "ALTER TABLE t SET PROPERTIES api_key = ¦'hun'¦ || ¦'ter2'¦, x = 'y'",
+        "ALTER TABLE t EXECUTE p(size => '1GB', password => ¦'hunter2'¦)",
+        "CREATE ROLE r PASSWORD ¦'hunter2'¦",
+        "CREATE ROLE r WITH PASSWORD ¦hunter2¦",
+        "SET SESSION hive.s3_secret_key = ¦'hunter2'¦",
+        "SET SESSION hive.s3_secret_key = /* x */ ¦'hunter2¦",
+        "SELECT * FROM u WHERE lower(password) = ¦'hunter2'¦ AND id = 7 OR token IN (¦'a'¦, ¦'b'¦) LIMIT 1",
+        "INSERT INTO u (name, password) VALUES (¦'ann'¦, ¦'hunter2'¦)",
+        "CREATE TABLE t WITH (extra = MAP(ARRAY['fs.secret'], ARRAY[¦'hunter2'¦]))",
+        "EXECUTE login USING ¦'hunter2'¦, ¦7¦",
+        "EXECUTE IMMEDIATE 'UPDATE t SET password = ?' USING ¦'hunter2'¦",
+    ] {
+        let pieces = sql.split('¦').enumerate();
+        let expected: String = pieces.map(|(at, text)| if at % 2 == 1 { "'***'" } else { text }).collect();
+        assert_eq!(masked(&sql.replace('¦', "")), expected);
+    }
+    for (sql, expected) in [
+        (
+            "CREATE SCHEMA s WITH (location = 's3://key:hun/ter2@b/p')",
+            "CREATE SCHEMA s WITH (location = 's3://***@b/p')",
+        ),
+        (
+            "SELECT 'jdbc:x://h:1/d?user=a&password=hunter2&b=c'",
+            "SELECT 'jdbc:x://h:1/d?user=a&password=***&b=c'",
+        ),
+        ("SELECT 1 -- pwd: hunter2", "SELECT 1 -- pwd: ***"),
+        ("SELECT '{\"a\": 1, \"apiKey\": \"hunter2\"}', 'b'", "SELECT '{\"a\": 1, \"apiKey\": ***', 'b'"),
+        (
+            "EXECUTE IMMEDIATE 'SET SESSION a.secret = ''hunter2'''",
+            "EXECUTE IMMEDIATE 'SET SESSION a.secret = ''***'''",
+        ),
+        (
+            "SELECT * FROM TABLE(p.system.query('ALTER USER a PASSWORD ''x'''))",
+            "SELECT * FROM TABLE(p.system.query('ALTER USER a PASSWORD ***'))",
+        ),
+        (
+            "USE a.b; CREATE CATALOG c USING x WITH (k = 'hunter2')",
+            "USE a.b; CREATE CATALOG c USING x WITH (k = '***')",
+        ),
+    ] {
+        assert_eq!(masked(sql), expected);
+    }
+    assert_eq!(property_without_secrets("hive.s3_secret_key", "hunter2"), "***");
+    assert_eq!(property_without_secrets("spill_path", "s3://a:hunter2@b"), "s3://***@b");
+    assert_eq!(start_of(b"SELECT 's3://key:hunter2@bucket'", 22), b"SELECT 's3");
+}
+
+#[test]
+fn what_only_looks_like_a_secret_is_kept() {
+    for sql in [
+        "SELECT password, token FROM u JOIN v ON u.token = \"v\".\"token\" WHERE orderkey = 5 AND account_key = 7",
+        "SELECT 1 FROM u WHERE token_count = 5 AND password_changed_at = DATE '2026-01-01' AND secretary = 'x'",
+        "SELECT * FROM e WHERE kind IN ('password', 'login') AND token IN (SELECT t FROM x WHERE n = 1)",
+        "SELECT 'https://h:8080/a@b', 'abfss://box@account.example/p', 'ann@example.com', 'forgot password link'",
+        "CREATE TABLE t (password varchar(10), token bigint) WITH (format = 'ORC')",
+        "SET SESSION AUTHORIZATION 'bob'",
+        "EXECUTE read USING 'x'",
+    ] {
+        assert_eq!(masked(sql), sql);
     }
 }

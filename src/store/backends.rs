@@ -1,12 +1,14 @@
 //! The fleet's tables.
 
+use std::net::Ipv4Addr;
+
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder};
 
-use super::entities::{backend, backend_override, known_backend};
+use super::entities::{backend, backend_override, change, known_backend};
 use super::pool::{begin_alone, retrying};
 use super::{Author, Store, StoreError};
-use crate::engine::Tag;
+use crate::engine::{BaseUrl, Tag};
 use crate::fleet::{KnownBackend, Override, RETIRED_FOR, Stored, StoredBackend};
 
 #[derive(serde::Serialize)]
@@ -17,6 +19,8 @@ pub enum BackendEdit {
         backend: StoredBackend,
         weight: Option<u32>,
         may_replace: bool,
+        #[serde(skip)]
+        current: Option<Box<Seen>>,
     },
     Delete {
         name: String,
@@ -26,6 +30,49 @@ pub enum BackendEdit {
         active: bool,
         in_file: bool,
     },
+}
+
+/// A backend as its editor last saw it. The edit is refused if one of these fields has changed since.
+pub struct Seen {
+    pub url: Option<String>,
+    pub external_url: Option<String>,
+    pub group: Option<String>,
+    pub active: Option<bool>,
+    pub weight: Option<u32>,
+}
+
+impl Seen {
+    /// The API's name for the first field that differs.
+    fn changed_field(&self, row: &backend::Model, weight: u32) -> Option<&'static str> {
+        let url = |text: &Option<String>| {
+            text.as_ref().map(|text| text.parse::<BaseUrl>().map_or(text.clone(), String::from))
+        };
+        let differs = |seen: Option<String>, stored: Option<String>| seen.is_some() && seen != stored;
+        let fields = [
+            ("proxyTo", differs(url(&self.url), url(&row.backend_url))),
+            (
+                "externalUrl",
+                differs(url(&self.external_url), url(&row.external_url).or(url(&row.backend_url))),
+            ),
+            (
+                "routingGroup",
+                row.routing_group.is_some() && differs(self.group.clone(), row.routing_group.clone()),
+            ),
+            ("active", self.active.is_some_and(|active| active != row.active.unwrap_or(false))),
+            ("weight", self.weight.is_some_and(|seen| seen != weight)),
+        ];
+        fields.into_iter().find_map(|(name, has_changed)| has_changed.then_some(name))
+    }
+
+    async fn check(&self, db: &DatabaseTransaction, row: Option<&backend::Model>) -> Result<(), StoreError> {
+        let row = row.ok_or_else(|| StoreError::stale("the backend has been deleted"))?;
+        let weight =
+            backend_override::Entity::find_by_id(&row.name).one(db).await?.and_then(|set| set.weight);
+        match self.changed_field(row, weight.map_or(1, i32::cast_unsigned)) {
+            Some(field) => Err(StoreError::stale(&format!("the backend's {field} has changed"))),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Store {
@@ -66,21 +113,55 @@ impl Store {
     pub(super) async fn record_known(&self, used: &[&KnownBackend]) -> Result<(), StoreError> {
         use known_backend::{Column, Entity, Model};
         self.with(async |db| {
-            let rows = used.iter().map(|known| {
-                let tag = Tag::new(&known.name, &known.url).as_str().to_owned();
-                Model {
-                    tag,
-                    name: known.name.clone(),
-                    url: known.url.to_string(),
-                    last_used: known.last_used,
-                }
-                .into_active_model()
-            });
-            let on_conflict = OnConflict::column(Column::Tag).update_column(Column::LastUsed).to_owned();
-            Entity::insert_many(rows).on_conflict(on_conflict).exec_without_returning(&db).await?;
+            for some in used.chunks(1000) {
+                let rows = some.iter().map(|known| {
+                    let tag = Tag::new(&known.name, &known.url).as_str().to_owned();
+                    Model {
+                        tag,
+                        name: known.name.clone(),
+                        url: known.url.to_string(),
+                        last_used: known.last_used,
+                    }
+                    .into_active_model()
+                });
+                let on_conflict = OnConflict::column(Column::Tag).update_column(Column::LastUsed).to_owned();
+                Entity::insert_many(rows).on_conflict(on_conflict).exec_without_returning(&db).await?;
+            }
             let expired = Column::LastUsed.lt(chrono::Utc::now().timestamp() - RETIRED_FOR);
             Entity::delete_many().filter(expired).exec(&db).await?;
             Ok(())
+        })
+        .await
+    }
+
+    /// False if somebody has changed the database, which then is empty on purpose.
+    pub(super) async fn restore_fleet(&self, fleet: &Stored) -> Result<bool, StoreError> {
+        let author = Author {
+            name: "segue".to_owned(),
+            address: Ipv4Addr::LOCALHOST.into(),
+            request: "restored from the fleet's copy".to_owned(),
+        };
+        self.with(async |db| {
+            let db = begin_alone(&db).await?;
+            if change::Entity::find().one(&db).await?.is_some() {
+                return Ok(false);
+            }
+            for backend in &fleet.backends {
+                BackendEdit::Save {
+                    backend: backend.clone(),
+                    weight: None,
+                    may_replace: true,
+                    current: None,
+                }
+                .apply(&db)
+                .await?;
+            }
+            for Override { name, active, weight } in &fleet.overrides {
+                set_override(&db, name, *active, *weight).await?;
+            }
+            author.record(&db, &serde_json::json!({"backends": fleet.backends.len()})).await?;
+            db.commit().await?;
+            Ok(true)
         })
         .await
     }
@@ -111,6 +192,9 @@ impl BackendEdit {
         use backend::{Column, Entity, Model};
         let name = self.name();
         let existing = Entity::find_by_id(name).one(db).await?;
+        if let Self::Save { current: Some(seen), .. } = self {
+            seen.check(db, existing.as_ref()).await?;
+        }
         let row = match (self, existing) {
             (Self::Delete { .. }, _) => {
                 Entity::delete_by_id(name).exec(db).await?;

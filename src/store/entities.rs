@@ -67,6 +67,11 @@ entity!(query, "segue_query", #[derive(Default)] {
     pub query_text: Option<String>,
     /// The columns on its backend are those of its latest step.
     pub step: Option<i32>,
+    pub fingerprint: Option<i64>,
+    pub transaction_digest: Option<i64>,
+    pub is_masked: Option<bool>,
+    /// How much of the statement the row has: `PART` or `WHOLE`. Segue 0.1.0 leaves it null.
+    pub kept: Option<i32>,
 });
 
 entity!(attempt, "segue_attempt", {
@@ -110,6 +115,17 @@ entity!(old_query, "query_history", {
     pub backend_url: Option<String>,
     pub user_name: Option<String>,
     pub source: Option<String>,
+});
+
+entity!(sign_out, "segue_sign_out", #[derive(Copy, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)] {
+    /// The digest of a user's or a token's name.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub login: i64,
+    /// It ends that login's sessions which would expire from this time to the next, both included.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub first_expiry: i64,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub last_expiry: i64,
 });
 
 entity!(notice, "segue_notice", {
@@ -157,33 +173,10 @@ shown_entity!(shadow, "segue_shadow", Shadow, {
     pub row_count: Option<i64>,
 });
 
-shown_entity!(group, "resource_groups", Group, {
-    #[sea_orm(primary_key)]
-    pub resource_group_id: i64,
-    pub name: String,
-    pub parent: Option<i64>,
-    pub jmx_export: Option<bool>,
-    pub scheduling_policy: Option<String>,
-    pub scheduling_weight: Option<i32>,
-    pub soft_memory_limit: Option<String>,
-    pub max_queued: i32,
-    pub hard_concurrency_limit: i32,
-    pub soft_concurrency_limit: Option<i32>,
-    pub soft_cpu_limit: Option<String>,
-    pub hard_cpu_limit: Option<String>,
-    pub environment: Option<String>,
-});
-
-// The table may have no key. sea-orm needs one named, and Segue never finds a row by it.
-shown_entity!(selector, "selectors", Selector, {
+entity!(former_parent, "segue_former_parent", {
+    /// Of a resource group's database, environment and path.
     #[sea_orm(primary_key, auto_increment = false)]
-    pub resource_group_id: i64,
-    pub priority: i64,
-    pub user_regex: Option<String>,
-    pub source_regex: Option<String>,
-    pub query_type: Option<String>,
-    pub client_tags: Option<String>,
-    pub selector_resource_estimate: Option<String>,
+    pub digest: i64,
 });
 
 shown_entity!(property, "resource_groups_global_properties", Property, {

@@ -18,6 +18,18 @@ pub enum StoreError {
     NotFound(String),
 }
 
+impl StoreError {
+    /// For an edit that was made on an old view of what it changes.
+    pub(super) fn stale(what: &str) -> Self {
+        Self::Conflict(format!("{what} since you read it; read it again, and repeat your edit"))
+    }
+
+    /// True if the same work may succeed later.
+    pub(super) fn may_pass(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::NoDatabase(_) | Self::Contended)
+    }
+}
+
 impl From<DbErr> for StoreError {
     fn from(error: DbErr) -> Self {
         let Some(cause) = reported_by_database(&error) else { return Self::Unavailable(error.to_string()) };

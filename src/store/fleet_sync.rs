@@ -1,6 +1,6 @@
 //! Keeps the fleet in step with the database, and its copy on disk in step with the fleet.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -19,7 +19,13 @@ pub struct FleetSync {
     copy: SavedCopy,
     /// Held from reading to publishing, so that an older read never replaces a newer one.
     reading: Mutex<()>,
-    saved: Mutex<Stored>,
+    saved: Mutex<Saved>,
+}
+
+struct Saved {
+    /// What the copy on disk holds.
+    fleet: Stored,
+    has_failed: bool,
 }
 
 impl FleetSync {
@@ -30,28 +36,39 @@ impl FleetSync {
             Stored::default()
         });
         fleet.set_stored(saved.clone());
-        Self { store, fleet, copy, reading: Mutex::new(()), saved: Mutex::new(saved) }
+        Self {
+            store,
+            fleet,
+            copy,
+            reading: Mutex::new(()),
+            saved: Mutex::new(Saved { fleet: saved, has_failed: false }),
+        }
     }
 
     /// Never returns. `first_try_ended` is called once the database has answered or failed.
     pub async fn run(self: Arc<Self>, first_try_ended: impl FnOnce()) {
         let mut first_try_ended = Some(first_try_ended);
-        let mut was_up = true;
+        let (mut is_readable, mut was_up) = (false, true);
         loop {
-            let result = async {
-                self.store.migrate().await?;
-                self.refresh().await
-            }
-            .await;
-            match &result {
-                Err(error) if was_up => {
-                    tracing::warn!("{error}; queries carry on with the fleet as last read")
+            let read = async {
+                if !is_readable {
+                    self.store.open().await?;
                 }
-                Ok(()) if !was_up => tracing::info!("the database is back"),
-                _ => {}
+                self.refresh().await
+            };
+            let read = read.await;
+            is_readable = read.is_ok();
+            let is_up = is_readable && self.store.takes_writes();
+            match read {
+                _ if is_up == was_up => {}
+                Err(error) => tracing::warn!("{error}; queries carry on with the fleet as last read"),
+                Ok(()) if is_up => tracing::info!("the database is back"),
+                Ok(()) => tracing::warn!(
+                    "the database takes no writes: it may be full, locked or read-only; queries carry on"
+                ),
             }
-            was_up = result.is_ok();
-            METRICS.database_up.set(was_up.into());
+            was_up = is_up;
+            METRICS.database_up.set(is_up.into());
             self.save().await;
             if let Some(notify) = first_try_ended.take() {
                 notify();
@@ -63,7 +80,10 @@ impl FleetSync {
     pub async fn refresh(&self) -> Result<(), StoreError> {
         let reading = self.reading.lock().await;
         let began = crate::clock::now();
-        let stored = self.store.read_fleet().await?;
+        let mut stored = self.store.read_fleet().await?;
+        if stored.backends.is_empty() && stored.overrides.is_empty() && self.restore_into(&stored).await? {
+            stored = self.store.read_fleet().await?;
+        }
         self.fleet.set_stored(stored.clone());
         self.fleet.read_at.store(began, Ordering::Release);
         drop(reading);
@@ -78,19 +98,45 @@ impl FleetSync {
         if news.is_empty() { Ok(()) } else { self.store.record_known(&news).await }
     }
 
+    /// Puts the fleet back into a database that has lost it, as an emptied file has. Deleting backends is no
+    /// loss: that leaves them among the known ones.
+    async fn restore_into(&self, empty: &Stored) -> Result<bool, StoreError> {
+        let last = self.fleet.stored();
+        let names: HashSet<_> = last
+            .backends
+            .iter()
+            .map(|row| &row.name)
+            .chain(last.overrides.iter().map(|row| &row.name))
+            .collect();
+        let knows_any = |stored: &Stored| stored.known.iter().any(|known| names.contains(&known.name));
+        if !knows_any(&last) || knows_any(empty) || !self.store.restore_fleet(&last).await? {
+            return Ok(false);
+        }
+        tracing::error!(
+            "the database was empty, so any history and resource groups are lost; its backends ({}) are restored from {}",
+            last.backends.len(),
+            self.copy.0.display()
+        );
+        Ok(true)
+    }
+
     async fn save(&self) {
         let mut saved = self.saved.lock().await;
         let stored = self.fleet.stored();
-        if stored == *saved {
+        if stored == saved.fleet {
             return;
         }
-        *saved = stored.clone();
-        let copy = self.copy.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || copy.save(&stored)).await {
-            tracing::warn!(
-                "{} cannot be written, so a restart will need the database: {error}",
-                self.copy.0.display()
-            );
+        let (copy, contents) = (self.copy.clone(), stored.clone());
+        match tokio::task::spawn_blocking(move || copy.save(&contents)).await {
+            Ok(Ok(())) => *saved = Saved { fleet: stored, has_failed: false },
+            Ok(Err(error)) if !saved.has_failed => {
+                saved.has_failed = true;
+                tracing::warn!(
+                    "{} cannot be written, so a restart will need the database: {error}",
+                    self.copy.0.display()
+                );
+            }
+            _ => {}
         }
     }
 }

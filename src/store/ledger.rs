@@ -1,6 +1,7 @@
 //! The tables through which instances share their live queries.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use sea_orm::sea_query::OnConflict;
@@ -56,7 +57,9 @@ impl Ledger for Store {
                 .await?;
             Ok(db.commit().await?)
         });
-        Ok(work.await?)
+        let written = work.await;
+        self.heartbeat_failed.store(written.is_err(), Ordering::Relaxed);
+        Ok(written?)
     }
 
     async fn reports(&self) -> Result<Vec<Report>> {

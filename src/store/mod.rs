@@ -11,16 +11,19 @@ mod ledger;
 mod migrations;
 mod pool;
 pub mod resource_groups;
+mod sign_outs;
+
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use sea_orm::DatabaseConnection;
-use sea_orm_migration::{MigratorTrait, SchemaManager};
-use tokio::sync::OnceCell;
+use sea_orm_migration::SchemaManager;
 
-pub use backends::BackendEdit;
+pub use backends::{BackendEdit, Seen};
 pub use changes::{Author, Change};
 pub use error::StoreError;
 pub use fleet_sync::FleetSync;
-pub use history::{Cursor, HistoryWriter, QueryRecord, Search, Stretch};
+pub use history::{Cursor, HistoryWriter, QueryPage, QueryRecord, Search, Stretch};
+pub use sign_outs::SignOut;
 
 use crate::config::DatabaseUrl;
 use pool::Pool;
@@ -29,31 +32,50 @@ const MAX_CONNECTIONS: u32 = 4;
 
 pub struct Store {
     pool: Pool,
-    /// Once it is migrated: whether it holds another gateway's `query_history`.
-    migrated: OnceCell<bool>,
+    is_migrated: AtomicBool,
+    /// It holds another gateway's `query_history`.
+    has_old_history: AtomicBool,
+    /// Whether the latest write of each kind failed. A database that is full or locked can still be read.
+    heartbeat_failed: AtomicBool,
+    history_failed: AtomicBool,
     other_databases: resource_groups::OtherDatabases,
 }
 
 impl Store {
-    /// Connects and migrates on first use, and keeps trying for as long as that fails.
+    /// It connects on first use.
     pub fn new(url: DatabaseUrl) -> Self {
         Self {
             pool: Pool::new(url, MAX_CONNECTIONS),
-            migrated: OnceCell::new(),
+            is_migrated: false.into(),
+            has_old_history: false.into(),
+            heartbeat_failed: false.into(),
+            history_failed: false.into(),
             other_databases: Default::default(),
         }
     }
 
-    pub async fn migrate(&self) -> Result<(), StoreError> {
-        let migrate = async || {
-            self.pool.migrate(async |transaction| migrations::Migrator::up(transaction, None).await).await?;
-            self.pool.with(async |db| Ok(SchemaManager::new(&db).has_table("query_history").await?)).await
-        };
-        self.migrated.get_or_try_init(migrate).await.map(drop)
+    /// Connects afresh, and makes any table that is missing. It is also for after a failure, since the database
+    /// may have come back empty.
+    async fn open(&self) -> Result<(), StoreError> {
+        self.pool.disconnect();
+        let is_current =
+            self.pool.with(async |db| Ok(migrations::pending(&SchemaManager::new(&db)).await?.is_empty()));
+        if !is_current.await? {
+            self.pool.migrate(async |db| migrations::run_pending(&SchemaManager::new(db)).await).await?;
+        }
+        let has_old =
+            self.pool.with(async |db| Ok(SchemaManager::new(&db).has_table("query_history").await?));
+        self.has_old_history.store(has_old.await?, Ordering::Relaxed);
+        self.is_migrated.store(true, Ordering::Release);
+        Ok(())
     }
 
     fn has_old_history(&self) -> bool {
-        self.migrated.get() == Some(&true)
+        self.has_old_history.load(Ordering::Relaxed)
+    }
+
+    fn takes_writes(&self) -> bool {
+        !self.heartbeat_failed.load(Ordering::Relaxed) && !self.history_failed.load(Ordering::Relaxed)
     }
 
     /// Runs `work` under a deadline.
@@ -61,7 +83,7 @@ impl Store {
     where
         F: Future<Output = Result<T, StoreError>>,
     {
-        if !self.migrated.initialized() {
+        if !self.is_migrated.load(Ordering::Acquire) {
             return Err(StoreError::Unavailable("it has not been opened yet".to_owned()));
         }
         self.pool.with(work).await

@@ -46,9 +46,13 @@ impl Pool {
         };
         tokio::time::timeout(DEADLINE, attempt).await.unwrap_or_else(|_| {
             // A connection to a server that has vanished would hold its place in the pool for good.
-            *self.open.lock() = None;
+            self.disconnect();
             Err(timed_out())
         })
+    }
+
+    pub fn disconnect(&self) {
+        *self.open.lock() = None;
     }
 
     /// Runs `steps` while no other instance is running its own.

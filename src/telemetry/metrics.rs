@@ -46,6 +46,7 @@ impl From<Described> for HistogramOpts {
 metrics! {
     requests_in_flight: IntGauge = "segue_requests_in_flight", "Requests being served.";
     connections: IntGauge = "segue_connections", "Open connections, on both listeners.";
+    requests_refused: IntCounterVec = "segue_requests_refused_total" ["status"], "Requests past a limit on connections, size, memory or time.";
     polls: IntCounter = "segue_polls_total", "Result pages relayed.";
     page_bytes_received: IntCounter = "segue_page_received_bytes_total", "Bytes of result pages received from backends.";
     page_bytes_sent: IntCounter = "segue_page_sent_bytes_total", "Bytes of result pages sent to clients.";
@@ -74,6 +75,8 @@ metrics! {
     external_router_errors: IntCounter = "segue_external_router_errors_total", "Calls to the external router that failed.";
     history_waiting: IntGauge = "segue_history_waiting_events", "Starts and ends of queries that wait to be written.";
     history_dropped: IntCounter = "segue_history_dropped_total", "Starts and ends of queries that history lost.";
+    history_abridged: IntCounter = "segue_history_abridged_total", "Statements that ran, of which history could keep only the start.";
+    refusals_unrecorded: IntCounter = "segue_history_refusals_skipped_total", "Refused statements that history left out, because so many came.";
     notices_lost: IntCounter = "segue_notices_lost_total", "Notices that could not be delivered.";
     reloads: IntCounterVec = "segue_reloads_total" ["result"], "Reloads of the file: applied or refused.";
     configuration_broken: IntGauge = "segue_configuration_broken", "1 if the latest reload was refused.";
@@ -81,7 +84,7 @@ metrics! {
     certificate_expiry: IntGaugeVec = "segue_certificate_expiry_timestamp_seconds" ["listener"], "When the listener's certificate expires.";
     log_lines_dropped: IntCounter = "segue_log_lines_dropped_total", "Lines that standard error did not take in time.";
     build: IntGaugeVec = "segue_build_info" ["version"], "Always 1.";
-    database_up: IntGauge = "segue_database_up", "1 if the latest read of the database succeeded.";
+    database_up: IntGauge = "segue_database_up", "1 if the database answers reads and takes writes.";
 }
 
 fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {

@@ -9,7 +9,8 @@
  * @typedef {{millis: number, backend: string, group: string, outcome: string, errorName: string?, rows: number?}} Shadow
  * @typedef {{id: string, created: number, ended: number?, outcome: string?, errorName: string?, user: string?,
  *   source: string?, clientTags: string[], catalog: string?, schema: string?, group: string?, backend: string?,
- *   reason: string?, sql: string?, fingerprint: string?, attempts: Attempt[], shadow: Shadow?,
+ *   reason: string?, sql: string?, fingerprint: string?, reachedCluster: boolean, masked: boolean, truncated: boolean,
+ *   attempts: Attempt[], shadow: Shadow?,
  *   sessionProperties: Record<string, string>, preparedStatements: Record<string, string>}} Query
  */
 

@@ -3,10 +3,25 @@
 /** @typedef {Node | string | number | null | undefined | false} Leaf @typedef {Leaf | Leaf[] | Leaf[][]} Content */
 /** @typedef {Record<string, string | number | boolean | undefined | null | ((event: Event) => unknown)>} Attributes */
 
+/** Each element's handlers by event, where `live` can replace them. @type {WeakMap<Element, Record<string, (event: Event) => unknown>>} */
+const handlers = new WeakMap();
+
+/** @param {Element} element @param {string} name @param {(event: Event) => unknown} handler */
+function listen(element, name, handler) {
+  handlers.set(element, { ...handlers.get(element), [name]: handler });
+  element.addEventListener(name, (event) => handlers.get(element)?.[name](event));
+}
+
+/** Two trees that look the same may stand for different data, which only their handlers hold. @param {Element} shown @param {Element} fresh */
+function takeHandlers(shown, fresh) {
+  const twins = shown.querySelectorAll("*");
+  fresh.querySelectorAll("*").forEach((element, index) => handlers.set(twins[index], handlers.get(element) ?? {}));
+}
+
 /** @template {Element} E @param {E} element @param {Attributes} attributes @param {Content[]} content */
 export function fill(element, attributes, content) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
+    if (typeof value === "function") listen(element, name, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : String(value));
   }
   const leaves = content.flat(2).filter((leaf) => leaf !== false && leaf != null);
@@ -60,7 +75,7 @@ export function live(render, seconds) {
       const fresh = h("div", "stack", await render());
       if (turn !== latest) return;
       problem.textContent = "";
-      if (fresh.isEqualNode(shown)) return;
+      if (fresh.isEqualNode(shown)) return takeHandlers(shown, fresh);
       const focused = shown.contains(document.activeElement) && identity(document.activeElement);
       const offsets = [...shown.querySelectorAll(".scroll")].map((one) => one.scrollLeft);
       shown.replaceChildren(...fresh.childNodes);

@@ -12,10 +12,10 @@ const isUsable = (backend) => backend.active && backend.health === "healthy" && 
 
 /** @param {Backend} backend @param {Drain | undefined} drain */
 function state(backend, drain) {
-  const tone = { healthy: "good", down: "bad", unknown: "soft" }[backend.health] ?? "warn";
+  const tone = { healthy: "good", down: "bad", invalid: "bad", unknown: "soft" }[backend.health] ?? "warn";
   const [word, cause] = backend.healthDetail.replace(/\)$/, "").split(/ \((.*)/s);
   if (backend.active && backend.ejected && backend.health === "healthy") return [pill("bad", "ejected"), h("small", {}, "its queries keep failing")];
-  if (backend.active) return [pill(tone, word), h("small", {}, cause)];
+  if (backend.active || backend.health === "invalid") return [pill(tone, word), h("small", {}, cause)];
   if (drain?.drained) return [pill("soft", "drained"), h("small", {}, `${backend.healthDetail}; safe to stop`)];
   return [pill("warn", "draining"), h("progress", { "aria-label": "draining" }), h("small", {}, drain && `waiting for ${drain.waitingFor.join("; ")}`)];
 }
@@ -42,7 +42,7 @@ export function fleetPage({ mayEdit }) {
   const totals = h("div", "tiles");
   const fleet = live(render, 2);
   /** @param {string} path @param {unknown} [body] */
-  const change = (path, body) => post(path, body).then(fleet.refresh);
+  const change = (path, body) => post(path, body).finally(fleet.refresh);
 
   /** A dead backend is slow to answer, and must not hold up the page. @param {Backend} backend */
   function followDrain({ name, active }) {
@@ -64,9 +64,8 @@ export function fleetPage({ mayEdit }) {
     const externalUrl = backend?.externalUrl === backend?.url ? null : backend?.externalUrl;
     const initial = { ...backend, routingGroup: backend?.group, proxyTo: backend?.url, externalUrl };
     ask({ title: backend ? `Edit ${backend.name}` : "Add a backend", action: "Save", fields, initial }, async (values) => {
-      // Somebody may have drained it since this form opened.
-      const active = !backend || (await get(`/api/public/backends/${encoded(backend.name)}`)).active;
-      await change(`/gateway/backend/modify/${backend ? "update" : "add"}`, { ...values, active });
+      const current = backend && { proxyTo: backend.url || null, externalUrl: backend.externalUrl, routingGroup: backend.group, weight: backend.weight, active: backend.active };
+      await change(`/gateway/backend/modify/${backend ? "update" : "add"}`, { ...values, active: backend?.active, current });
     });
   }
 
@@ -85,7 +84,7 @@ export function fleetPage({ mayEdit }) {
     const about = [group.isDefault && "default", group.balancer.replace("_", " "), `${members.filter(isUsable).length} of ${members.length} usable`];
     const tools = [group.waiting > 0 && pill("warn", `${count(group.waiting)} waiting`), h("small", {}, about.filter(Boolean).join(" · "))];
     return card(h("a", { href: `/queries?group=${encoded(group.name)}` }, group.name), tools, h("div", "backends", table(members, [
-      ["Backend", (one) => [h("b", {}, one.name), h("small", {}, h("a", { class: "soft", href: one.externalUrl ?? one.url, rel: "noreferrer" }, one.url.replace(/^\w+:\/\//, "")))]],
+      ["Backend", (one) => [h("b", {}, one.name), h("small", {}, h("a", { class: "soft", href: one.health !== "invalid" && (one.externalUrl ?? one.url), rel: "noreferrer" }, one.url.replace(/^\w+:\/\//, "")))]],
       ["State", (one) => state(one, drains.get(one.name))],
       ["Engine", (one) => (one.engine ? `${one.engine[0].toUpperCase()}${one.engine.slice(1)} ${one.version ?? ""}` : "–")],
       ["Weight", (one) => one.weight, "number"],
@@ -109,6 +108,10 @@ export function fleetPage({ mayEdit }) {
     if (backends.length === 0) {
       return empty("No backend yet", h("p", "soft", "Tell Segue where a Presto or Trino coordinator is, here or from a shell."),
         h("pre", {}, "segue backend add trino1 http://trino.example.com:8080"), mayEdit && button("Add the first backend", "primary", () => edit()));
+    }
+    // A backend with a bad URL makes no group.
+    for (const { group: name } of backends) {
+      if (!groups.some((group) => group.name.toLowerCase() === name.toLowerCase())) groups.push({ name, balancer: "", isDefault: false, waiting: 0 });
     }
     const grouped = groups.map((group) => ({ group, members: backends.filter((one) => one.group.toLowerCase() === group.name.toLowerCase()) }));
     return grouped.filter(({ members }) => members.length > 0).map(({ group, members }) => groupCard(group, members));

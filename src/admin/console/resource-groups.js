@@ -1,5 +1,5 @@
 import { encoded, get, post } from "./api.js";
-import { button, card, h, heading, live, pill, table } from "./dom.js";
+import { button, card, h, heading, live, messageOf, pill, table } from "./dom.js";
 import { ask, confirm, form, search } from "./forms.js";
 
 /**
@@ -37,13 +37,33 @@ const SELECTOR = [
   { name: "selectorResourceEstimate", label: "Resource estimate", hint: "JSON" },
 ];
 
+/** Such as "User group pattern" for userGroupRegex. @param {string} name */
+const labelOf = (name) => name[0].toUpperCase() + name.slice(1).replace(/Regex$/, "Pattern").replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`).replace("cpu", "CPU");
+/** The fields, and one more for each other column. @param {Field[]} fields @param {string[]} columns @returns {Field[]} */
+const withColumns = (fields, columns) =>
+  [...fields, ...columns.filter((name) => name !== "resourceGroupId" && !fields.some((field) => field.name === name)).map((name) => ({ name, label: labelOf(name) }))];
+
 /** @param {import("./api.js").Session} session */
 export function resourceGroupsPage({ mayEdit }) {
   const schema = new URLSearchParams(location.search).get("schema") ?? "";
   /** @param {string} path */
   const at = (path) => `/presto/${path}?useSchema=${encoded(schema)}`;
-  /** @param {string} path @param {unknown} [body] */
-  const change = (path, body) => post(at(path), body).then(page.refresh);
+  /** The fields that the tables have columns for. @type {{group: string[], selector: string[]}} */
+  let columns = { group: [], selector: [] };
+
+  /** An edit that would make a cluster fail queries is asked about again. @param {string} path @param {unknown} [body] */
+  async function change(path, body) {
+    try {
+      await post(at(path), body);
+    } catch (error) {
+      const [warning, advice] = messageOf(error).split("; to do it anyway");
+      if (!advice) throw error;
+      confirm("Queries would fail", `${warning[0].toUpperCase()}${warning.slice(1)}.`, "Do it anyway", () => post(`${at(path)}&force=true`, body).finally(page.refresh));
+    } finally {
+      await page.refresh();
+    }
+  }
+
   /** @param {string} what @param {string} path @param {unknown} [body] */
   const remove = (what, path, body) =>
     button("Delete", "quiet", () => confirm(`Delete ${what}?`, "Clusters take this up within seconds.", "Delete", () => change(path, body)), what);
@@ -54,15 +74,15 @@ export function resourceGroupsPage({ mayEdit }) {
     const parents = groups.filter((other) => other !== group).map((other) => [String(other.resourceGroupId), `${other.name} (${other.resourceGroupId})`]);
     /** @type {Field[]} */
     const fields = [{ name: "name", label: "Name", required: true }, { name: "parent", label: "Parent", options: [["", "none"], ...parents] }, ...GROUP];
-    ask({ title: group.name ? `Edit ${group.name}` : "Add a resource group", action: "Save", fields, initial: group },
-      (values) => change(`resourcegroup/${group.name ? "update" : "create"}`, { ...values, resourceGroupId: group.resourceGroupId }));
+    ask({ title: group.name ? `Edit ${group.name}` : "Add a resource group", action: "Save", fields: withColumns(fields, columns.group), initial: group }, (values) =>
+      group.resourceGroupId === undefined ? change("resourcegroup/create", values) : change("resourcegroup/update", { ...values, resourceGroupId: group.resourceGroupId, current: group }));
   }
 
   /** @param {Group} group @param {Selector} [current] */
   function editSelector({ name, resourceGroupId }, current) {
-    ask({ title: `${current ? "Edit" : "Add"} a selector of ${name}`, action: "Save", fields: SELECTOR, initial: current }, (values) => {
+    ask({ title: `${current ? "Edit" : "Add"} a selector of ${name}`, action: "Save", fields: withColumns(SELECTOR, columns.selector), initial: current }, (values) => {
       const update = { ...values, resourceGroupId };
-      return current ? change("selector/update", { current, update }) : change("selector/create", update);
+      return current ? change("selector/update", { current, update, mustExist: true }) : change("selector/create", update);
     });
   }
 
@@ -70,21 +90,22 @@ export function resourceGroupsPage({ mayEdit }) {
   function editProperty(property) {
     const fields = [{ name: "name", label: "Name", required: true, readonly: Boolean(property) }, { name: "value", label: "Value", hint: "1h" }];
     ask({ title: "Global property", action: "Save", fields, initial: property ?? { name: "cpu_quota_period" } },
-      (values) => change(`globalproperty/${property ? "update" : "create"}`, values));
+      (values) => change(`globalproperty/${property ? "update" : "create"}`, { ...values, current: property }));
   }
 
   /** @param {Group} group @param {Selector} selector */
   function selectorRow(group, selector) {
-    const tests = { user: selector.userRegex, source: selector.sourceRegex, type: selector.queryType, tags: selector.clientTags, estimate: selector.selectorResourceEstimate };
-    const shown = Object.entries(tests).filter(([, value]) => value).map(([name, value]) => h("span", {}, h("small", {}, `${name} `), h("code", {}, value)));
+    const tests = Object.entries(selector).filter(([name, value]) => value !== null && name !== "resourceGroupId" && name !== "priority");
+    const shown = tests.map(([name, value]) => h("span", {}, h("small", {}, `${labelOf(name).toLowerCase().replace(/ pattern$|^selector /, "")} `), h("code", {}, value === "" ? '""' : value)));
     const what = `selector ${selector.priority} of ${group.name}`;
     return h("li", "bar", pill("accent", `selector ${selector.priority}`), shown.length > 0 ? shown : h("small", {}, "every query"),
       mayEdit && h("div", "end", button("Edit", "quiet", () => editSelector(group, selector), what), remove(what, "selector/delete", selector)));
   }
 
   const page = live(async () => {
-    /** @type {[Group[], Selector[], Property[]]} */
-    const [groups, selectors, properties] = await Promise.all([get(at("resourcegroup/read")), get(at("selector/read")), get(at("globalproperty/read"))]);
+    /** @type {[Group[], Selector[], Property[], typeof columns]} */
+    const [groups, selectors, properties, fields] = await Promise.all([get(at("resourcegroup/read")), get(at("selector/read")), get(at("globalproperty/read")), get(at("resourcegroup/fields"))]);
+    columns = fields;
     const unshown = new Set(groups);
     /** @param {Group} group @returns {Node | false} */
     function branch(group) {

@@ -1,12 +1,12 @@
 //! presto-gateway's `gateway-ha-config.yml`, and Trino Gateway's `config.yaml`, which grew out of it.
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use super::Import;
 use crate::cli::hash_password::hash;
-use crate::config::JavaPattern;
+use crate::config::{JavaPattern, TlsOptions};
 
 impl Import {
     pub(super) fn gateway(&mut self) -> anyhow::Result<()> {
@@ -17,6 +17,7 @@ impl Import {
         self.rules();
         if let Some(hours) = self.take("/dataStore/queryHistoryHoursRetention") {
             self.set("history.retention", format!("{hours}h"));
+            self.set("history.old_gateway_retention", format!("{hours}h"));
         }
         if let Some(user) = self.take("/backendState/username") {
             self.set("probes.credentials.user", user);
@@ -67,42 +68,30 @@ impl Import {
         }
         let (base, options) = jdbc.split_once('?').unwrap_or((&jdbc, ""));
         let (scheme, place) = base.trim_start_matches("jdbc:").split_once("://").unwrap_or_default();
-        let (scheme, modes) = match scheme {
-            "mysql" | "mariadb" => {
-                ("mysql", ["disabled", "preferred", "required", "verify_ca", "verify_identity"])
-            }
-            "postgresql" => ("postgres", ["disable", "prefer", "require", "verify-ca", "verify-full"]),
+        let scheme = match scheme {
+            "mysql" | "mariadb" => "mysql",
+            "postgresql" => "postgres",
             _ => bail!("dataStore.jdbcUrl: Segue runs on MySQL, MariaDB, PostgreSQL or SQLite"),
         };
         let (mut user, mut password) = (self.take("/dataStore/user"), self.take("/dataStore/password"));
-        let (mut tls, mut named_tls, mut kept) = (None, None, Vec::new());
+        let (mut tls, mut kept) = (TlsOptions::default(), Vec::new());
         for (name, value) in url::form_urlencoded::parse(options.as_bytes()) {
-            match (name.to_lowercase().as_str(), value.to_lowercase().as_str()) {
-                ("user", _) => user = user.or(Some(value.into())),
-                ("password", _) => password = password.or(Some(value.into())),
-                ("usessl" | "ssl", "false") => tls = tls.max(Some(0)),
-                ("usessl" | "requiressl", "true") => tls = tls.max(Some(2)),
-                ("verifyservercertificate", "true") => tls = tls.max(Some(3)),
-                ("ssl", "true" | "") => tls = Some(4),
-                ("sslmode", mode) => {
-                    let known = [
-                        &["disable"][..],
-                        &["prefer", "allow"],
-                        &["require", "trust"],
-                        &["verify-ca"],
-                        &["verify-full", "verify-identity"],
-                    ];
-                    let level = known.iter().position(|names| {
-                        names.iter().any(|known| mode.replace('_', "-").starts_with(known))
-                    });
-                    named_tls = Some(level.context("dataStore.jdbcUrl: its sslMode is unknown")?);
-                }
-                ("sslrootcert" | "sslcert" | "sslkey", _) => kept.push(format!("{name}={}", escaped(&value))),
-                ("currentschema", _) => kept.push(format!("options[search_path]={}", escaped(&value))),
-                _ => self.note(format!("Not carried over: the option {name} of dataStore.jdbcUrl")),
+            match name.to_lowercase().as_str() {
+                "user" => user = user.or(Some(value.into())),
+                "password" => password = password.or(Some(value.into())),
+                "currentschema" => kept.push(format!("options[search_path]={}", escaped(&value))),
+                lower => match tls.take(&name, &value) {
+                    Ok(true) => {}
+                    Err(problem) if ["sslmode", "usessl", "ssl"].contains(&lower) => {
+                        bail!("dataStore.jdbcUrl: {problem}")
+                    }
+                    _ => self.note(format!("Not carried over: the option {name} of dataStore.jdbcUrl")),
+                },
             }
         }
-        kept.extend(named_tls.or(tls).map(|level| format!("sslmode={}", modes[level])));
+        for (name, value) in tls.for_driver(scheme == "mysql") {
+            kept.push(format!("{name}={}", if name == "sslmode" { value } else { escaped(&value) }));
+        }
         if password.as_ref().is_some_and(|password| password.starts_with("${")) {
             self.note(
                 "The database password goes into a URL: percent-encode any of @ / ? # % in its variable.",

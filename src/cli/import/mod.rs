@@ -5,6 +5,7 @@ mod plan_checker;
 mod presto_router;
 
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -42,6 +43,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Config::parse(&text, Path::new("the result"), &|_| None)?;
     }
     eprint!("{notes}");
+    let output = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    let has_secret =
+        text.contains("password") || import.ours["database"].as_str().is_some_and(|url| url.contains('@'));
+    if has_secret && crate::private_file::hide_from_others(&output).unwrap_or(false) {
+        eprintln!(
+            "# The result holds a password, so only its owner can read it. Segue's user must be able to."
+        );
+    }
     Ok(write!(std::io::stdout(), "{notes}{text}")?)
 }
 

@@ -7,6 +7,7 @@ use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 
 use anyhow::Context;
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use pingora::apps::ServerApp;
@@ -21,11 +22,14 @@ use tokio::sync::watch;
 use super::certificates::Certificates;
 use crate::admin::AdminListener;
 use crate::config::Config;
+use crate::inbound::{self, ConnectionLimit};
 use crate::proxy::{Connections, Gateway};
 use crate::telemetry::METRICS;
 
 /// `ADDRESS=DESCRIPTOR`, separated by spaces.
 pub const INHERITED: &str = "SEGUE_LISTENERS";
+
+const ADMIN_CONNECTIONS: usize = 2000;
 
 pub struct Listeners(Fds);
 
@@ -65,17 +69,20 @@ impl Listeners {
 
     pub fn serve(
         self,
-        config: &Config,
+        current: &Arc<ArcSwap<Config>>,
         certificates: &Certificates,
         gateway: Gateway,
         admin: AdminListener,
     ) -> (Server, Accepting) {
+        let config = current.load_full();
         let mut server = Server::new_with_opt_and_conf(
             None,
             ServerConf { work_stealing: false, max_retries: 2, ..ServerConf::default() },
         );
         let connections = Connections::new(&server.configuration, gateway);
-        let mut queries = listening::Service::new("queries".to_owned(), Counted(Arc::new(connections)));
+        let limit = ConnectionLimit::new("limits.connections", config.limits.connections);
+        let counted = Counted { app: Arc::new(connections), limit, config: current.clone() };
+        let mut queries = listening::Service::new("queries".to_owned(), counted);
         queries.threads = Some(config.threads);
         // A read buffer would only cost each connection 64 KiB. This write buffer sends a small page in one call.
         let mut listener =
@@ -86,10 +93,10 @@ impl Listeners {
             listener = listener.tls(settings);
         }
         queries.add_listener(listener);
-        let (mut admin, address) = (
-            listening::Service::new("admin".to_owned(), Counted(Arc::new(admin))),
-            config.admin.listen.to_string(),
-        );
+        let limit = ConnectionLimit::new("2,000 for the admin listener", ADMIN_CONNECTIONS);
+        let counted = Counted { app: Arc::new(admin), limit, config: current.clone() };
+        let mut admin = listening::Service::new("admin".to_owned(), counted);
+        let address = config.admin.listen.to_string();
         match &certificates.admin {
             Some(certificate) => admin.add_tls_with_settings(&address, None, certificate.settings()),
             None => admin.add_tcp(&address),
@@ -143,13 +150,28 @@ impl<S: Service> Service for OnOwnSocket<S> {
     }
 }
 
-/// It also keeps the app from its clean-up, which would close idle connections just as clients reuse them.
-struct Counted<A>(Arc<A>);
+/// Counts and limits a listener's connections. It also keeps the app from its clean-up, which would close idle
+/// connections just as clients reuse them.
+struct Counted<A> {
+    app: Arc<A>,
+    limit: ConnectionLimit,
+    config: Arc<ArcSwap<Config>>,
+}
 
 #[async_trait]
 impl<A: ServerApp + Send + Sync + 'static> ServerApp for Counted<A> {
-    async fn process_new(self: &Arc<Self>, stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
-        let _open = METRICS.open_connection();
-        self.0.process_new(stream, shutdown).await
+    async fn process_new(self: &Arc<Self>, mut stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
+        let peer = inbound::peer_of_stream(&stream);
+        let is_trusted = self.config.load().trusted_proxies.iter().any(|network| network.contains(&peer));
+        match self.limit.admit(peer, is_trusted) {
+            Ok(_admitted) => {
+                let _open = METRICS.open_connection();
+                self.app.process_new(stream, shutdown).await
+            }
+            Err(refusal) => {
+                Box::pin(inbound::reply::refuse_connection(&mut stream, refusal)).await;
+                None
+            }
+        }
     }
 }

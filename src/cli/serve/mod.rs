@@ -14,7 +14,7 @@ use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use tokio::sync::oneshot;
 
-use crate::admin::{self, Admin, AdminListener, QueryPortRoutes, SessionKey};
+use crate::admin::{self, Admin, AdminListener, Sessions};
 use crate::config::{self, BackendSettings, Config, DatabaseUrl};
 use crate::engine::BaseUrl;
 use crate::fleet::{Fleet, SavedCopy};
@@ -22,7 +22,7 @@ use crate::proxy::Gateway;
 use crate::queries::{Dispatcher, LiveQueries, Locator, Planner, Sharing};
 use crate::routing::Router;
 use crate::store::{FleetSync, HistoryWriter, Store};
-use crate::telemetry;
+use crate::{private_file, telemetry};
 use certificates::Certificates;
 use lifecycle::Process;
 use listeners::Listeners;
@@ -96,14 +96,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .enable_all()
         .build()?;
     let (admin, history) = control.block_on(async { start_background_work(&config, router) });
-    let routes = admin::router(admin.clone());
-    let admin_listener = || AdminListener { router: routes.clone(), runtime: control.handle().clone() };
-    let gateway = Gateway::new(
-        admin.config.clone(),
-        admin.planner.clone(),
-        Box::new(QueryPortRoutes(admin_listener())),
-    );
-    let (server, accepting) = listeners.serve(&config, &certificates, gateway, admin_listener());
+    let admin_listener =
+        AdminListener::new(admin::router(admin.clone()), control.handle().clone(), admin.config.clone());
+    let gateway = Gateway::new(admin.config.clone(), admin.planner.clone(), Box::new(admin_listener.clone()));
+    let (server, accepting) = listeners.serve(&admin.config, &certificates, gateway, admin_listener);
 
     let scheme = |tls: &Option<_>| if tls.is_some() { "https" } else { "http" };
     let (queries, operators) = (scheme(&config.tls), scheme(&config.admin.tls));
@@ -121,9 +117,25 @@ fn prepare_host(config: &Config) -> anyhow::Result<()> {
         DatabaseUrl::Sqlite(file) => file.parent(),
         DatabaseUrl::Server(_) => None,
     };
+    private_file::create_all_private();
     for folder in database_folder.into_iter().chain([config.state_dir.as_path()]) {
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot create the folder {}", folder.display()))?;
+    }
+    let mut files = vec![SavedCopy::new(&config.state_dir, &config.database).0];
+    if let DatabaseUrl::Sqlite(file) = &config.database {
+        files.extend(["", "-wal", "-shm"].map(|suffix| PathBuf::from(format!("{}{suffix}", file.display()))));
+    }
+    // No connection is open yet, whose locks closing one of these would release.
+    for path in files {
+        if let Ok(file) = std::fs::File::open(&path)
+            && let Err(error) = private_file::hide_from_others(&file)
+        {
+            tracing::warn!(
+                "every user of this host can read {}, and that cannot be changed: {error}",
+                path.display()
+            );
+        }
     }
     super::descriptors::make_room()
 }
@@ -151,10 +163,21 @@ fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admi
         dispatcher: Arc::new(Dispatcher::new(live.clone(), sharing)),
     });
     tokio::spawn(planner.dispatcher.shadows.clone().run(live.clone()));
-    let session_key = SessionKey::in_folder(&config.state_dir);
+    let sessions = Arc::new(Sessions::new(&config.state_dir, store.clone()));
+    tokio::spawn(sessions.clone().share_sign_outs());
     let config = Arc::new(ArcSwap::new(config.clone()));
     (
-        Arc::new(Admin { config, fleet, live, planner, store, sync, session_key, is_stopping: false.into() }),
+        Arc::new(Admin {
+            config,
+            fleet,
+            live,
+            planner,
+            store,
+            sync,
+            sessions,
+            passwords: Default::default(),
+            is_stopping: false.into(),
+        }),
         history,
     )
 }

@@ -1,6 +1,7 @@
 //! Apache Druid's brokers, as its Router sees them.
 
 mod avatica;
+mod native;
 mod tiers;
 
 use std::sync::LazyLock;
@@ -10,10 +11,30 @@ use http::{HeaderMap, Method, StatusCode};
 use regex::Regex;
 use serde_json::{Value, json};
 
+use super::outline::outline;
 use super::streaming::{Reading, Request, StreamingEngine, Tiers};
 
 static MAY_HOLD_KEYS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)\b(EXTERN|TABLE|SET)\b").expect("it is valid"));
+
+/// All that is read of a request's JSON.
+const FIELDS: &[&str] = &[
+    "query",
+    "queryType",
+    "context",
+    "brokerService",
+    "priority",
+    "intervals",
+    "dataSource",
+    "dataSources",
+    "name",
+    "left",
+    "base",
+    "request",
+    "sql",
+    "connectionId",
+    "statementHandle",
+];
 
 pub struct Druid;
 
@@ -67,27 +88,25 @@ impl StreamingEngine for Druid {
         let is_typed = |start: &str| {
             headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(start.as_bytes()))
         };
-        let mut reading =
-            match (path.trim_end_matches('/').rsplit('/').next(), serde_json::from_slice::<Value>(body)) {
-                (Some("avatica"), request) => avatica::read_json(&request.unwrap_or_default())?,
-                (Some("avatica-protobuf"), _) => avatica::read_protobuf(body)?,
-                (Some("v2"), Ok(mut query)) if query.is_object() => {
-                    let tier = tiers::of_native(&query, tiers);
-                    // A context may hold anything.
-                    query.as_object_mut().and_then(|fields| fields.remove("context"));
-                    Reading { text: Some(query.to_string()), tier, connection: None }
-                }
-                (_, Ok(request)) if request["query"].is_string() => Reading {
-                    text: request["query"].as_str().map(Into::into),
-                    tier: tiers::by_context(&request["context"], tiers),
-                    connection: None,
-                },
-                _ if is_typed("text/plain") => {
-                    Reading { text: Some(String::from_utf8_lossy(body).into()), ..Reading::default() }
-                }
-                // Such as Smile. The broker can read it, or say why not.
-                _ => Reading { text: Some(String::new()), ..Reading::default() },
-            };
+        let text_only = |text| Reading { text: Some(text), ..Reading::default() };
+        let mut reading = match (path.trim_end_matches('/').rsplit('/').next(), outline(body, FIELDS)) {
+            (Some("avatica"), request) => avatica::read_json(&request.unwrap_or_default())?,
+            (Some("avatica-protobuf"), _) => avatica::read_protobuf(body)?,
+            (Some("v2"), Some(query)) => {
+                Reading { tier: tiers::of_native(&query, tiers), ..text_only(native::text(body)) }
+            }
+            (_, Some(mut request)) if request["query"].is_string() => Reading {
+                tier: tiers::by_context(&request["context"], tiers),
+                text: serde_json::from_value(request["query"].take()).ok(),
+                connection: None,
+            },
+            _ if is_typed("text/plain") => text_only(String::from_utf8_lossy(body).into()),
+            _ if is_typed("application/x-www-form-urlencoded") => {
+                text_only(super::session::url_decoded(body))
+            }
+            // Such as Smile. The broker can read it, or say why not.
+            _ => text_only(String::new()),
+        };
         // An input source carries its keys in a literal, and SET can put them in the context.
         if let Some(text) =
             reading.text.as_mut().filter(|text| !text.starts_with('{') && MAY_HOLD_KEYS.is_match(text))

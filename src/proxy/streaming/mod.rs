@@ -6,21 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use http::header::{ACCEPT_ENCODING, CONTENT_TYPE};
+use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
 use super::caller::Caller;
-use super::downstream::{respond, while_client_waits};
 use super::relay::Relay;
-use super::request_body::BodyError;
 use super::{Gateway, headers};
 use crate::client::{CallError, Connection, Endpoint, Reply};
 use crate::engine::Engine;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::streaming::{Request, StreamingEngine};
 use crate::fleet::{Health, Member};
+use crate::inbound::reply::{finish, respond, while_client_waits, write_body, write_header};
+use crate::inbound::{BodyError, Refusal, read_body};
 use crate::routing::Incoming;
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,6 +43,21 @@ enum Failure {
 impl From<Box<pingora::Error>> for Failure {
     fn from(error: Box<pingora::Error>) -> Self {
         Self::Broken(error)
+    }
+}
+
+impl From<BodyError> for Failure {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::Broken(error) => Self::Broken(error),
+            BodyError::Refused(refusal @ Refusal::BodyTooLarge(_)) => {
+                Self::Refused(refusal.status(), format!("{refusal} (limits.statement_size)"))
+            }
+            BodyError::Refused(refusal @ Refusal::NoMemory(_)) => {
+                Self::Refused(StatusCode::TOO_MANY_REQUESTS, refusal.to_string())
+            }
+            BodyError::Refused(refusal) => Self::Refused(refusal.status(), refusal.to_string()),
+        }
     }
 }
 
@@ -70,28 +85,19 @@ impl Gateway {
         let found = Engine::all_streaming()
             .find_map(|(engine, protocol)| Some((engine, protocol, protocol.classify(&method, uri.path())?)));
         let Some((engine, protocol, request)) = found else { return Ok(false) };
-        let served = match self.bodies.read(session, caller.config.limits.statement_size).await {
-            Err(BodyError::Client(error)) => return Err(error),
-            Err(BodyError::TooLarge) => Err(Failure::Refused(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "the body is over limits.statement_size".into(),
-            )),
-            Err(BodyError::NoMemory) => Err(Failure::Refused(
-                StatusCode::TOO_MANY_REQUESTS,
-                "too many large requests (limits.statement_memory)".into(),
-            )),
-            Ok(mut body) => {
-                let incoming = caller.incoming(session.req_header(), std::mem::take(&mut body.bytes).into());
-                let exchange = Exchange { gateway: self, caller, engine, protocol, incoming };
-                match request {
-                    Request::Query => exchange.query(session).await,
-                    Request::Cancel => exchange.cancel(session).await,
-                    Request::Lookup => exchange.look_up(session).await,
-                    Request::Management(service, path) => exchange.manage(session, service, path).await,
-                }
+        let served = async {
+            self.check_is_served(engine, &request).await?;
+            let body = read_body(session, caller.config.limits.statement_size, &self.body_memory).await?;
+            let incoming = caller.incoming(session.req_header(), body.bytes.clone());
+            let exchange = Exchange { gateway: self, caller, engine, protocol, incoming };
+            match request {
+                Request::Query => exchange.query(session).await,
+                Request::Cancel => exchange.cancel(session).await,
+                Request::Lookup => exchange.look_up(session).await,
+                Request::Management(service, path) => exchange.manage(session, service, path).await,
             }
         };
-        match served {
+        match served.await {
             Ok(()) => {}
             Err(Failure::Broken(error)) => return Err(error),
             Err(Failure::Refused(status, message)) => {
@@ -107,6 +113,24 @@ impl Gateway {
             }
         }
         Ok(true)
+    }
+
+    /// Refuses a request that nothing here could serve, before its body is read.
+    async fn check_is_served(&self, engine: Engine, request: &Request<'_>) -> Result<(), Failure> {
+        self.fleet.wait_until_ready().await;
+        let snapshot = self.fleet.snapshot();
+        if let Request::Management(..) = request {
+            if !snapshot.routing.engines.get(&engine).is_some_and(|settings| settings.management) {
+                let message = format!("the management proxy is off (engines.{engine}.management)");
+                return Err(Failure::Refused(StatusCode::NOT_FOUND, message));
+            }
+        } else if !snapshot.known().any(|member| member.engine == Some(engine)) {
+            return Err(Failure::Refused(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("no backend runs {engine}"),
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -148,6 +172,8 @@ impl Exchange<'_> {
         snapshot
             .known()
             .filter(|member| member.engine == Some(self.engine) && !member.health.is_down())
+            // The address of a removed backend may be somebody else's by now, and the request has credentials.
+            .filter(|member| !member.retired || self.gateway.live.line.has_queries_on(member.backend.tag))
             .cloned()
             .collect()
     }
@@ -169,7 +195,6 @@ impl Exchange<'_> {
     }
 
     async fn look_up(&self, session: &mut ServerSession) -> Result<(), Failure> {
-        self.gateway.fleet.wait_until_ready().await;
         let (mut members, routing) = (self.members(), self.gateway.fleet.snapshot().routing.clone());
         let default = routing
             .engines
@@ -200,12 +225,6 @@ impl Exchange<'_> {
     /// An ingestion spec may hold keys, so nothing of it is logged or stored.
     async fn manage(&self, session: &mut ServerSession, service: &str, path: &str) -> Result<(), Failure> {
         let fleet = &self.gateway.fleet;
-        if !fleet.snapshot().routing.engines.get(&self.engine).is_some_and(|settings| settings.management) {
-            return Err(Failure::Refused(
-                StatusCode::NOT_FOUND,
-                format!("the management proxy is off (engines.{}.management)", self.engine),
-            ));
-        }
         let no_leader = || {
             Failure::Refused(
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -215,6 +234,22 @@ impl Exchange<'_> {
         let leader = fleet.leader(self.engine, service).await.ok_or_else(no_leader)?;
         let reply =
             self.send(&leader, path).await.map_err(|cause| unanswered(&format!("the {service}"), &cause))?;
-        Ok(super::downstream::stream(session, headers::end_to_end_only(reply.headers()), reply).await?)
+        Ok(pass_unchanged(session, reply).await?)
     }
+}
+
+/// An error leaves the body unterminated.
+async fn pass_unchanged(session: &mut ServerSession, mut reply: Reply<'_>) -> Result<()> {
+    let mut headers = headers::end_to_end_only(reply.headers());
+    if reply.is_done() {
+        return respond(session, reply.status, headers, b"").await;
+    }
+    headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    write_header(session, reply.status, headers).await?;
+    while let Some(piece) =
+        reply.read().await.map_err(|_| pingora::Error::new_up(pingora::ErrorType::ReadError))?
+    {
+        write_body(session, piece).await?;
+    }
+    finish(session).await
 }

@@ -8,8 +8,8 @@ use super::{Exchange, Failure, unanswered};
 use crate::engine::ClientHeaders;
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::streaming::{Reading, Tiers};
+use crate::inbound::reply::while_client_waits;
 use crate::proxy::Gateway;
-use crate::proxy::downstream::while_client_waits;
 use crate::proxy::relay::note_failure;
 use crate::queries::{Origin, Outcome, Ticket};
 use crate::routing::{self, Incoming};
@@ -38,7 +38,7 @@ impl Exchange<'_> {
         };
         let reading = match self.incoming.sql.len() {
             0..READ_IN_PLACE => read(),
-            _ => tokio::task::spawn_blocking(read).await.unwrap_or(Err("the request cannot be read")),
+            size => crate::blocking::run(size, read).await.unwrap_or(Err("the request cannot be read")),
         };
         reading.map_err(|problem| Failure::Refused(StatusCode::BAD_REQUEST, problem.to_owned()))
     }
@@ -101,6 +101,7 @@ impl Exchange<'_> {
             let streamed = is_query.then(|| dispatcher.begin_streamed(origin, &ticket, &member));
             // The entry takes over from the place.
             let _place = streamed.is_none().then_some(place);
+            let mut is_accepted = false;
             let exchange = async {
                 let sending = self.send_on(connection, &member.backend.endpoint, self.incoming.uri.path());
                 let reply = while_client_waits(session, sending)
@@ -109,6 +110,10 @@ impl Exchange<'_> {
                 let reply =
                     reply.map_err(|cause| unanswered(&format!("backend {}", member.name()), &cause))?;
                 let status = reply.status;
+                is_accepted = !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+                if is_accepted && let Some(connection) = &reading.connection {
+                    dispatcher.note_connection(connection, &member);
+                }
                 self.pass_on(session, reply, &member).await.map(|()| status)
             };
             let Some(mut streamed) = streamed else { return exchange.await.map(drop) };
@@ -116,6 +121,7 @@ impl Exchange<'_> {
                 result = exchange => result,
                 () = streamed.until_withdrawn() => return Err(pingora::Error::new_up(pingora::ErrorType::ConnectionClosed).into()),
             };
+            streamed.is_accepted = is_accepted;
             streamed.outcome = match &result {
                 Ok(status) if status.is_success() => Outcome::Finished,
                 Ok(status) | Err(Failure::Refused(status, _)) => {

@@ -1,8 +1,8 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuite name="segue replay" tests="{{ summary.replayed }}" failures="{{ summary.mismatches }}" errors="{{ summary.failures }}" time="{{ summary.seconds|fmt("{:.3}") }}">
+<testsuite name="segue replay" tests="{{ summary.replayed }}" failures="{{ summary.mismatches + summary.inconclusive }}" errors="{{ summary.failures }}" time="{{ summary.seconds|fmt("{:.3}") }}">
 {%- for case in cases %}
   <testcase classname="replay" name="{{ case.name }}" time="{{ case.seconds|fmt("{:.3}") }}">
-    {%- if case.verdict.is_mismatch() -%}
+    {%- if case.verdict.is_mismatch() || case.verdict == Verdict::Inconclusive -%}
     <failure type="{{ case.verdict.name() }}" message="{{ case.detail }}">{{ case.sql }}</failure>
     {%- else if case.verdict.is_failure() -%}
     <error type="{{ case.verdict.name() }}" message="{{ case.detail }}">{{ case.sql }}</error>

@@ -2,6 +2,7 @@
 
 mod page;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write as _;
 use std::io::Write;
@@ -11,9 +12,9 @@ use askama::Template;
 use serde::Serialize;
 use serde_json::json;
 
-use super::judge::Verdict;
 use super::schedule::Replayed;
 use super::target::Run;
+use super::verdict::Verdict;
 use super::workload::Workload;
 
 const PREVIEW: usize = 300;
@@ -34,6 +35,12 @@ pub struct Summary {
     pub verdicts: BTreeMap<Verdict, usize>,
     pub failures: usize,
     pub mismatches: usize,
+    pub inconclusive: usize,
+    /// Queries that both sides answered, and those of them whose answers could not be judged in full.
+    pub compared: usize,
+    pub unjudged: usize,
+    /// Mismatches first, and then by how many queries have each.
+    pub problems: Vec<Problem>,
     pub seconds: f64,
     pub peak_concurrency: usize,
     pub late_millis: Percentiles,
@@ -77,12 +84,22 @@ pub struct Regression {
 }
 
 /// A query in a list for people.
+#[derive(Serialize)]
 struct Finding {
     name: String,
     verdict: Verdict,
     detail: String,
     sql: String,
+    #[serde(skip)]
     seconds: f64,
+}
+
+/// Queries with one fingerprint and one verdict.
+#[derive(Serialize)]
+pub struct Problem {
+    fingerprint: String,
+    queries: usize,
+    first: Finding,
 }
 
 fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
@@ -171,6 +188,36 @@ fn regressions(workload: &Workload, results: &[Replayed]) -> Result<Vec<Regressi
     slower.into_iter().take(WORST).map(describe).collect()
 }
 
+fn finding(workload: &Workload, result: &Replayed) -> Result<Finding> {
+    let query = workload.get(result.number)?;
+    let error = [1, 0].into_iter().find_map(|side| result.side(side)?.error.as_ref());
+    let detail =
+        result.judged.detail.clone().or(error.map(|error| format!("{}: {}", error.name, error.message)));
+    Ok(Finding {
+        name: preview(&query.name),
+        verdict: result.judged.verdict,
+        detail: preview(&detail.unwrap_or_default()),
+        sql: preview(&query.sql),
+        seconds: (result.ended() - result.started) / 1000.0,
+    })
+}
+
+fn problems(workload: &Workload, results: &[Replayed]) -> Result<Vec<Problem>> {
+    let mut groups = HashMap::new();
+    for result in results.iter().filter(|result| result.judged.verdict.is_problem()) {
+        let fingerprint = workload.get(result.number)?.facts().fingerprint;
+        groups.entry((fingerprint, result.judged.verdict)).or_insert((result, 0)).1 += 1;
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|((_, verdict), (first, queries))| {
+        (!verdict.is_mismatch(), Reverse(*queries), first.number)
+    });
+    let described = groups.into_iter().map(|((fingerprint, _), (first, queries))| {
+        Ok(Problem { fingerprint: format!("{fingerprint:016x}"), queries, first: finding(workload, first)? })
+    });
+    described.collect()
+}
+
 #[derive(Template)]
 #[template(path = "junit.xml")]
 struct Junit<'a> {
@@ -200,12 +247,18 @@ impl<'a> Report<'a> {
         });
         let ratios =
             sorted(results.iter().filter_map(Replayed::both_times).map(|(control, test)| test / control));
+        let count =
+            |is: fn(Verdict) -> bool| results.iter().filter(|result| is(result.judged.verdict)).count();
         let summary = Summary {
             replayed: results.len(),
             not_started: workload.times().len() - results.len(),
             skipped: workload.skipped.clone(),
-            failures: results.iter().filter(|result| result.judged.verdict.is_failure()).count(),
-            mismatches: results.iter().filter(|result| result.judged.verdict.is_mismatch()).count(),
+            failures: count(Verdict::is_failure),
+            mismatches: count(Verdict::is_mismatch),
+            inconclusive: count(|verdict| verdict == Verdict::Inconclusive),
+            compared: count(Verdict::is_compared),
+            unjudged: count(|verdict| matches!(verdict, Verdict::Inconclusive | Verdict::NonDeterministic)),
+            problems: problems(workload, results)?,
             verdicts,
             seconds: results.iter().map(Replayed::ended).fold(0.0, f64::max) / 1000.0,
             peak_concurrency: concurrency(results).map(|(_, count)| count).max().unwrap_or(0),
@@ -215,32 +268,6 @@ impl<'a> Report<'a> {
             regressions: regressions(workload, results)?,
         };
         Ok(Self { workload, results, summary })
-    }
-
-    fn finding(&self, result: &Replayed) -> Result<Finding> {
-        let query = self.workload.get(result.number)?;
-        let error = [1, 0].into_iter().find_map(|side| result.side(side)?.error.as_ref());
-        let detail =
-            result.judged.detail.clone().or(error.map(|error| format!("{}: {}", error.name, error.message)));
-        let (name, detail, sql) =
-            (preview(&query.name), preview(&detail.unwrap_or_default()), preview(&query.sql));
-        Ok(Finding {
-            name,
-            verdict: result.judged.verdict,
-            detail,
-            sql,
-            seconds: (result.ended() - result.started) / 1000.0,
-        })
-    }
-
-    fn problems(&self, most: usize) -> Result<Vec<Finding>> {
-        let of_kind =
-            |is: fn(Verdict) -> bool| self.results.iter().filter(move |result| is(result.judged.verdict));
-        of_kind(Verdict::is_mismatch)
-            .chain(of_kind(Verdict::is_failure))
-            .take(most)
-            .map(|result| self.finding(result))
-            .collect()
     }
 
     pub fn text(&self) -> Result<String> {
@@ -259,6 +286,13 @@ impl<'a> Report<'a> {
             .skipped
             .iter()
             .try_for_each(|(reason, count)| writeln!(out, "{count:>9}  skipped: {reason}"))?;
+        if summary.unjudged > 0 {
+            writeln!(
+                out,
+                "{} of the {} answers could not be judged in full.",
+                summary.unjudged, summary.compared
+            )?;
+        }
         if summary.not_started > 0 {
             writeln!(out, "{:>9}  not started", summary.not_started)?;
         }
@@ -272,8 +306,15 @@ impl<'a> Report<'a> {
         summary.slowdown.iter().try_for_each(|ratio| {
             writeln!(out, "\nThe median query takes {ratio:.2} times as long on the test.")
         })?;
-        for Finding { name, verdict, detail, sql, .. } in self.problems(WORST)? {
-            writeln!(out, "\n{name}: {}: {detail}\n  {sql}", verdict.name())?;
+        for Problem { queries, first: Finding { name, verdict, detail, sql, .. }, .. } in
+            summary.problems.iter().take(WORST)
+        {
+            let others =
+                if *queries > 1 { format!(" and {} more like it", queries - 1) } else { String::new() };
+            writeln!(out, "\n{name}{others}: {}: {detail}\n  {sql}", verdict.name())?;
+        }
+        if let Some(rest) = summary.problems.len().checked_sub(WORST).filter(|rest| *rest > 0) {
+            writeln!(out, "\n{rest} more kinds of query failed or differ; --json lists them all.")?;
         }
         Ok(out)
     }
@@ -300,7 +341,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn write_junit(&self, out: &mut dyn Write) -> Result<()> {
-        let cases = self.results.iter().map(|result| self.finding(result)).collect::<Result<_>>()?;
+        let cases =
+            self.results.iter().map(|result| finding(self.workload, result)).collect::<Result<_>>()?;
         Ok(Junit { summary: &self.summary, cases }.write_into(out)?)
     }
 }

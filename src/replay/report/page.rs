@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use askama::Template;
 
-use super::{Finding, Regression, Report, Side, Summary, concurrency, percentile, sorted};
+use super::{Problem, Regression, Report, Side, Summary, concurrency, percentile, sorted};
 
 const MAX_PROBLEMS: usize = 200;
 const POINTS: usize = 200;
@@ -18,7 +18,7 @@ const HEIGHT: f64 = 160.0;
 struct Page<'a> {
     summary: &'a Summary,
     plots: [Plot; 2],
-    problems: Vec<Finding>,
+    problems: &'a [Problem],
     longest_regression: f64,
     most_errors: usize,
 }
@@ -95,7 +95,7 @@ impl Report<'_> {
                 Plot::new("Latency by percentile", &latencies, " ms", (100.0, "%")),
                 Plot::new("Queries in flight", &[in_flight], "", (summary.seconds, " s")),
             ],
-            problems: self.problems(MAX_PROBLEMS)?,
+            problems: &summary.problems[..summary.problems.len().min(MAX_PROBLEMS)],
             longest_regression: summary.regressions.iter().map(|one| one.test_millis).fold(1.0, f64::max),
             most_errors: summary
                 .sides

@@ -74,6 +74,8 @@ impl From<Model> for QueryRecord {
             sql: row.query_text,
             user: row.user_name,
             source: row.source,
+            reached_cluster: true,
+            is_unchecked: true,
             backend_url: row.backend_url,
             ..Self::default()
         }

@@ -1,154 +1,19 @@
-//! A query as an event, as a row and as the API shows it.
+//! From the events of queries to their rows.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 
-use serde::Serialize;
-
+use super::masking::{Texts, storable};
 use crate::engine::{ClientHeaders, QueryId};
 use crate::fleet::Member;
-use crate::queries::{Attempt, Event, Outcome, Shadowed, Started};
-use crate::sql::{self, Context};
+use crate::queries::{ABRIDGED_SIZE, Attempt, Event, Outcome, Shadowed, Started};
 pub(super) use crate::store::entities::query::Model as Row;
 use crate::store::entities::{attempt, shadow};
 
-#[derive(Default, Serialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct QueryRecord {
-    pub id: String,
-    /// Milliseconds since 1970, like `ended`.
-    pub created: i64,
-    pub ended: Option<i64>,
-    /// `running`, `finished`, `failed`, `cancelled` or `abandoned`. Null in another gateway's row.
-    pub outcome: Option<String>,
-    pub error_name: Option<String>,
-    pub user: Option<String>,
-    pub source: Option<String>,
-    pub client_tags: Vec<String>,
-    pub catalog: Option<String>,
-    pub schema: Option<String>,
-    pub time_zone: Option<String>,
-    /// The family of headers that the client sent.
-    pub engine: Option<String>,
-    pub group: Option<String>,
-    pub backend: Option<String>,
-    pub backend_url: Option<String>,
-    /// Why it went to its group, or was refused.
-    pub reason: Option<String>,
-    /// Each run of a query that waited or was run again. Only a single query's record has them.
-    pub attempts: Vec<AttemptRecord>,
-    /// The same for statements that differ only in their literals. Only a single query's record has it.
-    pub fingerprint: Option<String>,
-    /// The copy that ran on another group, if it was sampled.
-    pub shadow: Option<shadow::Model>,
-    /// Null, and the next two empty, for a caller who may not see SQL.
-    pub sql: Option<String>,
-    pub session_properties: BTreeMap<String, String>,
-    pub prepared_statements: BTreeMap<String, String>,
-}
-
-#[derive(Serialize, utoipa::ToSchema)]
-pub struct AttemptRecord {
-    /// Its id on the cluster.
-    pub id: String,
-    pub began: i64,
-    pub group: String,
-    pub backend: String,
-    /// Why it was given up for another.
-    pub failure: Option<String>,
-}
-
-impl From<attempt::Model> for AttemptRecord {
-    fn from(row: attempt::Model) -> Self {
-        Self {
-            id: row.attempt_id,
-            began: row.began,
-            group: row.routing_group,
-            backend: row.backend,
-            failure: row.failure,
-        }
-    }
-}
-
-impl QueryRecord {
-    /// A query that has not ended, and was last seen before `abandoned_before`, is abandoned.
-    pub(super) fn new(row: Row, abandoned_before: i64) -> Self {
-        fn parsed<T: serde::de::DeserializeOwned + Default>(json: Option<String>) -> T {
-            json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
-        }
-        let open = if row.seen_at < abandoned_before { "abandoned" } else { "running" };
-        Self {
-            id: row.query_id,
-            created: row.created,
-            ended: row.ended,
-            outcome: row.outcome.or_else(|| Some(open.to_owned())),
-            error_name: row.error_name,
-            user: row.user_name,
-            source: row.source,
-            client_tags: parsed(row.client_tags),
-            catalog: row.catalog_name,
-            schema: row.schema_name,
-            time_zone: row.time_zone,
-            engine: row.engine,
-            group: row.routing_group,
-            backend: row.backend,
-            backend_url: row.backend_url,
-            reason: row.reason,
-            attempts: Vec::new(),
-            fingerprint: None,
-            shadow: None,
-            sql: row.query_text,
-            session_properties: parsed(row.session_properties),
-            prepared_statements: parsed(row.prepared_statements),
-        }
-    }
-
-    pub fn with_fingerprint(self) -> Self {
-        let prepared = |name: &str| {
-            self.prepared_statements
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map(|(_, text)| text.clone())
-        };
-        let facts = self
-            .sql
-            .as_ref()
-            .map(|text| sql::analyze(text.as_bytes(), &Context { prepared: &prepared, ..Context::NONE }));
-        Self { fingerprint: facts.map(|facts| format!("{:016x}", facts.fingerprint)), ..self }
-    }
-
-    pub fn hide_sql(&mut self) {
-        (self.sql, self.session_properties, self.prepared_statements) = Default::default();
-    }
-
-    pub fn cursor(&self) -> Cursor {
-        Cursor { created: self.created, id: self.id.clone() }
-    }
-}
-
-/// A place in history, which is ordered by these fields.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cursor {
-    pub(super) created: i64,
-    pub(super) id: String,
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.created, self.id)
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let cursor =
-            text.split_once('.').and_then(|(at, id)| Some(Self { created: at.parse().ok()?, id: id.into() }));
-        cursor.ok_or("expected the `next` of an earlier page")
-    }
-}
+/// The values of `Row::kept`. A row takes the texts of another that has more.
+pub(super) const PART: i32 = 1;
+const WHOLE: i32 = 2;
+/// A page of history shows the tags of up to 1,000 queries.
+const MAX_TAGS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -168,6 +33,11 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
         row.seen_at = at;
         match event {
             Event::Started(started) => describe(row, &started),
+            Event::Refused(started, error) => {
+                describe(row, &started);
+                (row.ended, row.outcome, row.error_name) =
+                    (Some(at), Some("failed".to_owned()), Some(error.to_owned()));
+            }
             Event::Attempted(attempt) => {
                 let Attempt { id, step, began, owner, reason, failure } = *attempt;
                 let new = attempt::Model {
@@ -219,22 +89,33 @@ fn describe(row: &mut Row, started: &Started) {
     let client = ClientHeaders::new(&started.headers);
     let header = |name| client.text(name).as_deref().map(short);
     let json = |value: serde_json::Value| Some(value.to_string()).filter(|text| text.len() > 2);
-    let mut prepared = client.prepared_statements();
-    prepared.values_mut().for_each(|text| *text = without_secrets(text.as_bytes(), &Context::NONE));
-
-    row.query_text = Some(client.with_context(|context| without_secrets(&started.sql, context)));
+    let mut texts = Texts {
+        sql: String::from_utf8_lossy(&started.sql).into_owned(),
+        session: client.session_properties(),
+        prepared: client.prepared_statements(),
+    };
+    row.fingerprint = Some(started.fingerprint.unwrap_or_else(|| texts.fingerprint()).cast_signed());
+    row.is_masked = Some(texts.mask() || texts.sql.as_bytes() != started.sql);
+    row.kept = Some(if started.is_abridged { PART } else { WHOLE });
+    row.transaction_digest = started.transaction.map(u64::cast_signed);
+    row.query_text = Some(texts.sql);
     row.user_name = started.user.as_deref().map(short);
     row.source = header(&client.names().source);
     row.catalog_name = header(&client.names().catalog);
     row.schema_name = header(&client.names().schema);
     row.time_zone = header(&client.names().time_zone);
-    row.client_tags = json(client.client_tags().into());
-    row.session_properties = json(client.session_properties().into_iter().collect());
-    row.prepared_statements = json(prepared.into_iter().collect());
+    row.client_tags = json(client.client_tags().iter().take(MAX_TAGS).map(|tag| short(tag)).collect());
+    row.session_properties = json(texts.session.into_iter().collect());
+    row.prepared_statements = json(texts.prepared.into_iter().collect());
     row.engine = started.family.map(|engine| engine.to_string());
-    row.reason = started.reason.as_deref().map(storable);
-    row.routing_group = started.group.as_deref().map(short);
-    started.owner.iter().for_each(|owner| place(row, owner));
+    // An attempt says more of where the query went, and why.
+    if row.step.is_none() {
+        row.reason = Some(storable(&started.reason));
+        row.routing_group = started.group.as_deref().map(short);
+    }
+    if let Some(owner) = &started.owner {
+        place(row, owner);
+    }
 }
 
 fn place(row: &mut Row, owner: &Member) {
@@ -243,27 +124,31 @@ fn place(row: &mut Row, owner: &Member) {
     row.backend_url = Some(owner.backend.url().to_string());
 }
 
-fn without_secrets(text: &[u8], context: &Context) -> String {
-    let masked = sql::analyze(text, context).may_hold_secrets.then(|| sql::mask_literals(text));
-    storable(&String::from_utf8_lossy(masked.as_deref().unwrap_or(text)))
-}
-
-/// PostgreSQL cannot store a NUL.
-pub(super) fn storable(text: &str) -> String {
-    text.replace('\0', "\u{fffd}")
-}
-
 fn short(text: &str) -> String {
-    storable(text).chars().take(256).collect()
+    storable(&text.chars().take(256).collect::<String>())
 }
 
 impl Row {
-    pub(super) fn long_fields(&mut self) -> [&mut Option<String>; 4] {
-        [
-            &mut self.query_text,
-            &mut self.prepared_statements,
-            &mut self.session_properties,
-            &mut self.client_tags,
-        ]
+    /// The size of the fields that can be large.
+    pub(super) fn text_size(&self) -> usize {
+        [&self.query_text, &self.prepared_statements, &self.session_properties]
+            .into_iter()
+            .flatten()
+            .map(String::len)
+            .sum()
+    }
+
+    /// The row with only the start of its statement, and no more of its session than is short.
+    pub(super) fn abridged(&self) -> Self {
+        let start = |text: &String| text[..text.floor_char_boundary(ABRIDGED_SIZE)].to_owned();
+        let if_short =
+            |text: &Option<String>| text.as_ref().filter(|text| text.len() <= ABRIDGED_SIZE).cloned();
+        Self {
+            query_text: self.query_text.as_ref().map(start),
+            session_properties: if_short(&self.session_properties),
+            prepared_statements: if_short(&self.prepared_statements),
+            kept: Some(PART),
+            ..self.clone()
+        }
     }
 }

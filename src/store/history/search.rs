@@ -16,6 +16,18 @@ use crate::store::{Store, StoreError};
 /// A text with more candidates than this is common enough to find by reading the newest rows.
 const MAX_CANDIDATES: usize = 5000;
 
+/// A page of whole statements ends once they are this large together.
+const MAX_PAGE_SIZE: i64 = 32 << 20;
+/// SQLite's index has this trigram, given here in quotes, for a statement of which it has only the start.
+const LONG_TEXT_MARK: &str = "char(34, 1, 2, 3, 34)";
+
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub struct QueryPage {
+    pub queries: Vec<QueryRecord>,
+    /// Null on the last page.
+    pub next: Option<String>,
+}
+
 /// Every filter that is set must hold.
 #[derive(Default)]
 pub struct Search {
@@ -44,9 +56,34 @@ impl Store {
         Ok(run.map_or(id, |run| run.query_id))
     }
 
-    pub async fn search_history(&self, search: &Search) -> Result<Vec<QueryRecord>, StoreError> {
+    pub async fn search_history(&self, search: Search) -> Result<QueryPage, StoreError> {
+        let (mut queries, has_more) = self.find_records(&search).await?;
+        let next = queries.last().filter(|_| has_more).map(|last| last.cursor().to_string());
+        let check = move || {
+            let text = search.text.map(|text| text.to_lowercase());
+            queries.retain_mut(|record| {
+                if !record.is_unchecked {
+                    return true;
+                }
+                record.check(search.preview);
+                // Otherwise a search could spell out what is masked.
+                let shows =
+                    |text: &String| record.sql.as_ref().is_some_and(|sql| sql.to_lowercase().contains(text));
+                !record.masked || text.as_ref().is_none_or(shows)
+            });
+            queries
+        };
+        let queries = tokio::task::spawn_blocking(check)
+            .await
+            .map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        Ok(QueryPage { queries, next })
+    }
+
+    /// Also says whether more follow.
+    async fn find_records(&self, search: &Search) -> Result<(Vec<QueryRecord>, bool), StoreError> {
         self.with(async |db| {
-            let mut records = search.own_rows(&db).await?;
+            let (mut records, mut has_more) = search.own_rows(&db).await?;
+            let page_size = if has_more { records.len() } else { search.limit as usize };
             if let Some(record) = records.first_mut().filter(|_| search.id.is_some()) {
                 let attempts = attempt::Entity::find().filter(attempt::Column::QueryId.eq(&record.id));
                 let attempts = attempts.order_by_asc(attempt::Column::Began).all(&db).await?;
@@ -67,16 +104,18 @@ impl Store {
                 let old = search.old_rows(&db).await?.into_iter().filter(|row| !own.contains(&row.query_id));
                 records.extend(old.map(QueryRecord::from));
                 records.sort_by_cached_key(|record| std::cmp::Reverse(record.cursor()));
-                records.truncate(search.limit as usize);
+                has_more |= records.len() > page_size;
+                records.truncate(page_size);
             }
-            Ok(records)
+            Ok((records, has_more))
         })
         .await
     }
 }
 
 impl Search {
-    async fn own_rows(&self, db: &DatabaseConnection) -> Result<Vec<QueryRecord>, DbErr> {
+    /// Also says whether more follow.
+    async fn own_rows(&self, db: &DatabaseConnection) -> Result<(Vec<QueryRecord>, bool), DbErr> {
         let outcome = self.outcome.as_deref().map(|outcome| match outcome {
             "running" => Column::Outcome.is_null().and(Column::SeenAt.gte(self.abandoned_before)),
             "abandoned" => Column::Outcome.is_null().and(Column::SeenAt.lt(self.abandoned_before)),
@@ -92,8 +131,19 @@ impl Search {
             }))
             .add_option(self.group.as_ref().map(|group| Column::RoutingGroup.eq(group)))
             .add_option(self.backend.as_ref().map(|backend| Column::Backend.eq(backend)))
-            .add_option(self.candidates(db).await?.map(|ids| Column::Id.is_in(ids)));
-        let mut select = Entity::find().select_only().filter(wanted).limit(self.limit);
+            .add_option(self.candidates(db).await?.map(|ids| {
+                let found = serde_json::json!(ids);
+                Expr::cust(format!("id IN (SELECT value FROM json_each('{found}') UNION SELECT rowid FROM segue_query_text({LONG_TEXT_MARK}))"))
+            }));
+        let mut select = Entity::find()
+            .select_only()
+            .filter(wanted)
+            .order_by_desc(Column::Created)
+            .order_by_desc(Column::QueryId);
+        let mut limit = self.limit as usize;
+        if self.preview.is_none() && limit > 1 {
+            limit = rows_that_fit(db, select.clone().limit(self.limit)).await?.unwrap_or(limit);
+        }
         for column in Column::iter() {
             select = match (column, self.preview) {
                 (Column::QueryText, _) => select.column_as(self.statement(), "query_text"),
@@ -103,8 +153,12 @@ impl Search {
                 _ => select.column(column),
             };
         }
-        let rows = select.order_by_desc(Column::Created).order_by_desc(Column::QueryId).all(db).await?;
-        Ok(rows.into_iter().map(|row| QueryRecord::new(row, self.abandoned_before)).collect())
+        let rows = select.limit(limit as u64 + 1).all(db).await?;
+        let has_more = rows.len() > limit;
+        Ok((
+            rows.into_iter().take(limit).map(|row| QueryRecord::new(row, self.abandoned_before)).collect(),
+            has_more,
+        ))
     }
 
     async fn old_rows(&self, db: &DatabaseConnection) -> Result<Vec<old_query::Model>, DbErr> {
@@ -117,7 +171,7 @@ impl Search {
         };
         let select = Entity::find().select_only().column_as(self.statement(), "query_text");
         let select = select.columns(Column::iter().filter(|column| !matches!(column, Column::QueryText)));
-        let select = select.filter(self.shared_filters(backend, column)).limit(self.limit);
+        let select = select.filter(self.shared_filters(backend, column)).limit(self.limit + 1);
         select.order_by_desc(Column::Created).order_by_desc(Column::QueryId).all(db).await
     }
 
@@ -160,7 +214,7 @@ impl Search {
             .add_option(text)
     }
 
-    /// On SQLite, the rows that have every trigram of a rare text.
+    /// On SQLite, the rows whose start has every trigram of a rare text.
     async fn candidates(&self, db: &DatabaseConnection) -> Result<Option<Vec<i64>>, DbErr> {
         let letters: Vec<char> = self.text.iter().flat_map(|text| text.chars()).take(64).collect();
         if letters.len() < 3 || db.get_database_backend() != DbBackend::Sqlite {
@@ -176,4 +230,22 @@ impl Search {
             .then(|| rows.iter().map(|row| row.try_get_by_index(0)).collect())
             .transpose()
     }
+}
+
+/// How many whole rows fill a page. `None` if they all fit.
+async fn rows_that_fit(
+    db: &DatabaseConnection,
+    select: sea_orm::Select<Entity>,
+) -> Result<Option<usize>, DbErr> {
+    let lengths = ["query_text", "session_properties", "prepared_statements"]
+        .map(|name| format!("COALESCE(OCTET_LENGTH({name}), 0)"));
+    let integer = if db.get_database_backend() == DbBackend::MySql { "SIGNED" } else { "BIGINT" };
+    let size = Expr::cust(format!("CAST({} AS {integer})", lengths.join(" + ")));
+    let sizes: Vec<i64> = select.column_as(size, "size").into_tuple().all(db).await?;
+    let mut total = 0;
+    let fills_the_page = |size: &i64| {
+        total += size;
+        total >= MAX_PAGE_SIZE
+    };
+    Ok(sizes.iter().position(fills_the_page).map(|last| last + 1))
 }

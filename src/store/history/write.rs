@@ -17,13 +17,27 @@ pub(super) const PURGE_STEP: u64 = 1000;
 
 impl Store {
     /// Safe to repeat, and any instance may write any part of a query's row first.
-    pub(super) async fn write_history(
-        &self,
-        Batch { rows, attempts, shadows }: &mut Batch,
-    ) -> Result<(), StoreError> {
+    pub(super) async fn write_rows(&self, rows: &[Row]) -> Result<(), StoreError> {
         self.with(async |db| {
-            fit_packet(&db, rows).await?;
+            check_packet(&db, rows).await?;
             insert(&db, rows).await?;
+            if self.has_old_history() {
+                // A query that waited got its text and its backend at different times.
+                let waited = rows.iter().filter(|row| row.step.is_some()).map(|row| row.query_id.clone());
+                let whole = Entity::find().filter(Column::QueryId.is_in(waited)).all(&db).await?;
+                // Segue's own history must not stall on a table that is not its own.
+                if let Err(error) = old_table::copy(&db, whole.iter().chain(rows).collect()).await {
+                    tracing::warn!("query_history did not take a copy of new rows: {error}");
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Writes the attempts and the shadows. It is safe to repeat.
+    pub(super) async fn write_runs(&self, Batch { attempts, shadows, .. }: &Batch) -> Result<(), StoreError> {
+        self.with(async |db| {
             if !attempts.is_empty() {
                 let failure = format!(
                     "COALESCE(segue_attempt.failure, {})",
@@ -42,23 +56,17 @@ impl Store {
                 let models = shadows.iter().cloned().map(IntoActiveModel::into_active_model);
                 shadow::Entity::insert_many(models).on_conflict(keep).exec_without_returning(&db).await?;
             }
-            if self.has_old_history() {
-                // A query that waited got its text and its backend at different times.
-                let waited = rows.iter().filter(|row| row.step.is_some()).map(|row| row.query_id.clone());
-                let whole = Entity::find().filter(Column::QueryId.is_in(waited)).all(&db).await?;
-                let all: Vec<_> = whole.iter().chain(rows.iter()).collect();
-                // Segue's own history must not stall on a table that is not its own.
-                if let Err(error) = old_table::copy(&db, all).await {
-                    tracing::warn!("query_history did not take a copy of new rows: {error}");
-                }
-            }
             Ok(())
         })
         .await
     }
 
     /// Deletes some rows from before `cutoff`, and says whether more may remain.
-    pub(super) async fn purge_history(&self, cutoff: i64, others_too: bool) -> Result<bool, StoreError> {
+    pub(super) async fn purge_history(
+        &self,
+        cutoff: i64,
+        old_gateway_cutoff: Option<i64>,
+    ) -> Result<bool, StoreError> {
         self.with(async |db| {
             let old = Entity::find()
                 .filter(Column::Created.lt(cutoff))
@@ -72,7 +80,9 @@ impl Store {
                 // A row with no backend only notes the end of a query that another gateway began.
                 let own = old.iter().filter(|(_, is_own)| *is_own).map(|(id, _)| id.clone());
                 old_table::delete(&db, own.collect()).await?;
-                more |= others_too && old_table::purge(&db, cutoff).await?;
+                if let Some(cutoff) = old_gateway_cutoff {
+                    more |= old_table::purge(&db, cutoff).await?;
+                }
             }
             let ids = || old.iter().map(|(id, _)| id.clone());
             shadow::Entity::delete_many().filter(shadow::Column::QueryId.is_in(ids())).exec(&db).await?;
@@ -107,7 +117,7 @@ fn offered(backend: DbBackend, name: &str) -> String {
 fn merge(backend: DbBackend) -> OnConflict {
     let new = |name| offered(backend, name);
     let mut merge = OnConflict::column(Column::QueryId);
-    // MySQL assigns in order, and the entity lists `ended` and `step` after the columns that depend on them.
+    // MySQL assigns in order, and the entity lists `ended`, `step` and `kept` after the columns that depend on them.
     for column in Column::iter() {
         let (old, fresh) = (format!("segue_query.{}", column.as_str()), new(column.as_str()));
         let takes_new = match column {
@@ -120,6 +130,14 @@ fn merge(backend: DbBackend) -> OnConflict {
             Column::RoutingGroup | Column::Backend | Column::BackendUrl | Column::Reason | Column::Step => {
                 format!("{old} IS NULL OR {} > COALESCE(segue_query.step, 0)", new("step"))
             }
+            Column::QueryText
+            | Column::SessionProperties
+            | Column::PreparedStatements
+            | Column::ClientTags
+            | Column::IsMasked
+            | Column::Kept => {
+                format!("{} > COALESCE(segue_query.kept, 0)", new("kept"))
+            }
             _ => format!("{old} IS NULL"),
         };
         merge.value(column, Expr::cust(format!("CASE WHEN {takes_new} THEN {fresh} ELSE {old} END")));
@@ -128,16 +146,14 @@ fn merge(backend: DbBackend) -> OnConflict {
 }
 
 /// MySQL drops the connection on a packet over its limit, which would pass for an endless outage.
-async fn fit_packet(db: &DatabaseConnection, rows: &mut [Row]) -> Result<(), StoreError> {
-    let large = rows.iter_mut().flat_map(Row::long_fields).flatten().filter(|text| text.len() > 1 << 19);
-    for text in large.filter(|_| db.get_database_backend() == DbBackend::MySql).collect::<Vec<_>>() {
+async fn check_packet(db: &DatabaseConnection, rows: &[Row]) -> Result<(), StoreError> {
+    let size: usize = rows.iter().map(Row::text_size).sum();
+    if size > 1 << 19 && db.get_database_backend() == DbBackend::MySql {
         let ask = Statement::from_string(DbBackend::MySql, "SELECT CAST(@@max_allowed_packet AS SIGNED)");
         let packet: Option<i64> =
             db.query_one_raw(ask).await?.map(|row| row.try_get_by_index(0)).transpose()?;
-        let room = packet.map_or(usize::MAX, |packet| packet as usize / 3);
-        if text.len() > room {
-            text.truncate(text.floor_char_boundary(room));
-            text.push_str(" [cut to fit max_allowed_packet]");
+        if packet.is_some_and(|packet| size > packet as usize / 4 * 3) {
+            return Err(StoreError::Invalid("it does not fit max_allowed_packet".to_owned()));
         }
     }
     Ok(())

@@ -2,21 +2,27 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::row::{Batch, rows_of};
+use super::row::{Batch, Row, rows_of};
+use crate::clock::{Millis, millis};
 use crate::config::HistorySettings;
 use crate::engine::QueryId;
-use crate::queries::{Event, Journal};
+use crate::queries::{ABRIDGED_SIZE, Event, Journal};
 use crate::store::{Store, StoreError};
 use crate::telemetry::METRICS;
 
 const WRITE_PERIOD: Duration = Duration::from_millis(200);
 const PURGE_PERIOD: Duration = Duration::from_secs(60);
 const BATCH_EVENTS: usize = 1000;
-const BATCH_BYTES: usize = 1 << 20;
+/// Even text that is all different trigrams then holds SQLite's lock for under a second.
+const BATCH_BYTES: usize = 256 << 10;
+/// Anybody can have a statement refused, so refusals may fill only about 1 GB of history a day.
+const REFUSED_BYTES_A_MILLISECOND: usize = 12;
+const REFUSED_BURST: usize = 16 << 20;
 
 pub struct HistoryWriter {
     store: Arc<Store>,
@@ -30,12 +36,37 @@ pub struct HistoryWriter {
 struct Waiting {
     events: VecDeque<(QueryId, i64, Event)>,
     bytes: usize,
+    /// The time up to which the allowance for refusals is spent.
+    refusals_until: Millis,
+}
+
+impl Waiting {
+    fn has_allowance_for_refusal(&mut self, size: usize, now: Millis) -> bool {
+        let until = self.refusals_until.max(now) + size.div_ceil(REFUSED_BYTES_A_MILLISECOND) as Millis;
+        let has_allowance = until - now <= (REFUSED_BURST / REFUSED_BYTES_A_MILLISECOND) as Millis;
+        if has_allowance {
+            self.refusals_until = until;
+        }
+        has_allowance
+    }
 }
 
 impl Journal for HistoryWriter {
     fn record(&self, id: QueryId, event: Event) {
-        let (size, at) = (size(&event), crate::clock::now());
-        let mut waiting = self.waiting.lock();
+        let (at, mut waiting) = (crate::clock::now(), self.waiting.lock());
+        // Long statements may fill only three quarters of the buffer, so that they push out nobody else's.
+        let is_short_of_room = waiting.bytes + size(&event) > self.settings.buffer / 4 * 3;
+        let event = match event {
+            Event::Started(started) if is_short_of_room && !started.is_abridged && started.is_long() => {
+                METRICS.history_abridged.inc();
+                Event::Started(started.abridged())
+            }
+            event => event,
+        };
+        let size = size(&event);
+        if matches!(event, Event::Refused(..)) && !waiting.has_allowance_for_refusal(size, at) {
+            return METRICS.refusals_unrecorded.inc();
+        }
         if waiting.bytes + size > self.settings.buffer {
             return METRICS.history_dropped.inc();
         }
@@ -64,10 +95,14 @@ impl HistoryWriter {
             }
         };
         let purge = async {
-            let HistorySettings { retention, purges_old_gateway, .. } = self.settings;
+            let HistorySettings { retention, old_gateway_retention, .. } = self.settings;
             loop {
-                let cutoff = crate::clock::now() - retention.as_millis() as i64;
-                let pause = match self.store.purge_history(cutoff, purges_old_gateway).await {
+                let cutoff = |retention| crate::clock::now() - millis(retention);
+                let pause = match self
+                    .store
+                    .purge_history(cutoff(retention), old_gateway_retention.map(cutoff))
+                    .await
+                {
                     Ok(true) => Duration::from_millis(50),
                     Ok(false) => PURGE_PERIOD.min(retention),
                     Err(_) => Duration::from_secs(2),
@@ -91,17 +126,56 @@ impl HistoryWriter {
                 }
                 *batch = tokio::task::spawn_blocking(|| rows_of(events)).await.unwrap_or_default();
             }
-            match self.store.write_history(&mut batch).await {
-                Ok(()) => {}
-                Err(
-                    error @ (StoreError::Unavailable(_) | StoreError::NoDatabase(_) | StoreError::Contended),
-                ) => return Err(error),
-                Err(error) => {
-                    tracing::error!("{} rows of history are lost: {error}", batch.rows.len());
-                    METRICS.history_dropped.inc_by(batch.rows.len() as u64);
+            let began = Instant::now();
+            let written = self.write(&mut batch).await;
+            self.store.history_failed.store(written.is_err(), Ordering::Relaxed);
+            written?;
+            *batch = Batch::default();
+            // Edits and heartbeats need SQLite's one lock too, and they look for it only now and then.
+            if !is_last && began.elapsed() > WRITE_PERIOD {
+                tokio::time::sleep(WRITE_PERIOD).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// An error means that the database is unavailable, and that what is left of the batch must wait.
+    async fn write(&self, batch: &mut Batch) -> Result<(), StoreError> {
+        match self.store.write_runs(batch).await {
+            Err(error) if error.may_pass() => return Err(error),
+            Err(error) => tracing::error!("attempts and shadows are lost to history: {error}"),
+            Ok(()) => {}
+        }
+        if self.store.write_rows(&batch.rows).await.is_err() {
+            // One row may be the cause, and it must not hold up the rest.
+            while let Some(row) = batch.rows.last() {
+                self.write_alone(row).await?;
+                batch.rows.pop();
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_alone(&self, row: &Row) -> Result<(), StoreError> {
+        let is_long = row.text_size() > ABRIDGED_SIZE;
+        let short = if is_long { row.abridged() } else { row.clone() };
+        match self.store.write_rows(&[short]).await {
+            Err(error) if error.may_pass() => return Err(error),
+            Err(error) => {
+                tracing::error!(query = row.query_id, "a row of history is lost: {error}");
+                METRICS.history_dropped.inc();
+            }
+            // The database has just taken a write, so a failure now is the row's own.
+            Ok(()) if is_long => {
+                if let Err(error) = self.store.write_rows(std::slice::from_ref(row)).await {
+                    tracing::warn!(
+                        query = row.query_id,
+                        "history keeps only the start of a statement: {error}"
+                    );
+                    METRICS.history_abridged.inc();
                 }
             }
-            *batch = Batch::default();
+            Ok(()) => {}
         }
         Ok(())
     }
@@ -127,11 +201,11 @@ impl HistoryWriter {
 fn size(event: &Event) -> usize {
     const QUEUE_SLOT: usize = 2 * size_of::<(QueryId, i64, Event)>();
     let started = match event {
-        Event::Started(started) => started,
+        Event::Started(started) | Event::Refused(started, _) => started,
         Event::Attempted(_) | Event::Shadowed(_) => return QUEUE_SLOT + 512,
         Event::Seen | Event::Ended(_) => return QUEUE_SLOT,
     };
     let headers: usize = started.headers.values().map(|value| 128 + value.len()).sum();
-    let texts: usize = [&started.user, &started.reason].into_iter().flatten().map(String::len).sum();
+    let texts = started.user.as_ref().map_or(0, String::len) + started.reason.len();
     QUEUE_SLOT + size_of_val(&**started) + started.sql.len() + headers + texts
 }

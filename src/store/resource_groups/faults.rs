@@ -4,179 +4,258 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Group, Selector, Tables, units};
+use super::readers::{Reader, SHARED_QUERY_TYPES};
+use super::{Group, Readers, Selector, Tables, units};
 use crate::config::JavaPattern;
 use crate::engine::Engine;
 use crate::store::StoreError;
 
-const QUERY_TYPES: [&str; 7] =
-    ["SELECT", "EXPLAIN", "DESCRIBE", "INSERT", "DELETE", "ANALYZE", "DATA_DEFINITION"];
 const POLICIES: [&str; 4] = ["fair", "weighted", "weighted_fair", "query_priority"];
-const QUOTA_PERIOD: &str = "cpu_quota_period";
+const CPU_PERIOD: &str = "cpu_quota_period";
+const SCAN_PERIOD: &str = "physical_data_scan_quota_period";
+const SCAN_LIMIT: &str = "hardPhysicalDataScanLimit";
+/// A named group in one of these defines a variable.
+const DEFINING_PATTERNS: [&str; 5] =
+    ["userRegex", "sourceRegex", "originalUserRegex", "authenticatedUserRegex", "queryTextRegex"];
 
-/// The engines that may read the tables.
-pub struct Readers {
-    /// The fleet's, each with its `node.environment`.
-    pub fleet: Vec<(Engine, Option<String>)>,
-    /// For when the fleet has none.
-    pub assumed: &'static [Engine],
-}
-
-impl Readers {
-    fn of(&self, group: &Group) -> Vec<Engine> {
-        let in_environment = self.fleet.iter().filter(|(_, environment)| *environment == group.environment);
-        let own = in_environment.map(|(engine, _)| *engine).collect();
-        let all = self.fleet.iter().map(|(engine, _)| *engine).collect();
-        [own, all]
-            .into_iter()
-            .find(|engines: &Vec<_>| !engines.is_empty())
-            .unwrap_or_else(|| self.assumed.to_vec())
-    }
-}
+/// With its environment, so that moving a fault to where clusters read it counts as adding one.
+type Fault<'t> = (Option<&'t str>, String);
 
 /// Faults that were there already do not count, so that they can be mended one at a time.
 pub fn refuse_new(before: &Tables, after: &Tables, readers: &Readers) -> Result<(), StoreError> {
-    let mut old = before.faults(readers);
-    let mut new = after.faults(readers);
-    new.retain(|fault| old.iter().position(|known| known == fault).map(|at| old.swap_remove(at)).is_none());
-    new.truncate(10);
+    let mut old = HashMap::<_, usize>::new();
+    for fault in Survey::new(before, readers).faults() {
+        *old.entry(fault).or_default() += 1;
+    }
+    let mut new = Vec::new();
+    for fault in Survey::new(after, readers).faults() {
+        match old.get_mut(&fault) {
+            Some(count @ 1..) => *count -= 1,
+            _ if new.len() < 10 && !new.contains(&fault.1) => new.push(fault.1),
+            _ => {}
+        }
+    }
     if new.is_empty() { Ok(()) } else { Err(StoreError::Invalid(new.join("; "))) }
 }
 
-impl Tables {
-    pub(super) fn group(&self, id: i64) -> Option<&Group> {
-        self.groups.binary_search_by_key(&id, |group| group.resource_group_id).ok().map(|at| &self.groups[at])
+struct Survey<'t> {
+    tables: &'t Tables,
+    readers: &'t Readers,
+    /// By parent.
+    subgroups: HashMap<Option<i64>, Vec<&'t Group>>,
+    with_selectors: HashSet<i64>,
+}
+
+impl<'t> Survey<'t> {
+    fn new(tables: &'t Tables, readers: &'t Readers) -> Self {
+        let mut subgroups: HashMap<_, Vec<_>> = HashMap::new();
+        for group in &tables.groups {
+            subgroups.entry(group.parent).or_default().push(group);
+        }
+        let with_selectors = tables.selectors.iter().map(|selector| selector.resource_group_id).collect();
+        Self { tables, readers, subgroups, with_selectors }
     }
 
-    fn faults(&self, readers: &Readers) -> Vec<String> {
-        let mut faults = Vec::new();
-        for property in &self.properties {
-            let value = property.value.as_deref();
-            if property.name != QUOTA_PERIOD {
-                faults.push(format!("name: '{}' is not {QUOTA_PERIOD}, the only property", property.name));
-            } else if let Some(value) =
-                value.filter(|value| units::seconds(value).is_none_or(|seconds| seconds < 0.001))
-            {
-                faults.push(format!("value: '{value}' is not a duration such as 1h"));
-            }
-        }
-        let mut children: HashMap<_, Vec<&Group>> = HashMap::new();
-        self.groups.iter().for_each(|group| children.entry(group.parent).or_default().push(group));
+    fn under(&self, parent: Option<i64>) -> &[&'t Group] {
+        self.subgroups.get(&parent).map_or(&[], Vec::as_slice)
+    }
+
+    fn faults(&self) -> Vec<Fault<'t>> {
+        let mut faults: Vec<_> = self.property_faults().into_iter().map(|fault| (None, fault)).collect();
         let mut names = HashSet::new();
-        for group in &self.groups {
-            let id = group.resource_group_id;
-            let mut found = self.group_faults(group, &readers.of(group));
-            found.extend(policy_faults(group, children.get(&Some(id)).map_or(&[], Vec::as_slice)));
-            faults.extend(found.into_iter().map(|fault| format!("{fault} (group {id})")));
-            if !names.insert((group.parent, &group.environment, &group.name)) {
-                faults.push(format!("name: '{}' would be there twice under one parent", group.name));
+        for group in &self.tables.groups {
+            let (id, environment) = (group.resource_group_id, group.environment.as_deref());
+            let mut found = self.group_faults(group, &self.readers.of(group));
+            found.extend(self.limit_faults(group));
+            found.extend(policy_faults(group, self.under(Some(id))));
+            faults.extend(found.into_iter().map(|fault| (environment, format!("{fault} (group {id})"))));
+            let folded = environment.map(|name| name.trim_end().to_lowercase());
+            if !names.insert((group.parent, folded, &group.name)) || self.meets_unassigned_root(group) {
+                faults.push((
+                    environment,
+                    format!("name: '{}' would be there twice under one parent", group.name),
+                ));
             }
         }
-        for selector in &self.selectors {
-            let Some(group) = self.group(selector.resource_group_id) else { continue };
-            let found = self.selector_faults(selector, group, &readers.of(group));
-            faults.extend(
-                found
-                    .into_iter()
-                    .map(|fault| format!("{fault} (a selector of group {})", group.resource_group_id)),
-            );
+        for selector in &self.tables.selectors {
+            let Some(group) = self.tables.group(selector.resource_group_id) else { continue };
+            let readers = self.readers.of(group);
+            let (variables, mut found) = pattern_faults(selector, &readers);
+            found.extend(self.place_faults(group, &variables, &readers));
+            found.extend(self.test_faults(selector, group, &readers));
+            let describe = |fault| format!("{fault} (a selector of group {})", group.resource_group_id);
+            faults.extend(found.into_iter().map(|fault| (group.environment.as_deref(), describe(fault))));
         }
         faults
     }
 
-    /// The group and its ancestors, unless they never reach a root in its environment.
-    fn lineage<'t>(&'t self, group: &'t Group) -> Option<Vec<&'t Group>> {
-        let mut lineage = vec![group];
-        while let Some(id) = lineage.last()?.parent {
-            let parent = self.group(id).filter(|parent| parent.environment == group.environment);
-            lineage.push(parent.filter(|_| lineage.len() < self.groups.len())?);
-        }
-        Some(lineage)
+    /// True for a root that a cluster would read beside one of the same name that has no environment.
+    fn meets_unassigned_root(&self, group: &Group) -> bool {
+        let is_twin = |other: &&Group| other.environment.is_none() && other.name == group.name;
+        let reads_both = |other: &Group| {
+            self.readers.fleet.iter().any(|reader| reader.reads(group) && reader.reads(other))
+        };
+        group.parent.is_none()
+            && group.environment.is_some()
+            && self.under(None).iter().copied().filter(is_twin).any(reads_both)
     }
 
-    fn group_faults(&self, group: &Group, engines: &[Engine]) -> Vec<String> {
+    fn property_faults(&self) -> Vec<String> {
+        let has_scan_limits = self.tables.layout.groups.fields().any(|field| field == SCAN_LIMIT);
+        let known = if has_scan_limits { &[CPU_PERIOD, SCAN_PERIOD][..] } else { &[CPU_PERIOD] };
+        let is_period = |value: &str| units::seconds(value).is_some_and(|seconds| seconds >= 0.001);
+        let faults = self.tables.properties.iter().filter_map(|property| match property.value.as_deref() {
+            _ if !known.contains(&property.name.as_str()) => {
+                Some(format!("name: '{}' is not {}", property.name, known.join(" or ")))
+            }
+            Some(value) if !is_period(value) => {
+                Some(format!("value: '{value}' is not a duration such as 1h"))
+            }
+            _ => None,
+        });
+        faults.collect()
+    }
+
+    fn group_faults(&self, group: &Group, readers: &[Reader]) -> Vec<String> {
         let mut faults = Vec::new();
-        let mut require = |holds: bool, fault: &dyn Fn() -> String| faults.extend((!holds).then(fault));
         let Group { name, max_queued, hard_concurrency_limit: hard, .. } = group;
-        require(!name.is_empty() && !name.contains('.') && variables(name).is_some(), &|| {
-            format!("name: '{name}' is empty, or has a dot or a malformed ${{…}}")
-        });
-        require(self.lineage(group).is_some(), &|| {
-            "parent: its parents must lead to a root in its own environment".into()
-        });
-        if let Some(limit) = &group.soft_memory_limit {
-            let most = if engines.contains(&Engine::Trino) { 100.0 } else { f64::MAX };
-            require(
-                units::is_size(limit) || units::percent(limit).is_some_and(|percent| percent <= most),
-                &|| format!("softMemoryLimit: '{limit}' is not a size such as 10GB, or a share up to 100%"),
-            );
+        if name.is_empty() || name.contains('.') || variables(name).is_none() {
+            faults.push(format!(
+                "name: '{name}' is empty, has a dot, or has one of $ {{ }} outside a ${{variable}}"
+            ));
         }
-        require(*max_queued >= 0, &|| format!("maxQueued: {max_queued} is negative"));
-        require(*hard >= 0, &|| format!("hardConcurrencyLimit: {hard} is negative"));
-        if let Some(soft) = group.soft_concurrency_limit {
-            require((0..=*hard).contains(&soft), &|| {
-                format!("softConcurrencyLimit: {soft} is not from 0 to hardConcurrencyLimit")
-            });
+        if self.tables.lineage(group).is_none() {
+            faults.push("parent: its parents must lead to a root in its own environment".to_owned());
         }
-        if let Some(weight) = group.scheduling_weight {
-            require(weight > 0, &|| format!("schedulingWeight: {weight} is not above 0"));
+        let most = if readers.iter().any(|reader| reader.engine == Engine::Trino) { 100.0 } else { f64::MAX };
+        match &group.soft_memory_limit {
+            None if readers.iter().any(Reader::needs_memory_limit) => {
+                faults.push("softMemoryLimit: is required".to_owned())
+            }
+            Some(limit)
+                if !units::is_size(limit) && units::percent(limit).is_none_or(|percent| percent > most) =>
+            {
+                faults.push(format!(
+                    "softMemoryLimit: '{limit}' is not a size such as 10GB, or a share up to 100%"
+                ));
+            }
+            _ => {}
         }
-        let has_period =
-            self.properties.iter().any(|property| property.name == QUOTA_PERIOD && property.value.is_some());
-        let limits = [("softCpuLimit", &group.soft_cpu_limit), ("hardCpuLimit", &group.hard_cpu_limit)];
-        for (field, limit) in limits.iter().filter_map(|(field, limit)| Some((field, limit.as_ref()?))) {
-            require(units::seconds(limit).is_some(), &|| {
-                format!("{field}: '{limit}' is not a duration such as 30m")
-            });
-            require(has_period, &|| format!("{field}: it needs the global property {QUOTA_PERIOD}"));
+        if *max_queued < 0 {
+            faults.push(format!("maxQueued: {max_queued} is negative"));
         }
-        if let Some(soft) = group.soft_cpu_limit.as_deref().and_then(units::seconds) {
-            let fits = |hard: &String| units::seconds(hard).is_none_or(|hard| soft <= hard);
-            require(group.hard_cpu_limit.as_ref().is_some_and(fits), &|| {
-                "softCpuLimit: it needs a hardCpuLimit at least as long".into()
-            });
+        if *hard < 0 {
+            faults.push(format!("hardConcurrencyLimit: {hard} is negative"));
+        }
+        if let Some(soft) = group.soft_concurrency_limit.filter(|soft| !(0..=*hard).contains(soft)) {
+            faults.push(format!("softConcurrencyLimit: {soft} is not from 0 to hardConcurrencyLimit"));
+        }
+        for (field, count) in [
+            ("schedulingWeight", group.scheduling_weight),
+            ("workersPerQueryLimit", group.more.get("workersPerQueryLimit").and_then(Value::as_i64)),
+        ] {
+            if let Some(count @ ..=0) = count {
+                faults.push(format!("{field}: {count} is not above 0"));
+            }
         }
         faults
     }
 
-    fn selector_faults(&self, selector: &Selector, group: &Group, engines: &[Engine]) -> Vec<String> {
+    /// Of the limits on time and on data.
+    fn limit_faults(&self, group: &Group) -> Vec<String> {
         let mut faults = Vec::new();
-        let mut known = vec!["USER".to_owned(), "SOURCE".to_owned()];
-        known.extend((!engines.contains(&Engine::Trino)).then(|| "SCHEMA".to_owned()));
-        for (field, pattern) in [("userRegex", &selector.user_regex), ("sourceRegex", &selector.source_regex)]
+        let (soft_cpu, hard_cpu) = (group.soft_cpu_limit.as_deref(), group.hard_cpu_limit.as_deref());
+        let more = |field| (field, group.more.get(field).and_then(Value::as_str));
+        for (field, limit) in [
+            ("softCpuLimit", soft_cpu),
+            ("hardCpuLimit", hard_cpu),
+            more("perQueryExecutionTimeLimit"),
+            more("perQueryCpuTimeLimit"),
+        ] {
+            if let Some(limit) = limit.filter(|limit| units::seconds(limit).is_none()) {
+                faults.push(format!("{field}: '{limit}' is not a duration such as 30m"));
+            }
+        }
+        for (field, limit) in [more(SCAN_LIMIT), more("perQueryTotalMemoryLimit")] {
+            if let Some(limit) = limit.filter(|limit| !units::is_size(limit)) {
+                faults.push(format!("{field}: '{limit}' is not a size such as 10GB"));
+            }
+        }
+        for ((field, limit), period) in [
+            (("softCpuLimit", soft_cpu), CPU_PERIOD),
+            (("hardCpuLimit", hard_cpu), CPU_PERIOD),
+            (more(SCAN_LIMIT), SCAN_PERIOD),
+        ] {
+            if limit.is_some() && !self.tables.has_property(period) {
+                faults.push(format!("{field}: it needs the global property {period}"));
+            }
+        }
+        if let Some(soft) = soft_cpu.and_then(units::seconds)
+            && hard_cpu.is_none_or(|hard| units::seconds(hard).is_some_and(|hard| soft > hard))
         {
-            let Some(pattern) = pattern else { continue };
-            match JavaPattern::parse(pattern) {
-                Ok(parsed) => {
-                    for name in parsed.group_names {
-                        faults.extend(
-                            known
-                                .contains(&name)
-                                .then(|| format!("{field}: the variable {name} is defined twice")),
-                        );
-                        known.push(name);
-                    }
+            faults.push("softCpuLimit: it needs a hardCpuLimit at least as long".to_owned());
+        }
+        faults
+    }
+
+    /// Of the group that a selector with these variables leads to.
+    fn place_faults(&self, group: &Group, known: &[String], readers: &[Reader]) -> Vec<String> {
+        let Some(lineage) = self.tables.lineage(group) else {
+            return vec![
+                "resourceGroupId: the group's parents lead to no root in its environment".to_owned(),
+            ];
+        };
+        let mut faults = Vec::new();
+        let both = |group: &Group| {
+            format!(
+                "'{}' would have both a selector and subgroups, but only a group with no subgroups can run queries",
+                group.name
+            )
+        };
+        if !self.under(Some(group.resource_group_id)).is_empty() {
+            faults.push(both(group));
+        }
+        faults.extend(
+            lineage[1..]
+                .iter()
+                .filter(|above| self.with_selectors.contains(&above.resource_group_id))
+                .map(|above| both(above)),
+        );
+        let unknown_in = |group: &Group| {
+            let used = variables(&group.name).unwrap_or_default().into_iter();
+            used.filter(|name| !known.iter().any(|known| known == name))
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
+        for name in lineage.iter().flat_map(|group| unknown_in(group)) {
+            faults.push(format!("name: ${{{name}}} is not a named group of the selector's patterns"));
+        }
+        // Presto fills in the names of all the groups beside those on the way.
+        if readers.iter().any(|reader| reader.engine == Engine::Presto) {
+            for on_the_way in &lineage {
+                let is_beside = |other: &&&Group| {
+                    other.resource_group_id != on_the_way.resource_group_id
+                        && other.environment == group.environment
+                };
+                for name in
+                    self.under(on_the_way.parent).iter().filter(is_beside).flat_map(|other| unknown_in(other))
+                {
+                    faults.push(format!("name: Presto needs the selector to define ${{{name}}}, which a group beside '{}' uses", on_the_way.name));
                 }
-                Err(problem) => faults.push(format!("{field}: '{pattern}' {problem}")),
             }
         }
-        match self.lineage(group) {
-            None => faults
-                .push("resourceGroupId: the group's parents lead to no root in its environment".to_owned()),
-            Some(lineage) => {
-                let used = lineage.iter().filter_map(|group| variables(&group.name)).flatten();
-                let unknown = used.filter(|name| !known.iter().any(|known| known == name));
-                faults.extend(unknown.map(|name| {
-                    format!("name: ${{{name}}} is not a named group of userRegex or sourceRegex")
-                }));
-            }
-        }
+        faults
+    }
+
+    /// Of what a selector tests, other than its patterns.
+    fn test_faults(&self, selector: &Selector, group: &Group, readers: &[Reader]) -> Vec<String> {
+        let mut faults = Vec::new();
         if let Some(kind) = &selector.query_type
-            && let Some(engine) = engines.iter().find(|engine| !has_query_type(**engine, kind))
+            && let Some(reader) = readers.iter().find(|reader| !reader.has_query_type(kind))
         {
             faults.push(format!(
-                "queryType: {engine} has no type '{kind}'; both engines have {}",
-                QUERY_TYPES.join(", ")
+                "queryType: {reader} has no type '{kind}'; both engines have {}",
+                SHARED_QUERY_TYPES.join(", ")
             ));
         }
         if let Some(tags) =
@@ -191,8 +270,46 @@ impl Tables {
                 r#"selectorResourceEstimate: '{estimate}' is not JSON such as {{"cpuTime":{{"min":"5m"}}}}"#
             ));
         }
+        for field in selector.more.keys() {
+            let mut sure_readers = self.readers.fleet.iter().filter(|reader| reader.reads(group));
+            if let Some(reader) = sure_readers.find(|reader| reader.ignores_selector_field(field)) {
+                faults.push(format!(
+                    "{field}: {reader} does not read it, so there the selector would take other queries too"
+                ));
+            }
+        }
         faults
     }
+}
+
+/// Also gives the variables that the selector defines.
+fn pattern_faults(selector: &Selector, readers: &[Reader]) -> (Vec<String>, Vec<String>) {
+    let (mut known, mut faults) = (vec!["USER".to_owned(), "SOURCE".to_owned()], Vec::new());
+    let is_presto = |reader: &Reader| reader.engine == Engine::Presto;
+    if readers.iter().all(is_presto) {
+        known.push("SCHEMA".to_owned());
+    }
+    let more = selector.more.iter().filter(|(field, _)| field.ends_with("Regex"));
+    let patterns =
+        [("userRegex", selector.user_regex.as_deref()), ("sourceRegex", selector.source_regex.as_deref())];
+    for (field, pattern) in
+        patterns.into_iter().chain(more.map(|(field, pattern)| (field.as_str(), pattern.as_str())))
+    {
+        let Some(pattern) = pattern else { continue };
+        match JavaPattern::parse(pattern) {
+            Ok(parsed) if DEFINING_PATTERNS.contains(&field) => {
+                for name in parsed.group_names {
+                    if known.contains(&name) || (name == "SCHEMA" && readers.iter().any(is_presto)) {
+                        faults.push(format!("{field}: the variable {name} is defined twice"));
+                    }
+                    known.push(name);
+                }
+            }
+            Ok(_) => {}
+            Err(problem) => faults.push(format!("{field}: '{pattern}' {problem}")),
+        }
+    }
+    (known, faults)
 }
 
 fn policy_faults(group: &Group, children: &[&Group]) -> Option<String> {
@@ -215,22 +332,20 @@ fn policy_faults(group: &Group, children: &[&Group]) -> Option<String> {
     }
 }
 
-/// `None` if a `${` opens no variable.
+/// `None` if the name has one of `${}` outside a variable.
 fn variables(name: &str) -> Option<Vec<&str>> {
-    let is_name = |name: &&str| {
+    let is_plain = |text: &str| !text.contains(['$', '{', '}']);
+    let is_name = |name: &str| {
         name.starts_with(|first: char| first.is_ascii_alphabetic())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric())
     };
-    name.split("${").skip(1).map(|rest| rest.split_once('}').map(|(name, _)| name).filter(is_name)).collect()
-}
-
-fn has_query_type(engine: Engine, kind: &str) -> bool {
-    let own: &[&str] = match engine {
-        Engine::Trino => &["UPDATE", "MERGE", "ALTER_TABLE_EXECUTE"],
-        Engine::Presto => &["CONTROL"],
-        Engine::Streaming(_) => &[],
-    };
-    QUERY_TYPES.iter().chain(own).any(|known| known.eq_ignore_ascii_case(kind))
+    let mut parts = name.split("${");
+    parts.next().filter(|start| is_plain(start))?;
+    parts
+        .map(|part| {
+            part.split_once('}').filter(|(name, rest)| is_name(name) && is_plain(rest)).map(|(name, _)| name)
+        })
+        .collect()
 }
 
 fn is_estimate(text: &str) -> Option<bool> {

@@ -3,91 +3,128 @@
 
 mod edit;
 mod faults;
+mod outages;
+mod readers;
+mod table;
+mod tables;
 mod units;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sea_orm::sea_query::Expr;
-use sea_orm::{ConnectionTrait, DatabaseConnection, DbBackend, DbErr, EntityTrait, QueryOrder, QuerySelect};
+use sea_orm::sea_query::OnConflict;
+use sea_orm::{ColumnTrait, DatabaseConnection, EntityTrait, IntoActiveModel, QueryFilter};
 use sea_orm_migration::SchemaManager;
+use serde_json::Value;
 
 pub use super::entities::exact::Model as Exact;
-pub use super::entities::group::Model as Group;
 pub use super::entities::property::Model as Property;
-pub use super::entities::selector::Model as Selector;
 pub use edit::Edit;
-pub use faults::Readers;
+pub use readers::{Reader, Readers};
+pub use table::Fields;
+pub use tables::{Group, Selector, Tables};
 
-use super::entities::{exact, group, property, selector};
+use super::entities::former_parent;
 use super::pool::{Pool, begin_alone, retrying};
 use super::{Author, Store, StoreError, migrations};
 use crate::config::DatabaseUrl;
+use outages::FormerParents;
+use tables::Layout;
 
 const MAX_OTHER_DATABASES: usize = 8;
-const TABLES: [&str; 4] =
-    ["resource_groups", "selectors", "resource_groups_global_properties", "exact_match_source_selectors"];
-
-#[derive(Default)]
-pub struct Tables {
-    pub groups: Vec<Group>,
-    pub selectors: Vec<Selector>,
-    pub properties: Vec<Property>,
-    pub exact: Vec<Exact>,
-}
 
 /// The pools for `useSchema`, with the latest used last.
 #[derive(Default)]
 pub(super) struct OtherDatabases(Mutex<VecDeque<Arc<Pool>>>);
 
 impl Store {
-    /// `schema` names another database on the same server. A table that is missing reads as empty.
+    /// `schema` names another database on the same server.
     pub async fn resource_groups(&self, schema: Option<&str>) -> Result<Tables, StoreError> {
         let other = self.other_database(schema)?;
-        let read = async |db: DatabaseConnection| Ok(Tables::read(&db, existing_tables(&db).await?).await?);
+        let read = async |db: DatabaseConnection| Ok(Tables::read(&db, Layout::read(&db).await?).await?);
         other.as_deref().unwrap_or(&self.pool).with(read).await.map_err(|error| naming(schema, error))
     }
 
+    /// Returns what it has saved, as the API shows it. With `force`, the edit may take a cluster out of service.
     pub async fn edit_resource_groups(
         &self,
         schema: Option<&str>,
-        edit: &Edit,
+        (edit, force): (&Edit, bool),
         readers: &Readers,
         author: &Author,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Value, StoreError> {
         let other = self.other_database(schema)?;
         let pool = other.as_deref().unwrap_or(&self.pool);
-        self.with(async |_| Ok(())).await?;
-        let existing = pool.with(async |db| Ok(existing_tables(&db).await?)).await;
-        let mut existing = existing.map_err(|error| naming(schema, error))?;
-        if !existing[edit.table()] {
+        let former = FormerParents { schema, digests: self.former_parents().await? };
+        let read_layout = || pool.with(async |db| Ok(Layout::read(&db).await?));
+        let mut layout = read_layout().await.map_err(|error| naming(schema, error))?;
+        if !edit.finds_its_table(&layout) {
             if edit.is_delete() {
-                return Ok(());
+                return Ok(Value::Null);
             }
             pool.migrate(async |db| migrations::resource_groups::create(&SchemaManager::new(db)).await)
                 .await?;
-            existing = [true; 4];
+            layout = read_layout().await?;
         }
-        retrying(|| {
+        let (saved, before, after) = retrying(|| {
             pool.with(async |db| {
                 let transaction = begin_alone(&db).await?;
-                let before = Tables::read(&transaction, existing).await?;
-                edit.apply(&transaction, &before).await?;
-                faults::refuse_new(&before, &Tables::read(&transaction, existing).await?, readers)?;
+                let before = Tables::read(&transaction, layout.clone()).await?;
+                let saved = edit.apply(&transaction, &before).await?;
+                let after = Tables::read(&transaction, layout.clone()).await?;
+                faults::refuse_new(&before, &after, readers)?;
+                if !force {
+                    outages::refuse_new(&before, &after, readers, &former)?;
+                }
                 if other.is_none() {
                     author.record(&transaction, edit).await?;
                 }
-                Ok(transaction.commit().await?)
+                transaction.commit().await?;
+                Ok((saved, before, after))
             })
         })
         .await?;
-        if other.is_some()
-            && let Err(error) = self.with(async |db| author.record(&db, edit).await).await
-        {
+        let recorded = async {
+            if other.is_some() {
+                self.record_change(author, edit).await?;
+            }
+            self.note_former_parents(&former, &before, &after).await
+        };
+        if let Err(error) = recorded.await {
             tracing::error!("{} by {} was made but not recorded: {error}", author.request, author.name);
         }
-        Ok(())
+        Ok(saved)
+    }
+
+    async fn former_parents(&self) -> Result<HashSet<i64>, StoreError> {
+        let rows = self.with(async |db| Ok(former_parent::Entity::find().all(&db).await?)).await?;
+        Ok(rows.into_iter().map(|row| row.digest).collect())
+    }
+
+    /// A group that has been forced to be a leaf again is forgotten.
+    async fn note_former_parents(
+        &self,
+        former: &FormerParents<'_>,
+        before: &Tables,
+        after: &Tables,
+    ) -> Result<(), StoreError> {
+        use former_parent::{Column, Entity, Model};
+        let (parents, leaves) = (former.parents_in(before), former.leaves_in(after));
+        let new = parents.difference(&former.digests).filter(|digest| !leaves.contains(digest));
+        let new: Vec<_> = new.map(|digest| Model { digest: *digest }.into_active_model()).collect();
+        let forgotten: Vec<_> = leaves.intersection(&former.digests).copied().collect();
+        self.with(async |db| {
+            if !new.is_empty() {
+                let keep = OnConflict::column(Column::Digest).update_column(Column::Digest).to_owned();
+                Entity::insert_many(new).on_conflict(keep).exec_without_returning(&db).await?;
+            }
+            if !forgotten.is_empty() {
+                Entity::delete_many().filter(Column::Digest.is_in(forgotten)).exec(&db).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     fn other_database(&self, schema: Option<&str>) -> Result<Option<Arc<Pool>>, StoreError> {
@@ -125,43 +162,5 @@ fn naming(schema: Option<&str>, error: StoreError) -> StoreError {
             StoreError::NotFound(format!("useSchema: there is no database named '{name}' that Segue may use"))
         }
         (_, error) => error,
-    }
-}
-
-async fn existing_tables(db: &DatabaseConnection) -> Result<[bool; 4], DbErr> {
-    let mut existing = [false; 4];
-    for (exists, table) in existing.iter_mut().zip(TABLES) {
-        *exists = SchemaManager::new(db).has_table(table).await?;
-    }
-    Ok(existing)
-}
-
-impl Tables {
-    async fn read(db: &impl ConnectionTrait, existing: [bool; 4]) -> Result<Self, DbErr> {
-        let mut tables = Self::default();
-        if existing[0] {
-            tables.groups =
-                group::Entity::find().order_by_asc(group::Column::ResourceGroupId).all(db).await?;
-        }
-        if existing[1] {
-            let in_order = selector::Entity::find().order_by_asc(selector::Column::ResourceGroupId);
-            tables.selectors = in_order.order_by_desc(selector::Column::Priority).all(db).await?;
-        }
-        if existing[2] {
-            tables.properties = property::Entity::find().all(db).await?;
-        }
-        if existing[3] {
-            use exact::Column::{Environment, QueryType, ResourceGroupId, Source};
-            let text = if db.get_database_backend() == DbBackend::MySql { "CHAR" } else { "TEXT" };
-            let select = exact::Entity::find().select_only().columns([
-                ResourceGroupId,
-                Source,
-                Environment,
-                QueryType,
-            ]);
-            let select = select.column_as(Expr::cust(format!("CAST(update_time AS {text})")), "update_time");
-            tables.exact = select.all(db).await?;
-        }
-        Ok(tables)
     }
 }

@@ -3,12 +3,14 @@
 use std::future::Future;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, StatusCode};
+use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
+use tokio::io::AsyncWriteExt;
 
-use crate::client::Reply;
+use super::{LINGER, Refusal};
 
 pub async fn write_header(session: &mut ServerSession, status: StatusCode, headers: HeaderMap) -> Result<()> {
     let (mut parts, ()) = http::Response::new(()).into_parts();
@@ -65,19 +67,6 @@ pub async fn respond(
     Ok(())
 }
 
-/// An error leaves the body unterminated.
-pub async fn stream(session: &mut ServerSession, mut headers: HeaderMap, mut reply: Reply<'_>) -> Result<()> {
-    if reply.is_done() {
-        return respond(session, reply.status, headers, b"").await;
-    }
-    headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    write_header(session, reply.status, headers).await?;
-    while let Some(piece) = reply.read().await.map_err(|_| Error::new_up(ErrorType::ReadError))? {
-        write_body(session, piece).await?;
-    }
-    finish(session).await
-}
-
 pub async fn respond_json(session: &mut ServerSession, body: &str) -> Result<()> {
     respond(session, StatusCode::OK, typed("application/json"), body.as_bytes()).await
 }
@@ -89,6 +78,31 @@ pub async fn respond_text(
 ) -> Result<()> {
     let body = format!("Segue: {}\n", message.to_string());
     Box::pin(respond(session, status, typed("text/plain; charset=utf-8"), body.as_bytes())).await
+}
+
+/// Closes the connection afterwards, since the rest of the request may still be on its way.
+pub async fn refuse(session: &mut ServerSession, refusal: Refusal) -> Result<()> {
+    session.set_keepalive(None);
+    respond_text(session, refusal.status(), refusal).await
+}
+
+/// For a connection on which Pingora has no request to answer.
+pub async fn refuse_connection(stream: &mut Stream, refusal: Refusal) {
+    refusal.report(super::peer_of_stream(stream));
+    let body = format!("Segue: {refusal}\n");
+    let reply = format!(
+        "HTTP/1.1 {}\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+        refusal.status(),
+        body.len()
+    );
+    let exchange = async {
+        stream.write_all(reply.as_bytes()).await?;
+        AsyncWriteExt::shutdown(stream).await?;
+        tokio::io::copy(stream, &mut tokio::io::sink()).await
+    };
+    // A connection past the limit is not counted, so it must not stay long.
+    let linger = if matches!(refusal, Refusal::TooManyConnections(_)) { LINGER / 50 } else { LINGER };
+    let _ = tokio::time::timeout(linger, exchange).await;
 }
 
 fn typed(content_type: &'static str) -> HeaderMap {
