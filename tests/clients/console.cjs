@@ -127,8 +127,17 @@ async function resourceGroups() {
   await saved({ "User pattern": "bot_.*" });
   await page.locator(".tree li li li", { hasText: "bot_.*" }).waitFor();
   await press("Edit global");
+  await saved({ "Soft concurrency limit": "7" });
+  await press("Edit global");
   await saved({ "Most queued": "77" });
   await sees("77 queued");
+  const groups = `${admin}/trino/resourcegroup`;
+  assert.equal((await (await page.request.get(`${groups}/read/1?useSchema=other`)).json())[0].softConcurrencyLimit, 7);
+  await press("Edit global");
+  await page.request.post(`${groups}/update?useSchema=other`, { data: { resourceGroupId: 1, maxQueued: 78 } });
+  await save({ "Most queued": "79" });
+  await page.getByRole("dialog").getByRole("alert").getByText(/changed/).waitFor();
+  await page.keyboard.press("Escape");
   await press("Add property");
   await saved({ Value: "1h" });
   await press("Delete global");
@@ -137,6 +146,7 @@ async function resourceGroups() {
   await page.keyboard.press("Escape");
   await press("Delete selector 5 of <b>etl");
   await confirm("Delete");
+  await confirm("Do it anyway");
   await page.getByText("bot_.*").waitFor({ state: "detached" });
   await open("/resource-groups");
   await sees("This schema has no resource group.");

@@ -125,7 +125,7 @@ async fn without_credentials_only_a_direct_local_caller_is_answered() {
         (&private.admin, ("host", "rebound.example"), 403),
         (&private.admin, ("x-forwarded-for", "127.0.0.1"), 403),
         (&private.admin, ("forwarded", "for=127.0.0.1"), 403),
-        (&private.url, ("accept", "*/*"), 200),
+        (&private.url, ("accept", "*/*"), 403),
         (&private.url, ("origin", private.url.as_str()), 403),
         (&private.url, ("sec-fetch-site", "same-origin"), 403),
         (&public.url, ("accept", "*/*"), 403),

@@ -81,3 +81,31 @@ async fn a_session_counts_only_on_the_admin_listener_from_its_own_pages() {
     segue.client(Trino).header("cookie", &cookie).backend().await;
     assert!(sim.requests("").iter().all(|seen| !seen.header("cookie").contains("segue")));
 }
+
+#[tokio::test]
+async fn a_session_that_has_signed_out_is_dead_on_every_instance() {
+    let users = users();
+    let mut segue = Segue::on(&users).await;
+    let mut other = Segue::prepare(&format!("{users}\nstate_dir: '{}'", segue.folder.path().display()));
+    other.launch().await;
+    let session = format!("{}/api/v1/session", segue.admin);
+    let reply =
+        http().post(&session).json(&json!({"name": "ann", "password": "hunter2"})).send().await.unwrap();
+    let cookie = reply.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let status = async |segue: &Segue| {
+        http()
+            .get(format!("{}/api/v1/backends", segue.admin))
+            .header("cookie", cookie)
+            .send()
+            .await
+            .unwrap()
+            .status()
+    };
+    assert_eq!([status(&segue).await, status(&other).await], [200, 200]);
+    http().delete(&session).header("cookie", cookie).send().await.unwrap().error_for_status().unwrap();
+    assert_eq!(status(&segue).await, 401);
+    eventually("the other instance hears", async || status(&other).await == 401).await;
+    segue.kill();
+    segue.launch().await;
+    assert_eq!(status(&segue).await, 401);
+}

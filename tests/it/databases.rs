@@ -2,7 +2,7 @@
 
 use crate::support::database::{Database, Kind};
 use crate::support::*;
-use crate::{history, old_gateway, replay, resource_groups, waiting};
+use crate::{history, old_gateway, released_state, replay, resource_groups, state, waiting};
 
 async fn suite(kind: Kind) {
     let Some(database) = Database::start(kind).await else { return };
@@ -10,11 +10,14 @@ async fn suite(kind: Kind) {
     resource_groups::the_documented_calls_work(&database).await;
     resource_groups::what_would_break_an_engine_is_refused(&database).await;
     resource_groups::edits_at_once_cannot_combine_into_a_fault(&database).await;
+    resource_groups::a_stale_edit_is_a_conflict(&database).await;
     history::queries_are_recorded_and_found(&database).await;
     history::a_query_may_end_elsewhere_or_never(&database).await;
     replay::a_shadow_gets_reads_without_their_credentials_and_delays_nobody(&database).await;
     waiting::two_instances_share_a_line_and_a_drain(&database).await;
     old_gateway::its_tables_open_with_nothing_lost(&database).await;
+    released_state::every_releases_state_opens_whole(&database).await;
+    state::an_instance_runs_on_a_newer_schema(&database).await;
 }
 
 async fn instances_start_together_and_share_edits(database: &Database) {

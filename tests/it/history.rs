@@ -25,6 +25,7 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
         "source": "dbt", "clientTags": ["a", "b"], "catalog": "hive", "schema": "web", "timeZone": "Asia/Tokyo",
         "engine": "trino", "group": "adhoc", "backend": "a", "attempts": [], "shadow": null, "fingerprint": "ba28ba7df37c379c", "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
         "sessionProperties": {"query_max_run_time": "1h", "x": "a,b"},
+        "reachedCluster": true, "transaction": null, "masked": false, "truncated": false,
         "preparedStatements": {"one": "SELECT 1", "two": "CALL p('***')"},
     });
     assert_eq!(record, expected);
@@ -73,12 +74,13 @@ async fn overflow_is_counted_and_a_stop_writes_what_waits() {
     let sim = Sim::start("a", Trino);
     let mut segue = Segue::on(&(backends(&[(&sim, "")]) + "history: {buffer: 8KiB}")).await;
     assert_eq!(segue.client(Trino).run(&"x".repeat(9000)).await.backend(), "a");
-    assert_eq!(segue.metric("segue_history_dropped_total").await, 1.0);
+    assert_eq!(segue.metric("segue_history_abridged_total").await, 1.0);
+    assert_eq!(segue.history("outcome=finished", 1).await[0]["truncated"], true);
     segue.client(Trino).run("SELECT last").await;
     segue.signal("TERM");
     segue.exited().await;
     segue.launch().await;
-    assert_eq!(segue.history("", 1).await[0]["outcome"], "finished");
+    segue.history("outcome=finished", 2).await;
 }
 
 #[tokio::test]

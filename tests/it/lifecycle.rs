@@ -86,6 +86,11 @@ async fn a_reload_applies_what_it_can_and_a_bad_file_changes_nothing() {
     let (segue, client) = (&unit.segue, unit.segue.client(Trino));
     let running = client.submit("SELECT pages=3").await;
 
+    let whole = std::fs::read(segue.file("segue.yml")).unwrap();
+    std::fs::write(segue.file("segue.yml"), "").unwrap();
+    assert_contains(&unit.reload().await, "nothing has changed");
+    std::fs::write(segue.file("segue.yml"), whole).unwrap();
+
     unit.edit(&a.url, &b.url);
     unit.edit("threads: 2", "threads: 3\ncompression: maybe");
     assert_contains(

@@ -44,11 +44,16 @@ async fn the_table_of_descriptors_is_grown_before_clients_come() {
 #[tokio::test]
 async fn headers_past_the_limits_are_refused() {
     let segue = Segue::start("").await;
-    for headers in ["X-A: 1\r\n".repeat(300), format!("X-A: {}", "x".repeat(1 << 20))] {
+    for (headers, limit) in [
+        ("X-A: 1\r\n".repeat(300), "256 headers"),
+        (format!("X-A: {}", "x".repeat(1 << 20)), "1 MiB"),
+        (format!("Connection: close{}\r\n\r\n", ",".repeat(900_000)), "256 bytes"),
+    ] {
         let reply =
             raw_exchange(segue.address, format!("POST /v1/statement HTTP/1.1\r\nHost: a\r\n{headers}")).await;
-        assert!(reply.starts_with("HTTP/1.1 400"), "{reply}");
+        assert!(reply.starts_with("HTTP/1.1 431") && reply.contains(limit), "{reply}");
     }
+    assert_contains(&segue.log(), "256 headers");
 }
 
 #[tokio::test]
@@ -98,9 +103,8 @@ async fn a_peer_that_stalls_is_given_up_on() {
     let half_sent = "POST /v1/statement HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n\r\nSELECT";
     assert!(raw_exchange(segue.address, half_sent).await.starts_with("HTTP/1.1 408"));
     assert!(raw_exchange(segue.address, "GET /livez HTTP/1.1\r\nHost: a\r\n\r\n").await.ends_with("ok"));
-    for unfinished in ["", "GET /livez HTTP/1.1\r\nHo"] {
-        assert_eq!(raw_exchange(segue.address, unfinished).await, "");
-    }
+    assert_eq!(raw_exchange(segue.address, "").await, "");
+    assert!(raw_exchange(segue.address, "GET /livez HTTP/1.1\r\nHo").await.starts_with("HTTP/1.1 408"));
 
     let mut query = segue.client(Trino).submit("SELECT rows=1000 width=50000").await;
     sim.fault("GET /v1/statement", Fault::Delay(Duration::from_secs(3600)), 1);

@@ -1,6 +1,7 @@
 //! The real binary, over the wire: against the simulated coordinator, and against real engines,
 //! clients and databases. It is one test binary so that it links once and starts each engine once.
 
+mod abuse;
 mod access;
 mod backend_api;
 mod command_line;
@@ -22,12 +23,16 @@ mod pages;
 mod real_crossing;
 mod real_engines;
 mod real_mvel;
+mod real_resource_groups;
 mod real_security;
 mod real_sql;
 mod real_vetting;
+mod released_state;
 mod replay;
 mod resource_groups;
 mod routing;
+mod secrets;
+mod state;
 mod stickiness;
 mod submission;
 mod support;

@@ -51,21 +51,25 @@ pub async fn its_tables_open_with_nothing_lost(database: &Database) {
     .await;
 
     let group = |name, limit| json!({"resourceGroupId": 1, "name": name, "softMemoryLimit": limit});
-    let selector = |regex| json!({"resourceGroupId": 1, "priority": 1, "userRegex": regex});
+    let selector = |regex, groups| json!({"resourceGroupId": 1, "priority": 1, "userRegex": regex, "userGroupRegex": groups});
     assert_eq!(segue.get("/presto/resourcegroup/read/1").await[0]["softMemoryLimit"], "lots");
     segue.post_ok("/presto/resourcegroup/update", group("good", "lots")).await;
     segue.post_ok("/presto/resourcegroup/update", group("good", "1GB")).await;
-    assert_eq!(segue.post("/presto/selector/create", selector("(")).await.0, 400);
+    assert_eq!(segue.post("/presto/selector/create", selector("(", "new")).await.0, 400);
     segue
-        .post_ok("/presto/selector/update", json!({"current": selector("("), "update": selector("ann")}))
+        .post_ok(
+            "/presto/selector/update",
+            json!({"current": selector("(", "kept"), "update": {"userRegex": "ann", "resourceGroupId": 1}}),
+        )
         .await;
-    segue.post_ok("/presto/selector/delete", selector("[")).await;
+    assert_contains(&segue.get("/presto/selector/read").await.to_string(), r#""userGroupRegex":"other""#);
+    segue.post_ok("/presto/selector/delete", selector("[", "other")).await;
     assert_eq!(texts("SELECT added_later FROM resource_groups WHERE name = 'good'").await, ["kept"]);
     assert_eq!(texts("SELECT user_group_regex FROM selectors").await, ["kept"]);
 
     database.run("old", "UPDATE segue_query SET created = 1").await;
     drop(segue);
-    let segue = Segue::on(&config).await;
+    let segue = Segue::on(&format!("{config}history: {{retention: 30d}}")).await;
     assert_eq!(segue.history("", 1).await[0]["user"], "old");
-    Segue::on(&(config + "history: {retention: 7d}")).await.history("", 0).await;
+    Segue::on(&(config + "history: {old_gateway_retention: 7d}")).await.history("", 0).await;
 }

@@ -103,7 +103,10 @@ async fn reports_keep_sql_as_text_and_thresholds_set_the_status() {
         ["h.tsv", "--target", &control.url, "--compare", &test.url, "--html", "r.html", "--junit", "r.xml"];
     let (output, report) = replay(folder.path(), &arguments).await;
     assert!(!output.status.success() && !output.stdout.contains(&0x1b));
-    assert_eq!(report["queries"][0]["detail"], "values differ in backend");
+    assert_eq!(
+        report["queries"][0]["detail"],
+        "row 1 of the control and row 1 of the test differ in backend; 2 rows differ in all"
+    );
     assert_eq!(control.state().started.len(), 3, "the control runs again");
     for file in ["r.html", "r.xml"] {
         let text = std::fs::read_to_string(folder.path().join(file)).unwrap();
@@ -128,6 +131,45 @@ async fn reports_keep_sql_as_text_and_thresholds_set_the_status() {
             .0
             .status
             .success()
+    );
+}
+
+#[tokio::test]
+async fn repeated_mismatches_are_one_problem_and_no_answers_are_no_success() {
+    let (control, test) = (Sim::start("a", Trino), Sim::start("b", Trino));
+    let rows = "1709283600,SELECT 1\n1709283600,SELECT 2\n1709283600,SELECT rows=40000\n";
+    let folder = with_files(&[("h.csv", &format!("create_time,query\n{rows}"))]);
+    let arguments = ["h.csv", "--target", &control.url, "--compare", &test.url, "--show-values"];
+    let (output, report) = replay(folder.path(), &arguments).await;
+    assert_contains(&String::from_utf8_lossy(&output.stdout), "line 2 and 1 more like it: value mismatch");
+    assert_eq!(report["queries"][2]["difference"]["values"], json!([["\"a\"", "\"b\""]]));
+
+    [&control, &test].iter().for_each(|sim| sim.state().fails_with = Some("SYNTAX_ERROR"));
+    let (output, _) = replay(folder.path(), &[&arguments[..], &["--max-failures", "3"]].concat()).await;
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "nothing was compared");
+    assert!(!output.status.success());
+}
+
+#[tokio::test]
+async fn only_writes_that_took_effect_are_replayed() {
+    let (live, target) = (Sim::start("a", Trino), Sim::start("b", Trino));
+    let segue = Segue::on(&backends(&[(&live, "")])).await;
+    let client = segue.client(Trino);
+    client.clone().with("user", "admin").with("routing-group", "nowhere").run("DROP TABLE refused").await;
+    client.submit("DROP TABLE cancelled").await.send(reqwest::Method::DELETE).await;
+    for end in ["ROLLBACK", "COMMIT"] {
+        let begun = client.clone().with("transaction-id", "NONE").run("START TRANSACTION").await;
+        let inside = client.clone().with("transaction-id", &begun.reply_header("started-transaction-id"));
+        inside.run(&format!("DELETE FROM before_{end}")).await;
+        client.run(&format!("DELETE FROM beside_{end}")).await;
+        inside.run(end).await;
+    }
+    segue.history("outcome=finished", 8).await;
+    let arguments = ["--admin", &segue.admin, "--writes", "--sequential", "--target", &target.url];
+    assert!(replay(segue.folder.path(), &arguments).await.0.status.success());
+    assert_eq!(
+        target.state().started,
+        ["DELETE FROM beside_ROLLBACK", "DELETE FROM before_COMMIT", "DELETE FROM beside_COMMIT"]
     );
 }
 
@@ -160,6 +202,9 @@ async fn real_trino_workload_is_recorded_and_compared_on_a_second_cluster() {
         ("SELECT map_agg(name, ARRAY[regionkey / 3e0]) FROM tpch.tiny.nation", "match"),
         ("SELECT random() FROM replayed", "non_deterministic"),
         ("SELECT k FROM replayed LIMIT 3", "non_deterministic"),
+        ("SELECT count(*) FROM replayed WHERE v = k / 7e0 AND now() IS NOT NULL LIMIT 1", "value_mismatch"),
+        ("SELECT k FROM replayed ORDER BY k % 2", "match"),
+        ("EXECUTE IMMEDIATE 'SELECT k, v, random() FROM replayed ORDER BY k'", "value_mismatch"),
         ("SELECT nothing", "same_error"),
     ];
     for (sql, _) in statements {
@@ -180,7 +225,7 @@ async fn real_trino_workload_is_recorded_and_compared_on_a_second_cluster() {
     ];
     let (output, report) = replay(segue.folder.path(), &arguments).await;
     assert!(output.status.success());
-    assert_eq!(report["summary"]["verdicts"], json!({"match": 5, "non_deterministic": 2, "same_error": 1}));
+    assert_eq!(report["summary"]["verdicts"], json!({"match": 7, "non_deterministic": 3, "same_error": 1}));
 
     fill(&second, 42).await;
     let (output, report) = replay(segue.folder.path(), &arguments).await;
@@ -190,6 +235,10 @@ async fn real_trino_workload_is_recorded_and_compared_on_a_second_cluster() {
         .iter()
         .map(|query| (query["sql"].as_str().unwrap(), query["verdict"].as_str().unwrap()));
     assert_eq!((verdicts.collect::<Vec<_>>(), output.status.success()), (statements.to_vec(), false));
+    assert_eq!(
+        report["queries"][0]["difference"],
+        json!({"controlRow": 42, "testRow": 59, "columns": ["v"], "rows": 1})
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
-//! The resource-group routes, and their effect on real engines.
+//! The resource-group routes.
 
-use crate::support::database::{Database, Kind};
+use crate::support::database::Database;
 use crate::support::*;
 
 fn group(changes: Value) -> Value {
@@ -10,7 +10,7 @@ fn group(changes: Value) -> Value {
 }
 
 pub async fn the_documented_calls_work(database: &Database) {
-    let mut segue = Segue::on(&database.create("documented").await).await;
+    let mut segue = Segue::on(&(database.create("documented").await + LOOPBACK_ADMIN)).await;
     database.create("second").await;
     for (base, prefix, suffix) in
         [(segue.url.clone(), "/presto", ""), (segue.admin.clone(), "/trino", "?useSchema=second")]
@@ -47,7 +47,8 @@ pub async fn the_documented_calls_work(database: &Database) {
         assert_eq!(get("selector/read/1").await, json!([]));
         assert_eq!(segue.get(&format!("/entity/SELECTOR{suffix}")).await, selectors);
         assert_eq!(segue.post(&format!("{prefix}/resourcegroup/delete/2{suffix}"), "").await.0, 409);
-        post("selector/delete", selectors[0].to_string()).await;
+        let force = if suffix.is_empty() { "?force=true" } else { "&force=true" };
+        segue.post_ok(&format!("{prefix}/selector/delete{suffix}{force}"), &selectors[0]).await;
         post("resourcegroup/delete/2", String::new()).await;
         assert_eq!(get("resourcegroup/read/2").await, json!([]));
 
@@ -116,12 +117,16 @@ pub async fn what_would_break_an_engine_is_refused(database: &Database) {
         ("selectorResourceEstimate", "{"),
         ("resourceGroupId", "99"),
     ] {
-        refused("selector/create", json!({"resourceGroupId": 1, field: value}), field).await;
+        refused(
+            "selector/create",
+            json!({"resourceGroupId": 2, "userRegex": "(?<team>x)", field: value}),
+            field,
+        )
+        .await;
     }
     refused("selector/create", json!({"resourceGroupId": 2}), "name").await;
     refused("resourcegroup/update", group(json!({"resourceGroupId": 1, "parent": 2})), "parent").await;
-    refused("resourcegroup/update", group(json!({"resourceGroupId": 1, "environment": "other"})), "parent")
-        .await;
+    refused("resourcegroup/update", json!({"resourceGroupId": 2, "environment": "other"}), "parent").await;
     refused("resourcegroup/update", group(json!({"resourceGroupId": 1, "name": "${who}"})), "name").await;
     refused("globalproperty/delete/cpu_quota_period", json!({}), "hardCpuLimit").await;
     refused("globalproperty/update", json!({"name": "cpu_quota_period", "value": "1"}), "value").await;
@@ -140,36 +145,53 @@ pub async fn edits_at_once_cannot_combine_into_a_fault(database: &Database) {
     assert_eq!(statuses, [200, 400, 400, 400, 400, 400]);
 }
 
-#[tokio::test]
-async fn rows_written_through_segue_govern_real_engines() {
-    let Some(database) = Database::start(Kind::MariaDb).await else { return };
-    let segue = Segue::on(&(database.create("engines").await + "probes: {timeout: 60s}")).await;
-    segue
-        .post_ok("/presto/resourcegroup/create", group(json!({"resourceGroupId": 1, "name": "team_${team}"})))
-        .await;
-    let selector = json!({"resourceGroupId": 1, "priority": 1, "userRegex": "(?!mallory)(?<team>[a-z]+)"});
-    segue.post_ok("/presto/selector/create", selector).await;
+pub async fn a_stale_edit_is_a_conflict(database: &Database) {
+    let segue = Segue::on(&database.create("stale").await).await;
+    let post = async |path: &str, body: Value| segue.post(&format!("/trino/{path}"), body).await;
+    let made =
+        post("resourcegroup/create", group(json!({"environment": null, "schedulingWeight": 3}))).await.1;
+    let first: Value = serde_json::from_str(&made).unwrap();
+    assert_eq!(first["resourceGroupId"], 1);
+    assert_eq!(post("resourcegroup/create", json!({"name": "bare", "softMemoryLimit": "1%"})).await.0, 400);
+    post("resourcegroup/create", group(json!({"parent": 1, "environment": null}))).await;
 
-    for (engine, rejection) in [(Trino, "QUERY_REJECTED"), (Presto, "MISSING_RESOURCE_GROUP_SELECTOR")] {
-        let url = format!("jdbc:mysql://127.0.0.1:{}/engines?user=root&useSSL=false", database.port);
-        let settings =
-            format!("resource-groups.configuration-manager=db\nresource-groups.config-db-url={url}\n");
-        let settings = settings
-            + if engine == Trino {
-                "resource-groups.config-db-user=root\nresource-groups.config-db-password=\n"
-            } else {
-                ""
-            };
-        let Some(running) = engines::with_resource_groups(engine, &settings).await else { return };
-        segue
-            .post_ok("/gateway/backend/modify/update", json!({"name": "real", "proxyTo": running.url}))
-            .await;
-        let own_group =
-            "SELECT array_join(resource_group_id, '.') FROM system.runtime.queries WHERE \"user\" = 'ann'";
-        assert_eq!(segue.client(engine).run(own_group).await.rows, [json!(["team_ann"])]);
-        assert_contains(
-            &segue.client(engine).with("user", "mallory").run("SELECT 1").await.error(),
-            rejection,
-        );
+    // What an update leaves out stays, and a tree follows its root into an environment.
+    let moved = json!({"resourceGroupId": 1, "environment": "test", "current": first});
+    assert_eq!(post("resourcegroup/update", moved).await.0, 200);
+    let groups = segue.get("/trino/resourcegroup/read").await;
+    assert_eq!(
+        json!([groups[0]["maxQueued"], groups[0]["schedulingWeight"], groups[1]["environment"]]),
+        json!([9, 3, "test"])
+    );
+    assert_eq!(
+        post("resourcegroup/update", json!({"resourceGroupId": 1, "maxQueued": 1, "current": first})).await.0,
+        409
+    );
+
+    let selector = |user| json!({"resourceGroupId": 2, "priority": 1, "userRegex": user});
+    let update = |from, to| json!({"current": selector(from), "update": selector(to)});
+    for (path, body, status) in [
+        ("selector/create", selector("ann"), 200),
+        ("selector/create", selector("ann"), 409),
+        ("selector/update", update("ann", "bob"), 200),
+        ("selector/update", update("ann", "cy"), 409),
+        ("selector/delete", selector("bob"), 400),
+        ("selector/delete?force=true", selector("bob"), 200),
+        ("resourcegroup/delete/2", json!({}), 200),
+        (
+            "resourcegroup/update",
+            group(json!({"resourceGroupId": 2, "parent": 1, "current": groups[1]})),
+            409,
+        ),
+    ] {
+        let (got, text) = post(path, body.clone()).await;
+        assert_eq!(got, status, "{path} {body}: {text}");
     }
+
+    let backend = |url| json!({"name": "a", "proxyTo": url});
+    segue.post_ok("/gateway/backend/modify/add", backend("http://127.0.0.1:1")).await;
+    let mut edit = backend("http://127.0.0.1:2");
+    edit["current"] = segue.get("/gateway/backend/all").await[0].clone();
+    segue.post_ok("/gateway/backend/deactivate/a", "").await;
+    assert_eq!(segue.post("/gateway/backend/modify/update", edit).await.0, 409);
 }

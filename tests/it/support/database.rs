@@ -115,9 +115,14 @@ impl Database {
         if self.kind == Kind::Postgres { "postgres" } else { "mysql" }
     }
 
+    /// Of SQLite.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(format!("{name}.db"))
+    }
+
     fn url(&self, name: &str) -> String {
         match self.kind {
-            Kind::Sqlite => format!("sqlite://{}/{name}.db", self.folder.path().display()),
+            Kind::Sqlite => format!("sqlite://{}", self.file(name).display()),
             Kind::Postgres => format!("postgres://root@127.0.0.1:{}/{name}", self.port),
             _ => format!("mysql://root@127.0.0.1:{}/{name}", self.port),
         }

@@ -19,6 +19,9 @@ pub use segue::{Segue, backends, segue_command};
 pub use serde_json::{Value, json};
 pub use sim::{Fault, SLUG_MARK, Sim};
 
+/// Lets the tests call admin routes on the query port too.
+pub const LOOPBACK_ADMIN: &str = "admin: {allow_networks: [{network: 127.0.0.1, role: admin}]}\n";
+
 /// Below the ephemeral range, so that no outgoing connection takes it before its server binds.
 pub fn free_address() -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(0);

@@ -1,7 +1,7 @@
 //! A running `segue serve`.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use tempfile::TempDir;
@@ -18,7 +18,11 @@ pub struct Segue {
 }
 
 pub fn segue_command(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_segue"));
+    command_of(Path::new(env!("CARGO_BIN_EXE_segue")), args)
+}
+
+fn command_of(binary: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(binary);
     command.args(args).env_remove("STATE_DIRECTORY");
     command
 }
@@ -33,10 +37,14 @@ pub fn backends(sims: &[(&Sim, &str)]) -> String {
 impl Segue {
     /// Not yet started. Unless `config` says otherwise, probes are frequent and patient.
     pub fn prepare(config: &str) -> Self {
+        Self::prepare_with(Path::new(env!("CARGO_BIN_EXE_segue")), config)
+    }
+
+    pub fn prepare_with(binary: &Path, config: &str) -> Self {
         let (folder, address, admin) = (TempDir::new().unwrap(), free_address(), free_address());
         let probes = if config.contains("probes:") { "" } else { "probes: {interval: 100ms, timeout: 20s}" };
         std::fs::write(folder.path().join("segue.yml"), format!("threads: 2\n{probes}\n{config}")).unwrap();
-        let mut command = segue_command(&["serve", "--config", "segue.yml", "--log-level", "debug"]);
+        let mut command = command_of(binary, &["serve", "--config", "segue.yml", "--log-level", "debug"]);
         command
             .args(["--listen", &address.to_string(), "--admin-listen", &admin.to_string()])
             .current_dir(&folder);
