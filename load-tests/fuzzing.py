@@ -15,6 +15,7 @@ SECONDS = int(os.environ.get("FUZZ_SECONDS", "600"))
 # Beside these, each parser's own strings and those of its tests are seeds and words.
 SOURCES = {
     "paths": ["src/engine/*.rs"],
+    "headers": ["src/inbound/*.rs", "src/proxy/headers.rs", "src/proxy/caller.rs", "src/engine/*.rs"],
     "pages": [
         f"src/engine/{name}.rs" for name in ["page", "opening", "tail", "conversion", "nested", "crossing"]
     ],
@@ -50,6 +51,15 @@ SEEDS = {
     "paths": [f"{PAGES}/1?segue=0123456789ab.k{'a' * 32}.m.c1f.s2", f"/v1/statement/refused/{QUERY_ID}/e30"],
     "pages": ["\1" + json.dumps(NESTED)]
     + ["\1" + file.read_text().split("\n\n")[-1] for file in ROOT.glob("tests/captures/*/*")],
+    "headers": [
+        (
+            "\2Host: a\nX-Forwarded-For: 10.0.0.1, [::1]:2\nForwarded: for=a;host=b\nConnection: x-trino-user\n"
+            "X-Trino-User: ann\nX-Presto-User: ann\nX-Trino-Session: a=b%2C\nX-Trino-Prepared-Statement: q=SELECT+1\n"
+            "Authorization: Bearer an-admins-own-token\nCookie: a=b; segue=c\nX-Trino-Transaction-Id: NONE\n"
+            "Content-Type: text/plain; charset=utf-8\n\n"
+        ),
+        "\1PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\1\1\0\0\0\0\1a\0\0\1\11\4\0\0\0\1b",
+    ],
     "rules": [(ROOT / "conf/rules.yml").read_text()],
     "avatica": [json.dumps(DRUID), "\n\x0c$FetchRequest\x12\x03\n\x01c"],
     "histories": ['create_time,usr,query\n1709283600,ann,"select\n1"\r\n2024-03-01 09:00:01,,select 2'],

@@ -12,7 +12,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+import abuse
 import chaos
+import compare
 import cpu
 import detection
 import fuzzing
@@ -33,6 +35,7 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "connections": scale.connections,
     "queries": scale.queries,
     "backends": scale.backends,
+    "start-up": scale.start_up,
     "memory": memory.run,
     "detection": detection.run,
     "history": history.run,
@@ -41,9 +44,11 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "transfer-presto": transfer.run_presto,
     "verdicts": verdicts.run,
     "replay": replay.run,
+    "compare": compare.run,
     "chaos-trino": chaos.run_trino,
     "chaos-presto": chaos.run_presto,
     "simulation": chaos.simulate,
+    "abuse": abuse.run,
     "fuzz": fuzzing.run,
     "soak": soak.run,
 }

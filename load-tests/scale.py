@@ -89,3 +89,15 @@ def backends(bench: Bench) -> None:
     bench.report("% of a core for the probes of 1,000 backends", background_share(many))
     bench.report("MB in all", many.mb())
     compare(bench, few, many, "1,000 backends")
+
+
+def start_up(bench: Bench) -> None:
+    url, seconds = bench.nginx(free_port(), ORIGIN, core=1).url, {}
+    for size in [100, 1000, 2000, 4000]:
+        listed = "".join(f"  - {{name: b{number}, url: '{url}'}}\n" for number in range(size))
+        began = time.monotonic()
+        segue = bench.segue(f"database: sqlite://start{size}.db\nbackends:\n{listed}")
+        seconds[size] = time.monotonic() - began
+        segue.process.kill()
+        bench.report(f"seconds until ready, with {size:,} backends", seconds[size])
+    bench.report("times as long for four times as many", seconds[4000] / seconds[1000], at_most=6)

@@ -4,10 +4,11 @@
 
 use std::hint::black_box;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use http::{HeaderMap, HeaderValue, Method};
-use segue::config::Dialect;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use pingora::http::RequestHeader;
+use segue::config::{Config, Dialect};
 use segue::engine::conversion::Conversion;
 use segue::engine::error_page::QueryError;
 use segue::engine::opening::Opening;
@@ -17,6 +18,8 @@ use segue::engine::streaming::{Tier, Tiers};
 use segue::engine::tail::Tail;
 use segue::engine::transaction::Transaction;
 use segue::engine::{BaseUrl, ClientHeaders, Engine, Marked};
+use segue::inbound::{FrameScanner, HeadScanner, check_head};
+use segue::proxy::Caller;
 use segue::replay::{Filter, Workload, read_file};
 use segue::routing::{Incoming, Rules, Statement};
 use segue::sql;
@@ -24,6 +27,7 @@ use serde_json::{Value, json};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("paths") => paths,
+    Ok("headers") => headers,
     Ok("pages") => pages,
     Ok("sql") => statements,
     Ok("rules") => rules,
@@ -52,13 +56,55 @@ fn paths(input: &[u8]) {
     let again = Marked::parse(&written);
     assert!((again.tag, again.mark, again.issued) == (marked.tag, marked.mark, marked.issued));
     black_box((BaseUrl::split(&target), target.parse::<BaseUrl>().is_ok()));
+}
 
-    let Ok(value) = HeaderValue::from_bytes(input) else { return };
-    let names = ["authorization", "x-trino-transaction-id", "x-trino-session", "x-trino-prepared-statement"];
-    let headers: HeaderMap = names.iter().map(|name| (name.parse().unwrap(), value.clone())).collect();
-    let client = ClientHeaders::new(&headers);
-    black_box((Transaction::of(&client), client.login(), client.without_credentials()));
-    black_box((client.session_properties(), client.prepared_statements()));
+/// As the bytes of a connection, and as a header on each line.
+fn headers(input: &[u8]) {
+    static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
+        let text = "trusted_proxies: [10.0.0.0/8]\nadmin: {tokens: [{name: a, token: an-admins-own-token}]}";
+        Config::parse(text, Path::new(""), &|_| None).unwrap().into()
+    });
+    let Some((&size, input)) = input.split_first() else { return };
+    let scan = |size: usize| {
+        let (mut head, mut frames) = (HeadScanner::default(), FrameScanner::default());
+        input.chunks(size).for_each(|piece| frames.feed(piece));
+        let ends = (0..input.len()).step_by(size).map(|start| input.len().min(start + size));
+        (
+            ends.map(|end| head.is_whole(&input[..end])).find(|verdict| *verdict != Ok(false)),
+            frames.unfinished,
+        )
+    };
+    assert_eq!(scan(usize::from(size) + 1), scan(1 << 30));
+
+    let mut request = RequestHeader::build("POST", b"/v1/statement", None).unwrap();
+    for line in input.split(|byte| *byte == b'\n').take(300) {
+        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':').unwrap_or(0));
+        let value = HeaderValue::from_bytes(value.get(1..).unwrap_or_default().trim_ascii());
+        if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), value) {
+            request.append_header(name, value).unwrap();
+        }
+    }
+    let peer = [if size % 2 == 0 { 10 } else { 192 }, 0, 2, 1].into();
+    let Some(caller) = Caller::of(&request, peer, &CONFIG).filter(|_| check_head(&request.headers).is_ok())
+    else {
+        return;
+    };
+    assert!(size % 2 == 0 || caller.address == peer);
+    assert_eq!(json!(caller.origin).to_string().len(), caller.origin.len() + 2);
+    let (sent, routed) = (caller.for_cluster(&request.headers), caller.incoming(&request, "".into()).headers);
+    assert!(!sent.contains_key("connection") && !sent.contains_key("transfer-encoding"));
+    assert!(sent.get_all("authorization").iter().all(|value| value != "Bearer an-admins-own-token"));
+    let client = ClientHeaders::new(&sent);
+    assert_eq!(client.user(), ClientHeaders::new(&routed).user());
+    if client.problem().is_none() {
+        black_box((
+            Transaction::of(&client),
+            client.login(),
+            client.session_properties(),
+            client.prepared_statements(),
+        ));
+        assert!(!client.without_credentials().contains_key("authorization"));
+    }
 }
 
 /// However a page is split, every reader must find the same, and what a JSON parser does.
@@ -107,7 +153,10 @@ fn statements(input: &[u8]) {
     let context = sql::Context { catalog: Some("c"), schema: Some("s"), prepared: &prepared };
     let facts = sql::analyze(input, &context);
     assert!(!(facts.only_reads && facts.kills.is_some()));
-    black_box((sql::instability(input), sql::mask_literals(input)));
+    black_box((sql::choice(input), sql::mask_literals(input)));
+    let text = sql::restore_line_breaks(&String::from_utf8_lossy(input));
+    let ordering = sql::Ordering::of(&text);
+    black_box(ordering.widened(&ordering.key_columns(&["a", "b"]), ordering.limit()));
 
     let text = String::from_utf8_lossy(input);
     let literal = format!("'{}'", text.replace('\'', "''"));
