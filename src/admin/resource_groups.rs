@@ -101,12 +101,14 @@ impl Target {
             Some(Reader::new(engine, member.version.as_deref(), member.environment.clone()))
         });
         let readers = Readers { fleet: fleet.collect(), assumed: self.assumed };
-        Ok(Json(
-            self.admin
-                .store
-                .edit_resource_groups(self.schema.as_deref(), (&edit, self.force), &readers, author)
-                .await?,
-        ))
+        let editing = self.admin.store.edit_resource_groups(
+            self.schema.as_deref(),
+            (&edit, self.force),
+            &readers,
+            author,
+        );
+        // Unboxed, the future is nested too deeply for the compiler.
+        Ok(Json(Box::pin(editing).await?))
     }
 
     pub async fn edit_by(
