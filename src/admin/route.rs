@@ -144,7 +144,7 @@ impl Explanation {
         origin.enter(&admin.fleet, asked, facts, &incoming.client()).await?;
         (origin.need.movable, origin.need.has_login) = (facts.only_reads, incoming.has_login());
         let Incoming { method, uri, headers, sql, .. } = incoming.clone();
-        let ticket = Ticket { method, target: uri.to_string(), headers, sql };
+        let ticket = Ticket::new(method, uri.to_string(), headers, sql);
         let vetting =
             Vetting { fleet: admin.fleet.clone(), origin, nature, ticket, forwarding: HeaderMap::new() };
         let route = vetting.route(true).await?.unwrap_or_default();

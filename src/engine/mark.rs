@@ -213,9 +213,9 @@ mod tests {
         }
 
         #[test]
-        fn no_text_passes_for_a_token(rest in "[.kmwcts&?é0-9]{0,40}") {
-            let target = format!("/q?segue={rest}");
-            prop_assert!(Marked::parse(&target).mark.token.is_none());
+        fn a_token_is_exactly_32_hexadecimal_digits(digits in "[0-9a-f]{30,33}", odd in "[gé ]?") {
+            let target = format!("/q?segue=.k{digits}{odd}.m");
+            prop_assert_eq!(Marked::parse(&target).mark.token.is_some(), digits.len() == 32 && odd.is_empty());
         }
     }
 }

@@ -122,6 +122,11 @@ fn id_in_query_string(query: &str) -> Option<QueryId> {
         .find(|id| id.coordinator().is_some())
 }
 
+/// True for the URI whose `GET` starts a query. Both engines number a queued query's pages from 1.
+pub fn starts_query(path: &str) -> bool {
+    path.starts_with("/v1/statement/queued/") && path.ends_with("/1")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,7 +14,7 @@ use super::calls::Calls;
 use super::relay::{Mishap, Relay, note_failure};
 use super::{Gateway, headers};
 use crate::client::CallError;
-use crate::engine::request::FollowUp;
+use crate::engine::request::{FollowUp, starts_query};
 use crate::engine::{Engine, Mark, Marked, QueryId, Tag, crossing, transaction};
 use crate::fleet::Member;
 use crate::inbound::reply::{respond_text, while_client_waits};
@@ -75,6 +75,16 @@ impl Gateway {
         request: &Request<'_>,
         owner: &'e Arc<Member>,
     ) -> Result<Served<'e>, CallError> {
+        // A stalled poll is one that may have reached the cluster before.
+        if let Mark { writes: true, stalled_since: None, .. } = request.marked.mark
+            && request.kind == FollowUp::Poll
+            && starts_query(request.header.uri.path())
+            && let Some(answer) = Box::pin(self.dispatcher.cancelled_before_start(request.id)).await
+        {
+            let Request { id, header, caller, .. } = *request;
+            Calls { gateway: self, caller }.cancel(owner, id, &caller.for_cluster(&header.headers));
+            return Ok(Served::Segue(Box::new(answer)));
+        }
         let reply = self.ask(request, owner).await;
         let is_plain = |relay: &Relay| {
             relay.status().is_success() && relay.page.as_ref().is_none_or(|page| page.mishap.is_none())

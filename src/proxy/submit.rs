@@ -18,6 +18,7 @@ impl Gateway {
         let body = read_body(session, limit, &self.body_memory).await;
         let request = session.req_header();
         let mut ticket = Ticket {
+            set_by_router: Vec::new(),
             method: request.method.clone(),
             target: request.uri.path_and_query().map_or_else(String::new, ToString::to_string),
             headers: caller.for_cluster(&request.headers),

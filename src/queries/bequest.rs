@@ -12,7 +12,14 @@ use crate::engine::{QueryId, Token};
 #[derive(Serialize, Deserialize)]
 enum Item {
     Entry(QueryId, Entry),
-    Ticket { token: Token, target: String, headers: Vec<(String, Vec<u8>)>, sql: Vec<u8> },
+    Ticket {
+        token: Token,
+        target: String,
+        headers: Vec<(String, Vec<u8>)>,
+        sql: Vec<u8>,
+        #[serde(default)]
+        set_by_router: Vec<String>,
+    },
 }
 
 impl LiveQueries {
@@ -31,6 +38,7 @@ impl LiveQueries {
                 .map(|(name, value)| (name.to_string(), value.as_bytes().to_vec()))
                 .collect(),
             sql: ticket.sql.to_vec(),
+            set_by_router: ticket.names_set_by_router(),
         });
         let items = entries.into_iter().chain(tickets);
         items.filter_map(|item| Some([serde_json::to_vec(&item).ok()?, b"\n".to_vec()].concat()))
@@ -39,11 +47,11 @@ impl LiveQueries {
     pub fn inherit(&self, line: &str) -> serde_json::Result<()> {
         match serde_json::from_str(line)? {
             Item::Entry(id, entry) => drop(self.learn(id, entry, Source::Elsewhere)),
-            Item::Ticket { token, target, headers, sql } => {
+            Item::Ticket { token, target, headers, sql, set_by_router } => {
                 self.tickets.keep(
                     token,
                     token.proof(),
-                    &Ticket::from_parts(target, &headers, sql.into()),
+                    &Ticket::from_parts(target, &headers, &set_by_router, sql.into()),
                     Claim::Waiting,
                 );
             }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::logins::Login;
-use super::waiting::Proof;
+use super::waiting::{Proof, cancelled};
 use super::{
-    Account, Answer, Clusters, Dispatcher, Entry, Event, Outcome, Posted, Stage, Started, Submission,
+    Account, Answer, Clusters, Dispatcher, Ending, Entry, Event, Outcome, Posted, Stage, Started, Submission,
 };
 use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::transaction::Transaction;
@@ -68,6 +68,18 @@ impl Dispatcher {
     async fn withdraw(&self, id: QueryId) {
         self.live.withdraw(id);
         self.sharing.round().await;
+    }
+
+    /// For the poll that would start a write. `Some` if Segue has acknowledged a cancel since it posted the
+    /// statement, which no cluster has then heard of.
+    pub async fn cancelled_before_start(&self, id: QueryId) -> Option<Answer> {
+        if self.live.get(id)?.is_in_segues_hands() {
+            // The cancel may have gone to another instance.
+            self.sharing.round().await;
+        }
+        let entry =
+            self.live.get(id).filter(|entry| !entry.polled && entry.end == Some(Ending::Withdrawn))?;
+        Some(cancelled(entry.origin.map_or(id, |origin| origin.first)))
     }
 
     /// The step that a bare id stands for now, if the query has any that another instance may have moved on.

@@ -78,18 +78,21 @@ impl Dispatcher {
     pub async fn submit(&self, mut ticket: Ticket, plan: Plan, clusters: &impl Clusters) -> Answer {
         let Plan { facts, has_login, decision, destination } = plan;
         for (name, value) in decision.headers {
+            ticket.set_by_router.push(name.clone());
             ticket.headers.insert(name, value);
         }
         let token = Token::generate();
         let mut origin = Origin::new(&ClientHeaders::new(&ticket.headers), token.proof(), decision.reason);
-        (origin.need.has_login, origin.fingerprint) = (has_login, facts.fingerprint);
+        origin.need.has_login = has_login;
+        origin.fingerprint = facts.fingerprint;
+        origin.writes = !facts.only_reads;
         origin.trace = Trace::begin(ticket.headers.get("traceparent").and_then(|value| value.to_str().ok()))
             .map(Box::new);
         if let Some(value) = origin.trace.as_ref().and_then(|trace| trace.traceparent().parse().ok()) {
             ticket.headers.insert("traceparent", value);
         }
         let spools = ticket.headers.contains_key(&Engine::Trino.headers().data_encoding);
-        let mark = Mark { token: Some(token), spools, writes: !facts.only_reads, ..Mark::default() };
+        let mark = Mark { token: Some(token), spools, writes: origin.writes, ..Mark::default() };
         let mut submission = Submission { ticket, origin, mark, tried: Vec::new() };
         let answer = match destination {
             Ok(Destination::Group { stands_alone }) => {

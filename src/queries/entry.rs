@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Nature;
 use crate::clock::{self, Millis};
-use crate::engine::{ClientHeaders, Engine, QueryId, Tag};
+use crate::engine::{ClientHeaders, Engine, Mark, QueryId, Tag};
 use crate::routing::Wanted;
 use crate::telemetry::traces::Trace;
 
@@ -134,6 +134,9 @@ pub struct Origin {
     pub second_chance: Option<String>,
     /// It stands alone, and this is its first run.
     pub may_be_shadowed: bool,
+    /// The statement may write. Segue 0.1.0 leaves this out of the entries that it makes.
+    #[serde(default)]
+    pub writes: bool,
     pub fingerprint: u64,
     pub trace: Option<Box<Trace>>,
     pub retries: u32,
@@ -159,6 +162,7 @@ impl Origin {
             vetting: None,
             second_chance: None,
             may_be_shadowed: false,
+            writes: false,
             fingerprint: 0,
             trace: None,
             retries: 0,
@@ -169,6 +173,11 @@ impl Origin {
 
     pub fn next_step(&self, now: Millis) -> Self {
         Self { step: self.step + 1, began: now, unverified: false, replaces: None, ..self.clone() }
+    }
+
+    /// A client can edit its URL. So the URL may take away what Segue allows the query, but never add to it.
+    pub fn restrict(&self, mark: Mark) -> Mark {
+        Mark { writes: mark.writes || self.writes, movable: mark.movable && self.need.movable, ..mark }
     }
 
     pub fn wanted(&self, now: Millis) -> Wanted<'_> {
@@ -213,6 +222,12 @@ impl Entry {
         self.polled |= news.polled;
         self.fixed |= news.fixed;
         self.end = self.end.take().max(news.end);
+    }
+
+    /// Whether the query may run again after a poll of a URL with this mark has gone wrong. It may if it only
+    /// reads, and neither Segue nor that URL knows of a row that its client has.
+    pub fn is_retryable(&self, mark: Mark) -> bool {
+        !self.fixed && self.origin.as_ref().is_some_and(|origin| origin.restrict(mark).movable)
     }
 
     pub fn is_open(&self) -> bool {

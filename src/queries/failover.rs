@@ -98,6 +98,7 @@ impl Dispatcher {
         let obstacle = match (&entry, &origin) {
             _ if !mark.movable || is_blip => None,
             _ if outcome.is_some() => Some(Obstacle::Final("it has ended")),
+            (Some(entry), Some(_)) if !entry.is_retryable(*mark) => None,
             (Some(entry), Some(origin)) => match self.run_again(poll, entry, origin, token, trouble).await {
                 Ok(answer) => return Some(answer),
                 Err(obstacle) => Some(obstacle),

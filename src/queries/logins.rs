@@ -70,6 +70,7 @@ impl Dispatcher {
             members.retain(|member| member.engine == family);
         }
         let empty = Ticket {
+            set_by_router: Vec::new(),
             method: Method::POST,
             target: "/v1/statement".into(),
             headers: headers.clone(),

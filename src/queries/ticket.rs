@@ -25,6 +25,8 @@ pub struct Ticket {
     pub target: String,
     pub headers: HeaderMap,
     pub sql: Bytes,
+    /// Those of the headers that the external router set. No poll's header ever takes their place.
+    pub set_by_router: Vec<HeaderName>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,33 +34,50 @@ struct Cover {
     target: String,
     headers: Vec<(String, Vec<u8>)>,
     withheld: Vec<String>,
+    #[serde(default)]
+    set_by_router: Vec<String>,
 }
 
 fn is_credential(name: &HeaderName) -> bool {
     name == AUTHORIZATION || Engine::ALL.iter().any(|engine| name == engine.headers().extra_credential)
 }
 
-/// Any header that Segue does not know may be a secret.
-fn may_be_stored(name: &HeaderName) -> bool {
-    let is_engines = Engine::ALL.iter().any(|engine| name.as_str().starts_with(engine.header_prefix()));
-    (is_engines && !is_credential(name)) || HARMLESS_HEADERS.contains(&name.as_str())
-}
-
 impl Ticket {
+    pub fn new(method: Method, target: String, headers: HeaderMap, sql: Bytes) -> Self {
+        Self { method, target, headers, sql, set_by_router: Vec::new() }
+    }
+
+    /// A header of the client's that Segue does not know may be a secret, and its polls bring it again.
+    fn may_store(&self, name: &HeaderName) -> bool {
+        let is_engines = Engine::ALL.iter().any(|engine| name.as_str().starts_with(engine.header_prefix()));
+        let is_known = is_engines || HARMLESS_HEADERS.contains(&name.as_str());
+        (is_known || self.set_by_router.contains(name)) && !is_credential(name)
+    }
+
+    pub(super) fn names_set_by_router(&self) -> Vec<String> {
+        self.set_by_router.iter().map(ToString::to_string).collect()
+    }
+
     /// A token may have been renewed since the statement was sent.
     pub(super) fn with_login_of(mut self, poll: &HeaderMap) -> Self {
         self.copy_headers([AUTHORIZATION, COOKIE].into_iter(), poll);
         self
     }
 
-    pub(super) fn from_parts(target: String, headers: &[(String, Vec<u8>)], sql: Bytes) -> Self {
+    pub(super) fn from_parts(
+        target: String,
+        headers: &[(String, Vec<u8>)],
+        set_by_router: &[String],
+        sql: Bytes,
+    ) -> Self {
         let headers =
             headers.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value[..].try_into().ok()?)));
-        Self { method: Method::POST, target, headers: headers.collect(), sql }
+        let set_by_router = set_by_router.iter().filter_map(|name| name.parse().ok()).collect();
+        Self { method: Method::POST, target, headers: headers.collect(), sql, set_by_router }
     }
 
     fn copy_headers(&mut self, names: impl Iterator<Item = HeaderName>, poll: &HeaderMap) {
-        for name in names.filter(|name| poll.contains_key(name)) {
+        for name in names.filter(|name| poll.contains_key(name) && !self.set_by_router.contains(name)) {
             self.headers.remove(&name);
             self.headers.extend(poll.get_all(&name).iter().map(|value| (name.clone(), value.clone())));
         }
@@ -71,14 +90,15 @@ impl Ticket {
     }
 
     fn seal(&self, token: &Token) -> Option<Vec<u8>> {
-        let stored = self.headers.iter().filter(|(name, _)| may_be_stored(name));
+        let stored = self.headers.iter().filter(|(name, _)| self.may_store(name));
         let cover = Cover {
             target: self.target.clone(),
+            set_by_router: self.names_set_by_router(),
             headers: stored.map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect(),
             withheld: self
                 .headers
                 .keys()
-                .filter(|name| !may_be_stored(name))
+                .filter(|name| !self.may_store(name))
                 .map(ToString::to_string)
                 .collect(),
         };
@@ -95,11 +115,12 @@ impl Ticket {
         };
         let (cover, sql) = read().ok_or("its stored statement is damaged")?;
         let withheld = || cover.withheld.iter().filter_map(|name| name.parse::<HeaderName>().ok());
-        if let Some(name) = withheld().find(|name| is_credential(name) && !poll.contains_key(name)) {
+        let mut ticket = Self::from_parts(cover.target.clone(), &cover.headers, &cover.set_by_router, sql);
+        ticket.copy_headers(withheld(), poll);
+        if let Some(name) = withheld().find(|name| is_credential(name) && !ticket.headers.contains_key(name))
+        {
             return Err(format!("it needs the header {name}, which only the instance that received it has"));
         }
-        let mut ticket = Self::from_parts(cover.target.clone(), &cover.headers, sql);
-        ticket.copy_headers(withheld(), poll);
         Ok(ticket)
     }
 }

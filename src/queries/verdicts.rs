@@ -79,7 +79,9 @@ impl Dispatcher {
         nature: Nature,
     ) -> Result<(), QueryError> {
         let Submission { ticket, origin, mark, .. } = submission;
-        let remembered = self.verdicts.remembered.lock().get(&key(&origin.account.group, ticket)).cloned();
+        // The statement may be large, so it is hashed before the lock is taken.
+        let key = key(&origin.account.group, ticket);
+        let remembered = self.verdicts.remembered.lock().get(&key).cloned();
         let route = match remembered.filter(|(until, _)| *until > clock::now()) {
             Some((_, route)) => {
                 METRICS.verdicts_reused.inc();

@@ -134,6 +134,7 @@ impl Dispatcher {
             }
             _ => return Answer::NotFound(id),
         };
+        let mark = origin.restrict(mark);
         if entry.is_open() && !entry.polled {
             self.retire_replaced(&origin, token, poll, clusters).await;
         }

@@ -178,3 +178,65 @@ pub async fn two_instances_share_a_line_and_a_drain(database: &database::Databas
     client.with("transaction-id", &id).run("COMMIT").await;
     assert!(drain("1m").await.status.success());
 }
+
+#[tokio::test]
+async fn a_cancel_before_the_first_poll_on_a_cluster_keeps_a_write_from_starting() {
+    let (sim, segue, running) = full(Trino, "").await;
+    let mut query = ann(&segue, Trino).submit("INSERT INTO t VALUES 1").await;
+    running.finish().await;
+    while query.id == query.first_id {
+        query.poll().await;
+    }
+    assert_eq!(by_id(&query.client, Method::DELETE, &query.first_id).await.status(), 204);
+    assert_contains(&query.finish().await.error(), "USER_CANCELED");
+    assert_eq!(sim.state().started, ["SELECT 0"]);
+}
+
+#[tokio::test]
+async fn no_edit_of_its_url_makes_a_write_run_twice() {
+    let sims = [Sim::start("a", Trino), Sim::start("b", Trino), Sim::start("shadow", Trino)];
+    let [a, b, shadow] = &sims;
+    let settings = "groups: {adhoc: {unreachable_timeout: 2s, shadow: {group: next, sample: 1}}}\n";
+    let segue =
+        Segue::on(&(settings.to_owned() + &backends(&[(a, ""), (b, ""), (shadow, "group: next")]))).await;
+    let switch = async |path: &str| segue.post_ok(&format!("/gateway/backend/{path}"), "").await;
+    switch("deactivate/a").await;
+    switch("deactivate/b").await;
+    let mut query = segue.client(Trino).submit("INSERT INTO t VALUES wait=9").await;
+    let pose_as_a_read = |query: &mut Query| {
+        query.next = query.next.take().map(|next| next.replace(".w", "").replace(".m", "") + ".m");
+    };
+    switch("activate/a").await;
+    while a.state().started.is_empty() {
+        pose_as_a_read(&mut query);
+        query.poll().await;
+    }
+    switch("activate/b").await;
+    a.stop().await;
+    while query.next.is_some() {
+        pose_as_a_read(&mut query);
+        query.poll().await;
+    }
+    assert_contains(&query.error(), "was not run again");
+    assert!(b.state().started.is_empty() && shadow.state().started.is_empty());
+}
+
+#[tokio::test]
+async fn a_header_that_the_router_set_goes_with_the_statement_from_any_instance() {
+    let router = serve(async || axum::Json(json!({"externalHeaders": {"X-Tenant": "router"}}))).await;
+    let sim = Sim::start("a", Trino);
+    let routing = format!("routing: {{external: {{url: '{router}', timeout: 1m}}}}\n");
+    let mut segue = Segue::on(&(routing + &backends(&[(&sim, "")]))).await;
+    segue.post_ok("/gateway/backend/deactivate/a", "").await;
+    let client = segue.client(Trino);
+    let queries =
+        [client.submit("SELECT 1").await, client.header("x-tenant", "client").submit("SELECT 2").await];
+    segue.kill();
+    segue.launch().await;
+    segue.until_database_is(true).await;
+    segue.post_ok("/gateway/backend/activate/a", "").await;
+    for query in queries {
+        query.finish().await;
+        assert_eq!(sim.requests("POST /v1/statement").pop().unwrap().header("x-tenant"), "router");
+    }
+}

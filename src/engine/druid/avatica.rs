@@ -85,10 +85,12 @@ mod tests {
         #![proptest_config(crate::seeded_properties())]
 
         #[test]
-        fn an_id_is_never_invented(request in prop::collection::vec(prop_oneof![any::<u8>(), 0..0x13_u8], 0..40)) {
-            if let Ok(Reading { connection: Some(found), .. }) = read_protobuf(&wire("FetchRequest", &request)) {
-                prop_assert!(memchr::memmem::find(&request, found.id.as_bytes()).is_some());
-            }
+        fn the_id_is_found_among_any_other_fields(id in "[ -~]{1,20}", before in "[ -~]{0,20}", number in 0..0x80_u8) {
+            let field = |tag, text: &str| [&[tag, text.len() as u8], text.as_bytes()].concat();
+            let request = [vec![0x10, number], field(0x2a, &before), field(0x0a, &id), field(0x32, &before)].concat();
+            prop_assert_eq!(read_protobuf(&wire("FetchRequest", &request)), reading(Some(&id), false, None));
+            let cut_short = &request[..2 + 2 + before.len() + 1 + id.len()];
+            prop_assert!(read_protobuf(&wire("FetchRequest", cut_short)).is_err());
         }
     }
 }

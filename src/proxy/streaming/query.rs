@@ -75,6 +75,7 @@ impl Exchange<'_> {
         let (dispatcher, mut reading) = (&self.gateway.dispatcher, self.read().await?);
         let (is_query, sql) = (reading.text.is_some(), reading.text.take().unwrap_or_default().into());
         let ticket = Ticket {
+            set_by_router: Vec::new(),
             method: self.incoming.method.clone(),
             target: String::new(),
             headers: self.caller.for_cluster(&self.incoming.headers),

@@ -62,6 +62,7 @@ impl Instance {
     pub async fn post(&self, world: &World, user: &str, sql: &str) -> Page {
         let headers = HeaderMap::from_iter([("x-trino-user".parse().unwrap(), user.parse().unwrap())]);
         let ticket = Ticket {
+            set_by_router: Vec::new(),
             method: Method::POST,
             target: "/v1/statement".into(),
             headers,
