@@ -106,20 +106,35 @@ impl Columns {
             source: name("source")?,
             catalog: name("catalog")?,
             schema: name("schema")?,
-            session: session_properties(field("session_properties")?),
+            session: session_properties(&name("session_properties")?)?,
             is_unfinished: Recorded::is_unfinished_state(&name("query_state")?),
             ..Recorded::default()
         })
     }
 }
 
-/// From `{a=1, b=x, y}`. A comma ends a value only if a property's name follows it.
-fn session_properties(text: &str) -> BTreeMap<String, String> {
-    static NAME: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?:^\s*|,\s+)([\w.-]+)\s*=").expect("it is valid"));
-    let text = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
-    let names = NAME.captures_iter(text).map(|found| found[1].to_owned());
-    names.zip(NAME.split(text).skip(1).map(str::to_owned)).collect()
+/// From a JSON object, `{a=1, b=x, y}` or `a=1,b=2`. A comma ends a value only if a property's name follows it.
+fn session_properties(text: &str) -> Result<BTreeMap<String, String>> {
+    // In braces, as Java prints a map, a space follows each comma between properties.
+    static NAMES: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        ["+", "*"]
+            .map(|spaces| Regex::new(&format!(r"(?:^\s*|,\s{spaces})([\w.-]+)\s*=")).expect("it is valid"))
+    });
+    if let Ok(object) = serde_json::from_str::<BTreeMap<String, serde_json::Value>>(text) {
+        let plain =
+            |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        return Ok(object.into_iter().map(|(name, value)| (name, plain(value))).collect());
+    }
+    let (text, name) = match text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+        Some(inner) => (inner, &NAMES[0]),
+        None => (text, &NAMES[1]),
+    };
+    let mut values = name.split(text);
+    ensure!(
+        values.next().is_none_or(|before| before.trim().is_empty()),
+        "session_properties: expected a=1,b=2 or a JSON object"
+    );
+    Ok(name.captures_iter(text).map(|found| found[1].to_owned()).zip(values.map(str::to_owned)).collect())
 }
 
 pub fn read_file(path: &Path, workload: &mut Workload) -> Result<()> {
@@ -256,8 +271,15 @@ mod tests {
         let file = b"create_time,query\r\n1709283600,SELECT 'C:\\new'\\nFROM t\r\n1709283601,\"SELECT 'a\r\nb'\"\r\n";
         let found: Vec<_> = queries(file).unwrap().into_iter().map(|(.., sql)| sql).collect();
         assert_eq!(found, ["SELECT 'C:\\new'\nFROM t", "SELECT 'a\r\nb'"]);
-        let properties = session_properties("{hive.names=a, b, format={x}}");
-        assert_eq!(serde_json::json!(properties), serde_json::json!({"hive.names": "a, b", "format": "{x}"}));
+        for written in [
+            "{hive.names=a, b, format={x}}",
+            "hive.names=a, b,format={x}",
+            r#"{"hive.names": "a, b", "format": "{x}"}"#,
+        ] {
+            let properties = serde_json::json!(session_properties(written).unwrap());
+            assert_eq!(properties, serde_json::json!({"hive.names": "a, b", "format": "{x}"}));
+        }
+        assert!(session_properties("garbage").is_err() && session_properties("").unwrap().is_empty());
     }
 
     #[test]

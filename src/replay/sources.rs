@@ -69,6 +69,10 @@ fn reason_to_skip(record: &Value) -> Option<&'static str> {
         (record["backendUrl"].is_null(), "it never reached a cluster"),
         (was_refused, "the cluster denied it"),
         (record["truncated"] == true, "history does not have all of its text"),
+        (
+            text(&record["user"]).contains(char::REPLACEMENT_CHARACTER),
+            "history does not have its user's exact name",
+        ),
         (record["masked"] == true, "history masks its literals"),
     ];
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))

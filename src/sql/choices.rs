@@ -1,44 +1,58 @@
-//! Where a query leaves the engine a choice. One cluster tends to repeat its choice, and another may make its own.
+//! Where a query may have several right answers, although one cluster gives the same one each time.
 
 use super::lexer::{Class, Fingerprint, Tokens};
 
-const CHOOSING_FUNCTIONS: [&str; 6] =
-    ["arbitrary", "any_value", "approx_distinct", "approx_percentile", "approx_most_frequent", "shuffle"];
+/// Each depends on the order in which rows reach it, at least among those that tie.
+const CHOOSING_FUNCTIONS: &str = "arbitrary any_value approx_distinct approx_percentile approx_most_frequent \
+    array_agg listagg set_agg set_union map_agg map_union multimap_agg map_keys map_values map_entries max_by min_by \
+    row_number ntile lag lead first_value last_value nth_value";
+const CHANCE_FUNCTIONS: &str = "random rand shuffle";
 
-/// Names the first such place. A number that limits the whole query is left to [`super::Ordering`].
+/// Names the first place where the engine may choose. A number that limits the whole query is left to
+/// [`super::Ordering`].
 pub fn choice(sql: &[u8]) -> Option<&'static str> {
-    let mut tokens = Tokens::new(sql, Fingerprint::EMPTY);
-    // For each open parenthesis: whether it is an `array_agg`, and whether it has had an ORDER BY.
-    let (mut levels, mut is_aggregate) = (vec![(false, false)], false);
+    let (mut tokens, mut depth) = (Tokens::new(sql, Fingerprint::EMPTY), 0_usize);
     while let Some(token) = tokens.next() {
-        let is_ordered = levels.last().is_some_and(|level| level.1);
-        let count = match () {
-            () if token.is("LIMIT") && !tokens.at("ALL") => tokens.peek(),
-            () if token.is("FETCH") && (tokens.at("FIRST") || tokens.at("NEXT")) => tokens.peek_second(),
-            () => None,
+        let is_counted =
+            tokens.at_symbol(b'?') || tokens.peek().is_some_and(|next| next.class == Class::Number);
+        let count = if token.is("LIMIT") && is_counted {
+            tokens.peek()
+        } else if token.is("FETCH") && (tokens.at("FIRST") || tokens.at("NEXT")) {
+            tokens.peek_second()
+        } else {
+            None
         };
         match token.class {
-            Class::Symbol(b'(') => levels.push((is_aggregate, false)),
-            Class::Symbol(b')') if levels.last() == Some(&(true, false)) => {
-                return Some("array_agg without ORDER BY");
+            Class::Symbol(b'(') => depth += 1,
+            Class::Symbol(b')') => depth = depth.saturating_sub(1),
+            _ if count.is_some_and(|count| depth > 0 || count.class != Class::Number) => {
+                return Some("LIMIT");
             }
-            Class::Symbol(b')') if levels.len() > 1 => _ = levels.pop(),
-            _ if token.is("ORDER") && tokens.at("BY") => {
-                levels.last_mut().into_iter().for_each(|level| level.1 = true);
-            }
-            _ if !is_ordered
-                && count.is_some_and(|count| levels.len() > 1 || count.class != Class::Number) =>
+            _ if token.is("OFFSET") && is_counted => return Some("OFFSET"),
+            _ if token.is("ROWS")
+                && (is_counted || ["BETWEEN", "UNBOUNDED", "CURRENT"].iter().any(|word| tokens.at(word))) =>
             {
-                return Some("LIMIT without ORDER BY");
+                return Some("a window of ROWS");
             }
             Class::Word if tokens.at_symbol(b'(') => {
-                if let Some(name) = CHOOSING_FUNCTIONS.into_iter().find(|name| token.is(name)) {
+                if let Some(name) = CHOOSING_FUNCTIONS.split(' ').find(|name| token.is(name)) {
                     return Some(name);
                 }
             }
             _ => {}
         }
-        is_aggregate = token.is("ARRAY_AGG");
+    }
+    None
+}
+
+/// Names the first use of chance, which may well give the same answer three times.
+pub fn chance(sql: &[u8]) -> Option<&'static str> {
+    let mut tokens = Tokens::new(sql, Fingerprint::EMPTY);
+    while let Some(token) = tokens.next() {
+        let names = if tokens.at_symbol(b'(') { CHANCE_FUNCTIONS } else { "TABLESAMPLE" };
+        if let Some(name) = names.split(' ').find(|name| token.is(name)) {
+            return Some(name);
+        }
     }
     None
 }
@@ -50,17 +64,16 @@ mod tests {
     #[test]
     fn only_a_real_choice_is_found() {
         for (sql, expected) in [
-            ("SELECT * FROM (SELECT * FROM t limit 5) ORDER BY a", Some("LIMIT without ORDER BY")),
-            ("SELECT rank() OVER (ORDER BY a) FROM t FETCH FIRST ROW ONLY", Some("LIMIT without ORDER BY")),
-            ("SELECT array_agg(f(a)) FROM t", Some("array_agg without ORDER BY")),
-            ("SELECT Arbitrary(a) FROM t", Some("arbitrary")),
+            ("SELECT * FROM (SELECT * FROM t limit 5) ORDER BY a", Some("LIMIT")),
+            ("SELECT a FROM t ORDER BY b LIMIT ?", Some("LIMIT")),
+            ("SELECT a FROM t ORDER BY b OFFSET 2 LIMIT 3", Some("OFFSET")),
+            ("SELECT sum(a) OVER (ORDER BY b ROWS UNBOUNDED PRECEDING) FROM t", Some("a window of ROWS")),
+            ("SELECT Max_By(a, b) FROM t", Some("max_by")),
             ("SELECT count(*) FROM t WHERE ts < now() LIMIT 1000", None),
-            (
-                "SELECT shuffle, 'shuffle()', array_agg(a ORDER BY a) FROM (TABLE t ORDER BY f(a) LIMIT 5)",
-                None,
-            ),
+            ("SELECT lag, 'lag()', rank() OVER (ORDER BY offset) FROM t FETCH FIRST 5 ROWS ONLY", None),
         ] {
             assert_eq!(choice(sql.as_bytes()), expected, "{sql}");
         }
+        assert_eq!(chance(b"SELECT random FROM t ORDER BY Rand()"), Some("rand"));
     }
 }

@@ -15,7 +15,7 @@ mod statement;
 
 use std::collections::BTreeSet;
 
-pub use choices::choice;
+pub use choices::{chance, choice};
 pub use kinds::{Category, Kind};
 pub use line_breaks::restore_line_breaks;
 pub use ordering::Ordering;

@@ -80,11 +80,22 @@ async fn an_interrupt_cancels_what_is_in_flight_and_still_reports() {
     sim.fault("GET /v1/statement/executing", Fault::Delay(Duration::from_secs(600)), 2);
     let folder =
         with_files(&[("h.csv", &format!("create_time,query\n{}", "1709283600,SELECT 1\n".repeat(5)))]);
-    let arguments = ["h.csv", "--target", &sim.url, "--max-concurrency", "2", "--json", "report.json"];
+    let arguments = [
+        "h.csv",
+        "--target",
+        &sim.url,
+        "--max-concurrency",
+        "2",
+        "--json",
+        "report.json",
+        "--junit",
+        "r.xml",
+    ];
     let mut running = command(folder.path(), &arguments).stdout(std::process::Stdio::null()).spawn().unwrap();
     eventually("two are in flight", async || sim.faults_left() == 0).await;
     Command::new("kill").args(["-INT", &running.id().unwrap().to_string()]).status().unwrap();
     assert!(!running.wait().await.unwrap().success());
+    assert_contains(&std::fs::read_to_string(folder.path().join("r.xml")).unwrap(), r#"errors="1""#);
     assert_eq!((sim.requests("DELETE").len(), sim.requests("POST").len()), (2, 2));
     let report: Value =
         serde_json::from_slice(&std::fs::read(folder.path().join("report.json")).unwrap()).unwrap();

@@ -206,5 +206,5 @@ fn without_name(field: &str) -> &str {
 pub fn plain_type(name: &str) -> String {
     static LENGTH: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(varchar|timestamp|time)\(\d+\)|[\s"]"#).expect("it is valid"));
-    LENGTH.replace_all(name, "$1").into_owned()
+    LENGTH.replace_all(&name.to_lowercase(), "$1").into_owned()
 }

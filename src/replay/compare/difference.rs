@@ -46,13 +46,15 @@ pub struct Comparer {
 }
 
 pub fn schema_difference(control: &Answer, test: &Answer) -> Option<String> {
-    let [columns, others] = [control, test].map(|answer| {
-        let described =
-            answer.columns.iter().map(|column| format!("{} {}", column.name, plain_type(&column.r#type)));
-        described.collect::<Vec<_>>()
-    });
-    let at = (0..columns.len().max(others.len())).find(|at| columns.get(*at) != others.get(*at))?;
-    let [one, other] = [&columns, &others].map(|all| all.get(at).map_or("missing", String::as_str));
+    let sides = |at: usize| [control, test].map(|answer| answer.columns.get(at));
+    let differs = |at: &usize| {
+        let [one, other] =
+            sides(*at).map(|column| column.map(|column| (&column.name, plain_type(&column.r#type))));
+        one != other
+    };
+    let at = (0..control.columns.len().max(test.columns.len())).find(differs)?;
+    let [one, other] = sides(at)
+        .map(|column| column.map_or("missing".to_owned(), |it| format!("{} {}", it.name, it.r#type)));
     Some(format!("column {} is {one} and {other}", at + 1))
 }
 

@@ -120,7 +120,8 @@ impl<C: Control + Sync> Comparison<'_, C> {
         {
             Ruling::of(difference)
         } else {
-            return self.rule_on_order(&ordering, &keys).await;
+            let objection = self.check_order(&ordering, &keys, &self.columns()).await?;
+            return Ok(objection.unwrap_or(Ruling::bare(Verdict::Match)));
         };
         let Some(text) = self.text else { return Ok(mismatch) };
 
@@ -135,22 +136,25 @@ impl<C: Control + Sync> Comparison<'_, C> {
         let runs: Vec<_> = [control].into_iter().chain(&reruns).collect();
         let is_sample = sample == Sample::Unknown && reruns.iter().all(|rerun| rerun.rows == control.rows);
         let mismatch = match working(|| comparer.volatility(&runs, test, is_sample)).await? {
+            Volatility::None if let Some(chance) = sql::chance(text.as_bytes()) => {
+                return Ok(mismatch.doubted(&format!("it uses {chance}")));
+            }
             Volatility::None => mismatch,
+            Volatility::MayExplain(why) => return Ok(mismatch.doubted(why)),
             Volatility::Exceeded(Some(difference)) => Ruling::of(difference),
             Volatility::Exceeded(None) => {
                 let detail = mismatch.detail.map(|detail| detail + "; the control varies too, but far less");
                 Ruling { detail, ..mismatch }
             }
             Volatility::Explains { what, steady } => {
-                let keys: Vec<_> =
-                    keys.iter().map_while(|key| key.filter(|key| steady.contains(key))).collect();
-                return Ok(match self.misplaced(test, control, &steady, &keys).await? {
-                    Some(row) => Ruling::misplaced(row),
-                    None => Ruling::new(
-                        Verdict::NonDeterministic,
-                        format!("the control's own runs differ in their {what}"),
-                    ),
-                });
+                // The order by a key that varies cannot be checked, nor that by any later key.
+                let varies = |key: &Option<usize>| key.is_some_and(|key| !steady.contains(&key));
+                let keys = &keys[..keys.iter().position(varies).unwrap_or(keys.len())];
+                let excused = Ruling::new(
+                    Verdict::NonDeterministic,
+                    format!("the control's own runs differ in their {what}"),
+                );
+                return Ok(self.check_order(&ordering, keys, &steady).await?.unwrap_or(excused));
             }
         };
         Ok(match sql::choice(text.as_bytes()) {
@@ -181,9 +185,6 @@ impl<C: Control + Sync> Comparison<'_, C> {
         columns: &[usize],
         keys: &[usize],
     ) -> Result<Option<u64>> {
-        if columns.is_empty() {
-            return Ok(None);
-        }
         working(|| {
             let keys = self.comparer.deciding_keys(self.control, self.test, sorted, keys)?;
             self.comparer.misplaced(answer, sorted, columns, &keys)
@@ -204,36 +205,43 @@ impl<C: Control + Sync> Comparison<'_, C> {
         (answer.columns.len() == added.start).then_some((answer, keys))
     }
 
-    /// Both sides have the same rows.
-    async fn rule_on_order(&self, ordering: &Ordering<'_>, keys: &[Option<usize>]) -> Result<Ruling> {
+    /// Both sides have the same rows in these columns. `None` if the test's are in a right order.
+    async fn check_order(
+        &self,
+        ordering: &Ordering<'_>,
+        keys: &[Option<usize>],
+        columns: &[usize],
+    ) -> Result<Option<Ruling>> {
         let Self { comparer, control, test, .. } = *self;
-        let columns = self.columns();
-        if keys.is_empty() || working(|| comparer.agree_in_place(control, test, &columns)).await? {
-            return Ok(Ruling::bare(Verdict::Match));
+        if keys.is_empty()
+            || columns.is_empty()
+            || working(|| comparer.agree_in_place(control, test, columns)).await?
+        {
+            return Ok(None);
         }
         let shown: Vec<_> = keys.iter().map_while(|key| *key).collect();
-        if let Some(row) = self.misplaced(test, control, &columns, &shown).await? {
-            return Ok(Ruling::misplaced(row));
+        if let Some(row) = self.misplaced(test, control, columns, &shown).await? {
+            return Ok(Some(Ruling::misplaced(row)));
         } else if shown.len() == keys.len() {
-            return Ok(Ruling::bare(Verdict::Match));
+            return Ok(None);
         }
         let Some((sorted, keys)) = self.widened(ordering, keys, None).await else {
             let detail =
                 "the rows come in another order, and the control would not show the keys of ORDER BY";
-            return Ok(Ruling::new(Verdict::Inconclusive, detail.to_owned()));
+            return Ok(Some(Ruling::new(Verdict::Inconclusive, detail.to_owned())));
         };
-        let Some(row) = self.misplaced(test, &sorted, &columns, &keys).await? else {
-            return Ok(Ruling::bare(Verdict::Match));
-        };
-        for run in [control].into_iter().chain(&self.reruns(self.text.unwrap_or_default()).await) {
-            if self.misplaced(run, &sorted, &columns, &keys).await?.is_some() {
-                return Ok(Ruling::new(
-                    Verdict::NonDeterministic,
-                    "the control's own runs differ in their order".to_owned(),
-                ));
+        let Some(row) = self.misplaced(test, &sorted, columns, &keys).await? else { return Ok(None) };
+        let text = self.text.unwrap_or_default();
+        for run in [control].into_iter().chain(&self.reruns(text).await) {
+            if self.misplaced(run, &sorted, columns, &keys).await?.is_some() {
+                let detail = "the control's own runs differ in their order";
+                return Ok(Some(Ruling::new(Verdict::NonDeterministic, detail.to_owned())));
             }
         }
-        Ok(Ruling::misplaced(row))
+        Ok(Some(match sql::chance(text.as_bytes()) {
+            Some(chance) => Ruling::misplaced(row).doubted(&format!("it uses {chance}")),
+            None => Ruling::misplaced(row),
+        }))
     }
 
     /// Both sides stopped at the query's `LIMIT`.

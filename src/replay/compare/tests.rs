@@ -86,6 +86,15 @@ async fn only_what_the_control_varies_in_is_excused() {
     assert_eq!(verdict(sql, "bigint", &growing, json!([])).await, Verdict::RowCountMismatch);
     assert_eq!(verdict(sql, "bigint", &growing, column(5000..6000)).await, Verdict::ValueMismatch);
 
+    let one_wrong = column((1..1001).chain([5000]));
+    assert_eq!(verdict(sql, "bigint", &growing, one_wrong).await, Verdict::Inconclusive);
+    let samples = [column([1, 2, 3]), column([4, 5]), column([2, 6, 7])];
+    assert_eq!(verdict(sql, "bigint", &samples, column([91, 92, 93])).await, Verdict::Inconclusive);
+    assert_eq!(
+        verdict("SELECT random(2)", "bigint", &[column([0])], column([1])).await,
+        Verdict::Inconclusive
+    );
+
     let counts = [column([1000]), column([1002]), column([1003])];
     assert_eq!(verdict(sql, "bigint", &counts, column([1001])).await, Verdict::NonDeterministic);
     assert_eq!(verdict(sql, "bigint", &counts, column([7])).await, Verdict::ValueMismatch);
@@ -102,7 +111,7 @@ async fn only_what_the_control_varies_in_is_excused() {
     let (sql, runs) =
         ("SELECT c0, row_number() OVER () FROM t", [json!([[7, 1], [8, 2]]), json!([[8, 1], [7, 2]])]);
     assert_eq!(verdict(sql, "bigint bigint", &runs, runs[1].clone()).await, Verdict::NonDeterministic);
-    assert_eq!(verdict(sql, "bigint bigint", &runs, json!([[9, 1], [7, 2]])).await, Verdict::ValueMismatch);
+    assert_eq!(verdict(sql, "bigint bigint", &runs, json!([[9, 1], [7, 2]])).await, Verdict::Inconclusive);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -162,6 +171,11 @@ async fn order_by_is_checked_and_ties_may_come_in_any_order() {
         verdict(sql, "bigint", &[column([7, 8]), Value::Null], column([8, 7])).await,
         Verdict::Inconclusive
     );
+    let at = |time: i64| json!([[7, time], [8, time]]);
+    let timed = [at(10), at(11), at(12), json!([[7, 13, 1], [8, 13, 2]]), at(14), at(15)];
+    let ruling =
+        verdict("SELECT c0, now() FROM t ORDER BY hidden", "bigint bigint", &timed, json!([[8, 9], [7, 9]]));
+    assert_eq!(ruling.await, Verdict::OrderMismatch);
     let shuffled = [column([7, 8, 9]), json!([[9, 1], [7, 2], [8, 3]])];
     assert_eq!(verdict(sql, "bigint", &shuffled, column([8, 9, 7])).await, Verdict::NonDeterministic);
 }

@@ -1,5 +1,7 @@
 //! What the control's own runs differ in. That, and nothing more, is excused in the test.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::answer::Answer;
@@ -8,12 +10,15 @@ use super::difference::{Comparer, Difference};
 
 /// Three runs show little of a range, so the test may be this many times their spread away from them.
 const SLACK: f64 = 100.0;
+const LACKS_SHARED: &str = "the control varies too, but the test lacks a row that all its runs have";
 
 pub enum Volatility {
     /// The control repeats itself.
     None,
     /// It explains all that the test differs in. The columns that are listed stay the same.
     Explains { what: String, steady: Vec<usize> },
+    /// It might explain what the test differs in, but nothing shows that it does.
+    MayExplain(&'static str),
     /// The test differs in more. The difference is given if it lies in a steady column.
     Exceeded(Option<Difference>),
 }
@@ -56,6 +61,20 @@ fn count_slack(spread: f64, most: f64) -> f64 {
 }
 
 impl Comparer {
+    /// At least how many of the control's rows every rerun has too, and whether the test may lack one of those.
+    fn shared_rows(self, control: &Answer, reruns: &[&Answer], test: &Answer) -> Result<(u64, bool)> {
+        let all: Vec<_> = (0..control.columns.len()).collect();
+        let (mut changing, mut unlisted) = (BTreeSet::new(), 0);
+        for rerun in reruns {
+            let [missing, _] = self.unpaired(control, rerun, &all)?;
+            unlisted += missing.count - missing.first.len() as u64;
+            changing.extend(missing.first);
+        }
+        let [missing, _] = self.unpaired(control, test, &all)?;
+        let lacks = missing.count > missing.first.len() as u64 || !missing.first.is_subset(&changing);
+        Ok((control.rows.saturating_sub(changing.len() as u64 + unlisted), lacks))
+    }
+
     /// `runs` are the control's, and the first was made beside `test`. `is_sample` says that the query took some
     /// rows out of many, so that how far they lie apart means nothing.
     pub fn volatility(self, runs: &[&Answer], test: &Answer, is_sample: bool) -> Result<Volatility> {
@@ -77,13 +96,22 @@ impl Comparer {
         if !is_near(test.rows as f64, counts().map(|count| count as f64), count_slack) {
             return Ok(Volatility::Exceeded(None));
         }
+        let (shared, lacks_shared) = self.shared_rows(control, reruns, test)?;
+        let is_mostly_steady = shared * 2 >= control.rows;
         if counts().any(|count| count != control.rows) {
             let what = format!(
                 "number of rows ({})",
                 counts().map(|it| it.to_string()).collect::<Vec<_>>().join(", ")
             );
-            let explains = Volatility::Explains { what, steady: Vec::new() };
-            return Ok(if is_in_scale(&all, own)? { explains } else { Volatility::Exceeded(None) });
+            return Ok(if !is_in_scale(&all, own)? {
+                Volatility::Exceeded(None)
+            } else if !is_mostly_steady {
+                Volatility::MayExplain("the control's own runs have few rows in common")
+            } else if lacks_shared {
+                Volatility::MayExplain(LACKS_SHARED)
+            } else {
+                Volatility::Explains { what, steady: Vec::new() }
+            });
         }
 
         let (seen, tested) =
@@ -110,6 +138,9 @@ impl Comparer {
             {
                 return Ok(Volatility::Exceeded(self.difference(control, test, &[at])?));
             }
+        }
+        if is_mostly_steady && lacks_shared && !is_sample {
+            return Ok(Volatility::MayExplain(LACKS_SHARED));
         }
         let names: Vec<_> = volatile.iter().map(|at| control.columns[*at].name.as_str()).collect();
         Ok(match are_paired {

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuite name="segue replay" tests="{{ summary.replayed }}" failures="{{ summary.mismatches + summary.inconclusive }}" errors="{{ summary.failures }}" time="{{ summary.seconds|fmt("{:.3}") }}">
+<testsuite name="segue replay" tests="{{ summary.replayed + unfinished.min(1) }}" failures="{{ summary.mismatches + summary.inconclusive }}" errors="{{ summary.failures + unfinished.min(1) }}" time="{{ summary.seconds|fmt("{:.3}") }}">
 {%- for case in cases %}
   <testcase classname="replay" name="{{ case.name }}" time="{{ case.seconds|fmt("{:.3}") }}">
     {%- if case.verdict.is_mismatch() || case.verdict == Verdict::Inconclusive -%}
@@ -11,4 +11,7 @@
     {%- endif -%}
   </testcase>
 {%- endfor %}
+{%- if unfinished > 0 %}
+  <testcase classname="replay" name="the whole run"><error type="interrupted" message="queries that did not end: {{ unfinished }}"/></testcase>
+{%- endif %}
 </testsuite>

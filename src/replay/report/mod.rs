@@ -190,14 +190,15 @@ fn regressions(workload: &Workload, results: &[Replayed]) -> Result<Vec<Regressi
 
 fn finding(workload: &Workload, result: &Replayed) -> Result<Finding> {
     let query = workload.get(result.number)?;
-    let error = [1, 0].into_iter().find_map(|side| result.side(side)?.error.as_ref());
-    let detail =
-        result.judged.detail.clone().or(error.map(|error| format!("{}: {}", error.name, error.message)));
+    let errors = [0, 1].into_iter().filter_map(|side| result.side(side)?.error.as_ref());
+    let mut errors: Vec<_> = errors.map(|error| format!("{}: {}", error.name, error.message)).collect();
+    errors.dedup();
+    let detail = result.judged.detail.clone().unwrap_or_else(|| errors.join(" | "));
     Ok(Finding {
         name: preview(&query.name),
         verdict: result.judged.verdict,
-        detail: preview(&detail.unwrap_or_default()),
-        sql: preview(&query.sql),
+        detail: preview(&detail),
+        sql: preview(&query.text()),
         seconds: (result.ended() - result.started) / 1000.0,
     })
 }
@@ -222,6 +223,8 @@ fn problems(workload: &Workload, results: &[Replayed]) -> Result<Vec<Problem>> {
 #[template(path = "junit.xml")]
 struct Junit<'a> {
     summary: &'a Summary,
+    /// Queries that an interruption cancelled, or kept from starting.
+    unfinished: usize,
     cases: Vec<Finding>,
 }
 
@@ -328,6 +331,7 @@ impl<'a> Report<'a> {
             for (key, value) in [
                 ("name", json!(query.name)),
                 ("user", json!(query.user)),
+                ("executes", json!(Some(query.text()).filter(|text| *text != query.sql))),
                 ("sql", json!(query.sql)),
                 ("fingerprint", json!(fingerprint)),
                 ("startedMillis", json!(started)),
@@ -343,6 +347,8 @@ impl<'a> Report<'a> {
     pub fn write_junit(&self, out: &mut dyn Write) -> Result<()> {
         let cases =
             self.results.iter().map(|result| finding(self.workload, result)).collect::<Result<_>>()?;
-        Ok(Junit { summary: &self.summary, cases }.write_into(out)?)
+        let unfinished =
+            self.summary.not_started + self.summary.verdicts.get(&Verdict::Interrupted).unwrap_or(&0);
+        Ok(Junit { summary: &self.summary, unfinished, cases }.write_into(out)?)
     }
 }
