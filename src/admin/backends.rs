@@ -124,7 +124,8 @@ pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool
         fields::text(256)(text.parse::<BaseUrl>()?.as_str())
             .map(|_| text.trim().trim_end_matches('/').to_owned())
     };
-    let (backend, weight, current) = Fields::parse(body, |fields| {
+    let (mut backend, left_out, weight, current) = Fields::parse(body, |fields| {
+        let left_out = ["externalUrl", "routingGroup", "active"].map(|name| !fields.has(name));
         fields.ignore(IGNORED);
         let name = fields.require("name", Name::check)?;
         let proxy_to = fields.require("proxyTo", url)?;
@@ -141,8 +142,24 @@ pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool
             active: fields.get("active", fields::flag)?.unwrap_or(true),
         };
         let weight = fields.get("weight", crate::config::number(0..=MAX_WEIGHT))?;
-        Ok((backend, weight, fields.optional_object("current", seen)?.map(Box::new)))
+        Ok((backend, left_out, weight, fields.optional_object("current", seen)?.map(Box::new)))
     })?;
+    if may_replace && left_out.contains(&true) {
+        // Another instance may just have deactivated it.
+        admin.sync.refresh().await?;
+        if let Some(old) = admin.fleet.stored().backends.into_iter().find(|old| old.name == backend.name) {
+            let [lacks_link, lacks_group, lacks_active] = left_out;
+            if lacks_link && old.external_url.is_some() && old.external_url != old.url {
+                backend.external_url = old.external_url;
+            }
+            if lacks_group {
+                backend.group = old.group;
+            }
+            if lacks_active {
+                backend.active = old.active;
+            }
+        }
+    }
     apply(admin, author, BackendEdit::Save { backend: backend.clone(), weight, may_replace, current })
         .await?;
     Ok(describe(admin, backend))
@@ -213,7 +230,7 @@ async fn add_backend(admin: State, author: Author, body: Bytes) -> Reply<Json<Ba
     save(&admin, &author, &body, false).await.map(Json)
 }
 
-/// Replaces a backend, or adds it. With `current`, the backend as it was read, it gets 409 if that has changed.
+/// Changes a backend, or adds it. A field that is left out keeps its value. With `current`, the backend as it was read, it gets 409 if that has changed.
 #[utoipa::path(post, path = "/gateway/backend/modify/update", tag = "backends", request_body = Backend, responses((status = 200, body = Backend)))]
 async fn update_backend(admin: State, author: Author, body: Bytes) -> Reply<Json<Backend>> {
     save(&admin, &author, &body, true).await.map(Json)

@@ -101,6 +101,11 @@ impl Fields {
         parse(&text).map(Some).map_err(|problem| self.error(name, problem))
     }
 
+    /// True if the field is there, even as null, and has not been read.
+    pub fn has(&self, name: &str) -> bool {
+        self.unread.contains_key(name)
+    }
+
     pub fn require<T, E: std::fmt::Display>(
         &mut self,
         name: &str,

@@ -51,7 +51,8 @@ impl AdminListener {
         memory: &Arc<Budget>,
         on_query_port: bool,
     ) -> pingora::Result<()> {
-        let response = match inbound::read_body(session, MAX_ADMIN_BODY, memory).await {
+        let deadline = self.config.load().timeouts.client;
+        let response = match inbound::read_body(session, MAX_ADMIN_BODY, deadline, memory).await {
             Ok(body) => {
                 let mut request = Request::from_parts(
                     session.req_header().as_owned_parts(),

@@ -1,6 +1,7 @@
 //! Reads a request's whole body, within a limit for each and a budget for all.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, EXPECT};
@@ -37,13 +38,13 @@ impl From<Box<Error>> for BodyError {
     }
 }
 
-/// The session's read timeout is the deadline for all of the body.
+/// All of the body has to arrive within `deadline`.
 pub async fn read_body(
     session: &mut ServerSession,
     limit: usize,
+    deadline: Duration,
     budget: &Arc<Budget>,
 ) -> Result<Body, BodyError> {
-    let deadline = session.get_read_timeout().unwrap_or_default();
     let read = pingora::time::timeout(deadline, read(session, limit, budget)).await;
     let read = read.unwrap_or(Err(Refusal::TooSlow.into()));
     if let Err(BodyError::Refused(refusal)) = read {

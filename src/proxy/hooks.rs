@@ -266,7 +266,8 @@ impl Gateway {
             return Ok(true);
         }
         session.enable_retry_buffering();
-        match inbound::read_body(session, MAX_PASSED_BODY, &self.body_memory).await {
+        let deadline = passthrough.caller.config.timeouts.client;
+        match inbound::read_body(session, MAX_PASSED_BODY, deadline, &self.body_memory).await {
             Ok(_) => Ok(true),
             Err(BodyError::Refused(refusal)) => refuse(session, refusal).await.map(|()| false),
             Err(BodyError::Broken(error)) => Err(error),

@@ -15,7 +15,7 @@ use crate::queries::Ticket;
 impl Gateway {
     pub(super) async fn submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
         let limit = caller.config.limits.statement_size;
-        let body = read_body(session, limit, &self.body_memory).await;
+        let body = read_body(session, limit, caller.config.timeouts.client, &self.body_memory).await;
         let request = session.req_header();
         let mut ticket = Ticket {
             set_by_router: Vec::new(),

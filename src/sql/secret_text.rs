@@ -30,7 +30,7 @@ const CONTAINER_SCHEMES: [&str; 5] = ["abfs", "abfss", "wasb", "wasbs", "oci"];
 /// False only if the text surely has nothing to mask, which is quick to tell.
 pub fn has_hint(text: &[u8]) -> bool {
     static HINTS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("(?i-u)pass|secret|credential|key|token|pwd|auth|sig|identified|execute|://")
+        Regex::new("(?i-u)pass|secret|credential|key|token|pw|auth|sig|identified|execute|://|oracle:")
             .expect("it is valid")
     });
     HINTS.is_match(text)
@@ -51,7 +51,7 @@ pub fn is_secret_name(name: &[u8]) -> bool {
     let joined = words.concat();
     match words[..] {
         [_, .., last] if HARMLESS_ENDS.contains(&last) => false,
-        [_, .., "pass"] => true,
+        [_, .., "pass" | "pw"] => true,
         [.., last] if LAST_WORDS.contains(&last) || last.ends_with("token") => true,
         [.., before, "key"] if BEFORE_KEY.contains(&before) => true,
         // Azure's setting is a secret, and the column `account_key` is not.
@@ -75,8 +75,12 @@ pub fn secrets_in_text(text: &[u8]) -> Vec<Range<usize>> {
         let (name, rest) = (&text[at..end], &text[end..]);
         let found = if rest.starts_with(b"://") {
             login(name, rest)
+        } else if name.eq_ignore_ascii_case(b"oracle") && rest.starts_with(b":") {
+            // As in `jdbc:oracle:thin:scott/tiger@host`.
+            let url = rest.iter().take(MAX_NAME).take_while(|byte| !byte.is_ascii_whitespace()).count();
+            memchr::memchr(b'@', &rest[..url]).filter(|at| rest[..*at].contains(&b'/')).map(|at| 1..at)
         } else if is_secret_name(name) {
-            value(rest)
+            value(rest, name.starts_with(b"--"))
         } else {
             None
         };
@@ -108,7 +112,7 @@ fn login(scheme: &[u8], rest: &[u8]) -> Option<Range<usize>> {
 
 /// `rest` follows a secret name. A value in quotes is masked with all that follows it, since those quotes may be
 /// escaped in any way.
-fn value(rest: &[u8]) -> Option<Range<usize>> {
+fn value(rest: &[u8], is_option: bool) -> Option<Range<usize>> {
     let skip = |from: usize, bytes: &[u8]| {
         from + rest[from..].iter().take_while(|byte| bytes.contains(byte)).count()
     };
@@ -117,18 +121,13 @@ fn value(rest: &[u8]) -> Option<Range<usize>> {
         [b'=' | b':', ..] => skip(operator, b"=:> \t\r\n"),
         [b'\'' | b'"', ..] => operator,
         [b'b' | b'B', b'y' | b'Y', b' ', b'\'' | b'"', ..] => operator + 3,
+        _ if is_option && operator > 0 => operator,
         _ => return None,
     };
     let length = match rest.get(start)? {
         b'\'' | b'"' | b'\\' | b'{' => rest.len() - start,
-        _ => {
-            let is_plain = |byte: &&u8| !byte.is_ascii_whitespace() && !b"&;".contains(byte);
-            let word = rest[start..].iter().take_while(is_plain).count();
-            let is_scheme = [&b"bearer"[..], b"basic"]
-                .iter()
-                .any(|scheme| rest[start..start + word].eq_ignore_ascii_case(scheme));
-            if is_scheme { rest.len() - start } else { word }
-        }
+        // A password may have spaces in it.
+        _ => rest[start..].iter().take_while(|byte| !b"&;\r\n".contains(byte)).count(),
     };
     (length > 0).then_some(start..start + length)
 }

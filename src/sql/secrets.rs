@@ -54,6 +54,12 @@ fn mask<'s>(sql: &'s [u8], context: &Context, nesting: usize) -> Cow<'s, [u8]> {
     if facts.may_hold_secrets { mask_literals(&masked).into() } else { masked }
 }
 
+/// For `'x' = password` and `'x' AS password`. `rest` follows the literal.
+fn precedes_secret_name(mut rest: Lexer) -> bool {
+    rest.next().is_some_and(|link| link.is_symbol(b'=') || link.is("AS"))
+        && rest.next().and_then(|name| name.name()).is_some_and(|name| is_secret_name(name.as_bytes()))
+}
+
 /// Replacements in a text, made from left to right.
 struct Edits<'s> {
     text: &'s [u8],
@@ -135,7 +141,9 @@ impl<'s, 'c> Masker<'s, 'c> {
             }
             self.follow_structure(token);
             let is_qualifier = self.edits.text.get(end).is_some_and(|next| b".(".contains(next));
-            let is_secret = self.value_from.is_some() || self.masks_the_rest;
+            let is_secret = self.value_from.is_some()
+                || self.masks_the_rest
+                || token.class == Class::String && precedes_secret_name(lexer.clone());
             let follows = |keyword| previous.is_some_and(|previous| previous.is(keyword));
             match token.class {
                 Class::String | Class::Number | Class::Unclosed if is_secret => {

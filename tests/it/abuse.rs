@@ -99,6 +99,35 @@ async fn a_flood_of_http2_headers_is_refused() {
 }
 
 #[tokio::test]
+async fn an_http2_body_has_the_same_deadline_and_limits() {
+    let sim = Sim::start("a", Trino);
+    let segue = Segue::with_tls(&backends(&[(&sim, "")])).await;
+    let (sql, prepared) =
+        (format!("SELECT '{}'", "x".repeat(5_000_000)), format!("q={}", "x".repeat(40_000)));
+    std::fs::write(segue.file("sql"), &sql).unwrap();
+    let mut curl = std::process::Command::new("curl");
+    curl.args(
+        "-sf --http2 --noproxy * --cacert ca.pem --data-binary @sql -w %{http_version} -H X-Trino-User:ann"
+            .split(' '),
+    );
+    curl.args([
+        "-H",
+        &format!("X-Trino-Prepared-Statement: {prepared}"),
+        &format!("{}/v1/statement", segue.url),
+    ]);
+    curl.current_dir(&segue.folder);
+    assert!(output_of(curl).await.ends_with("}2"));
+    let seen = sim.requests("POST /v1/statement").pop().unwrap();
+    assert!(seen.body == sql && seen.header("x-trino-prepared-statement") == prepared);
+
+    let hasty = Segue::with_tls("timeouts: {client: 2s}").await;
+    let mut stream = open_http2(&hasty).await;
+    stream.write_all(&frame(1, 4, 1, b"\x83\x87\x04\x0d/v1/statement\x01\x01h")).await.unwrap();
+    let refused = async || hasty.metric(r#"segue_requests_refused_total{status="408"}"#).await == 1.0;
+    eventually("a body that never comes is given up on", refused).await;
+}
+
+#[tokio::test]
 async fn uploads_that_stall_hold_up_no_statement() {
     let sim = Sim::start("a", Trino);
     let limits =

@@ -194,4 +194,7 @@ pub async fn a_stale_edit_is_a_conflict(database: &Database) {
     edit["current"] = segue.get("/gateway/backend/all").await[0].clone();
     segue.post_ok("/gateway/backend/deactivate/a", "").await;
     assert_eq!(segue.post("/gateway/backend/modify/update", edit).await.0, 409);
+    segue.post_ok("/gateway/backend/modify/update", backend("http://127.0.0.1:2")).await;
+    let saved = &segue.get("/gateway/backend/all").await[0];
+    assert_eq!(json!([saved["active"], saved["externalUrl"]]), json!([false, "http://127.0.0.1:2"]));
 }

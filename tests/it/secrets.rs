@@ -63,13 +63,17 @@ async fn no_file_holds_a_password_or_is_open_to_others() {
         "CREATE TABLE t (a int) WITH (password = 'hunter2')",
         "ALTER TABLE t SET PROPERTIES secret_key = 'hunter2'",
         "ALTER TABLE t EXECUTE p(password => 'hunter2')",
+        "SELECT 'hunter2' AS password FROM t WHERE 'hunter2' = api_token AND user_pw = 'hunter2'",
+        "SELECT 'password=a long hunter2', 'jdbc:oracle:thin:scott/hunter2@db:1521', 'run --password hunter2'",
         "CREATE ROLE r PASSWORD 'hunter2'",
         "CREATE SCHEMA s WITH (location = 's3://key:hunter2@bucket/')",
         "SET SESSION hive.s3_secret_key = 'hunter2'",
         "SELECT 1; CREATE CATALOG c USING mysql WITH (\"connection-url\" = 'hunter2')",
     ];
     for sql in statements {
-        segue.client(Trino).with("session", "hive.s3_secret_key=hunter2").post(sql).await;
+        let client =
+            segue.client(Trino).with("source", "jdbc://a:hunter2@h").with("client-tags", "password=hunter2");
+        client.with("session", "hive.s3_secret_key=hunter2").post(sql).await;
     }
     assert!(segue.history("", statements.len()).await.iter().all(|record| record["masked"] == true));
     // As 0.1.0 left it.

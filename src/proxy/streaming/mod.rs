@@ -87,7 +87,13 @@ impl Gateway {
         let Some((engine, protocol, request)) = found else { return Ok(false) };
         let served = async {
             self.check_is_served(engine, &request).await?;
-            let body = read_body(session, caller.config.limits.statement_size, &self.body_memory).await?;
+            let body = read_body(
+                session,
+                caller.config.limits.statement_size,
+                caller.config.timeouts.client,
+                &self.body_memory,
+            )
+            .await?;
             let incoming = caller.incoming(session.req_header(), body.bytes.clone());
             let exchange = Exchange { gateway: self, caller, engine, protocol, incoming };
             match request {

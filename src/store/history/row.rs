@@ -100,11 +100,12 @@ fn describe(row: &mut Row, started: &Started) {
     row.transaction_digest = started.transaction.map(u64::cast_signed);
     row.query_text = Some(texts.sql);
     row.user_name = started.user.as_deref().map(short);
-    row.source = header(&client.names().source);
+    let label = |text: &str| short(&crate::sql::property_without_secrets("", text));
+    row.source = client.text(&client.names().source).as_deref().map(label);
     row.catalog_name = header(&client.names().catalog);
     row.schema_name = header(&client.names().schema);
     row.time_zone = header(&client.names().time_zone);
-    row.client_tags = json(client.client_tags().iter().take(MAX_TAGS).map(|tag| short(tag)).collect());
+    row.client_tags = json(client.client_tags().iter().take(MAX_TAGS).map(|tag| label(tag)).collect());
     row.session_properties = json(texts.session.into_iter().collect());
     row.prepared_statements = json(texts.prepared.into_iter().collect());
     row.engine = started.family.map(|engine| engine.to_string());

@@ -48,8 +48,8 @@ pub fn refuse_new(
         served_environments(before).difference(&served_environments(after)).copied().find(is_read)
     {
         let clusters = environment
-            .map_or("clusters that read groups with no environment".to_owned(), |name| {
-                format!("the clusters of environment '{name}'")
+            .map_or("any cluster that reads groups with no environment".to_owned(), |name| {
+                format!("any cluster of environment '{name}'")
             });
         return refusal(format!("{clusters} would be left with no selector, and would fail every query"));
     }
