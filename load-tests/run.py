@@ -22,6 +22,7 @@ import history
 import latency
 import memory
 import outage
+import releases
 import replay
 import scale
 import soak
@@ -31,6 +32,7 @@ from harness import Bench
 
 TESTS: dict[str, Callable[[Bench], None]] = {
     "cpu": cpu.run,
+    "releases": releases.run,
     "latency": latency.run,
     "connections": scale.connections,
     "queries": scale.queries,

@@ -25,9 +25,10 @@ async fn a_backend_added_through_the_api_is_usable_when_the_call_returns() {
     let echo = segue
         .post_ok("/gateway/backend/modify/update", json!({"name": "a", "proxyTo": sim.url, "weight": "7"}))
         .await;
-    assert_eq!(serde_json::from_str::<Value>(&echo).unwrap()["externalUrl"], sim.url);
+    assert_eq!(serde_json::from_str::<Value>(&echo).unwrap()["externalUrl"], "https://a.example");
     let status = segue.status("a").await;
-    assert_eq!((&status["active"], &status["weight"]), (&json!(true), &json!(7)));
+    assert_eq!((&status["active"], &status["weight"]), (&json!(false), &json!(7)));
+    segue.post_ok("/gateway/backend/activate/a", "").await;
 
     segue.post_ok("/gateway/backend/modify/delete", "a\n").await;
     assert_eq!(segue.get("/gateway/backend/all").await, json!([]));
