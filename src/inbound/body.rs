@@ -79,7 +79,9 @@ async fn read(session: &mut ServerSession, limit: usize, budget: &Arc<Budget>) -
         if size > FREE {
             let share = share.get_or_insert_with(|| budget.share(expected));
             share.note_received(piece.len());
-            bytes.reserve_exact(share.make_room(size).await? - bytes.len());
+            // A buffer that doubled all the way would leave twice its size in copies behind it.
+            let wanted = declared.filter(|declared| size >= declared / 8).unwrap_or(size).max(size);
+            bytes.reserve_exact(share.make_room(wanted).await? - bytes.len());
         }
         bytes.extend_from_slice(&piece);
     }
