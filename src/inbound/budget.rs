@@ -1,6 +1,6 @@
 //! Memory for requests that are arriving, shared so that no client can hold up another.
 //!
-//! A request is charged for what it has sent, and never for what it declares. When memory is short, the smallest
+//! A request is charged as it arrives, and never for a length that it only declares. When memory is short, the smallest
 //! request goes first, and one whose client has stalled gives its memory up.
 
 use std::cmp::Reverse;
@@ -22,6 +22,10 @@ const MAX_CREDIT: Duration = Duration::from_secs(1);
 const LEAST_BYTES_A_SECOND: f64 = 256.0 * 1024.0;
 /// While memory is short, a request with large headers may take this long to be served.
 const SERVING_TIME: Duration = Duration::from_secs(5);
+/// The engines take statements up to about this size. While only larger requests wait, a client that has fallen
+/// behind gets `PATIENCE` to go on, since it may only have paused.
+const ORDINARY: usize = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(8);
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
 /// The expected size, and then the newest first: an old request that is still unfinished has probably stalled.
@@ -84,15 +88,19 @@ impl Budget {
 
     async fn until_short(&self, not_before: Duration) {
         sleep(not_before).await;
-        while !self.state.lock().is_short() {
+        let behind_since = Instant::now();
+        while !self.state.lock().is_short(behind_since.elapsed()) {
             sleep(CHECK_PERIOD).await;
         }
     }
 }
 
 impl State {
-    fn is_short(&self) -> bool {
-        !self.waiting.is_empty() || self.refused_at.is_some_and(|at| at.elapsed() < MAX_CREDIT)
+    /// Whether a request that has been behind for this long must give up its memory.
+    fn is_short(&self, behind_for: Duration) -> bool {
+        let smallest_waiting = self.waiting.keys().next().map(|(expected, _)| *expected);
+        smallest_waiting.is_some_and(|size| size <= ORDINARY || behind_for >= PATIENCE)
+            || self.refused_at.is_some_and(|at| at.elapsed() < MAX_CREDIT)
     }
 
     fn wake_first(&self) {
@@ -232,7 +240,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn clients_that_stall_do_not_hold_up_another() {
-        for (stallers, sent, longest_wait) in [(16, PIECE, 100), (500, LARGEST - PIECE, 1300)] {
+        for (stallers, sent, size, longest_wait) in [
+            (16, PIECE, LARGEST, 100),
+            (500, LARGEST - PIECE, ORDINARY, 1300),
+            (500, LARGEST - PIECE, LARGEST, 9300),
+        ] {
             let budget = Budget::new("b", 4 * LARGEST, LARGEST);
             for _ in 0..stallers {
                 let budget = budget.clone();
@@ -240,9 +252,18 @@ mod tests {
             }
             sleep(Duration::from_millis(500)).await;
             let began = Instant::now();
-            upload(&budget, LARGEST, LARGEST).await.unwrap();
+            upload(&budget, size, size).await.unwrap();
             assert!(began.elapsed().as_millis() < longest_wait, "{:?}", began.elapsed());
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_pauses_is_not_refused_for_another_huge_request() {
+        let budget = Budget::new("b", LARGEST, LARGEST);
+        let mut share = budget.share(LARGEST).take_at_once(LARGEST).unwrap();
+        let pausing = async move { share.receive(sleep(Duration::from_secs(5))).await };
+        let (paused, waited) = tokio::join!(pausing, upload(&budget, LARGEST, LARGEST));
+        assert!(paused.is_ok() && waited.is_ok());
     }
 
     #[tokio::test(start_paused = true)]
