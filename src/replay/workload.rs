@@ -105,7 +105,6 @@ impl Filter {
                 "matched by --exclude",
             ),
             (is_of_session, "a session or transaction statement"),
-            (query.text().is_empty(), "the statement that it executes was not recorded"),
             (!facts.only_reads && !self.writes, "it may write (see --writes)"),
             (!facts.only_reads && query.is_unfinished, "a write that did not finish"),
         ];
