@@ -19,7 +19,7 @@ CREATE TABLE selectors (resource_group_id BIGINT NOT NULL, priority BIGINT NOT N
   FOREIGN KEY (resource_group_id) REFERENCES resource_groups (resource_group_id));
 CREATE TABLE resource_groups_global_properties (name VARCHAR(128) NOT NULL PRIMARY KEY, value VARCHAR(512));
 INSERT INTO gateway_backend VALUES ('a', 'adhoc', 'SIM/', true), ('broken', 'etl', NULL, false);
-INSERT INTO query_history VALUES ('20200101_000000_00001_abcde', 'SELECT ''café''', 1577836800000, 'SIM', 'old', NULL);
+INSERT INTO query_history VALUES ('20200101_000000_00001_abcde', 'SELECT ''café''', 1577836800000, 'SIM', 'old', 'jdbc://a:hunter2@h');
 INSERT INTO resource_groups (resource_group_id, name, soft_memory_limit, max_queued, hard_concurrency_limit, added_later)
   VALUES (1, 'bad.name', 'lots', 1, 1, 'kept');
 INSERT INTO selectors (resource_group_id, priority, user_regex, user_group_regex)
@@ -43,6 +43,7 @@ pub async fn its_tables_open_with_nothing_lost(database: &Database) {
     let all = segue.history("", 2).await;
     assert_eq!((&all[0]["id"], &all[1]["sql"]), (&json!(query.id), &json!("SELECT 'café'")));
     assert_eq!(segue.history("text=café", 1).await[0]["user"], "old");
+    assert_eq!(all[1]["source"], "jdbc://***@h");
     segue.history("text=日本&user=日本", 0).await;
     // The old gateway finds a query's backend in its own table.
     eventually("the copy", async || {

@@ -52,6 +52,11 @@ fn without_secrets(text: &str, context: &Context) -> String {
     storable(&String::from_utf8_lossy(&sql::without_secrets(text.as_bytes(), context)))
 }
 
+/// For a source or a client tag.
+pub(super) fn label_without_secrets(text: &str) -> String {
+    sql::property_without_secrets("", text).into_owned()
+}
+
 /// PostgreSQL cannot store a NUL.
 pub(super) fn storable(text: &str) -> String {
     text.replace('\0', "\u{fffd}")

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::masking::Texts;
+use super::masking::{Texts, label_without_secrets};
 use super::row::{PART, Row};
 use crate::sql;
 use crate::store::entities::{attempt, shadow};
@@ -121,6 +121,9 @@ impl QueryRecord {
     /// Does for a record that `is_unchecked` what is done for the others as they are written. `preview` is the
     /// number of characters at which its statement has been cut.
     pub(super) fn check(&mut self, preview: Option<u32>) {
+        for label in self.source.iter_mut().chain(&mut self.client_tags) {
+            *label = label_without_secrets(label);
+        }
         let Some(mut sql) = self.sql.take() else { return };
         if preview.is_some_and(|length| sql.chars().count() >= length as usize) {
             sql.truncate(sql::start_of(sql.as_bytes(), sql.len().saturating_sub(1)).len());

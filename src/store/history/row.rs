@@ -100,7 +100,7 @@ fn describe(row: &mut Row, started: &Started) {
     row.transaction_digest = started.transaction.map(u64::cast_signed);
     row.query_text = Some(texts.sql);
     row.user_name = started.user.as_deref().map(short);
-    let label = |text: &str| short(&crate::sql::property_without_secrets("", text));
+    let label = |text: &str| short(&super::masking::label_without_secrets(text));
     row.source = client.text(&client.names().source).as_deref().map(label);
     row.catalog_name = header(&client.names().catalog);
     row.schema_name = header(&client.names().schema);
