@@ -120,7 +120,7 @@ class Soak:
             try:
                 return self.query("adhoc", headers={f"X-{number}": "x" * size for number in range(count)})
             except ConnectionError:
-                return "400"
+                return "431"
 
         within = [
             self.query("adhoc", "x" * STATEMENT_LIMIT),
@@ -133,7 +133,7 @@ class Soak:
             with_headers(300, 1),
             with_headers(1, 3 * HEADER_LIMIT),
         ]
-        self.expect("inputs past a limit, refused", beyond == ["QUERY_TEXT_TOO_LARGE", "400", "400"])
+        self.expect("inputs past a limit, refused", beyond == ["QUERY_TEXT_TOO_LARGE", "431", "431"])
 
     def flap(self) -> None:
         origin = self.origins["flapping"]
