@@ -7,8 +7,8 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use segue::config::{Config, Dialect};
 use segue::engine::page::Head;
 use segue::engine::request::classify;
-use segue::engine::{Mark, Marked, Tag};
 use segue::fleet::Fleet;
+use segue::link::{BackendId, Link, UrlState};
 use segue::routing::{self, Incoming, Rules, Statement, Wanted};
 use segue::sql::{Context, analyze};
 
@@ -18,18 +18,18 @@ fn poll(criterion: &mut Criterion) {
     criterion.bench_function("classify a poll", |bencher| {
         let (path, query) = target.split_once('?').unwrap();
         bencher.iter(|| {
-            (classify(&http::Method::GET, black_box(path), Some(query)), Marked::parse(black_box(target)))
+            (classify(&http::Method::GET, black_box(path), Some(query)), Link::parse(black_box(target)))
         });
     });
 
     let reply = include_str!("../tests/captures/trino/3-executing-data.http");
     let page = &reply.as_bytes()[reply.find('{').unwrap()..];
-    let tag = Tag::parse("0123456789ab").unwrap();
+    let tag = BackendId::parse("0123456789ab").unwrap();
     criterion.bench_function("rewrite a page", |bencher| {
         bencher.iter(|| {
             Head::parse(black_box(page))
                 .unwrap()
-                .rewrite(page, |_, uri, out| Mark::default().append_to(uri, Some(tag), out))
+                .rewrite(page, |_, uri, out| UrlState::default().append_to(uri, Some(tag), out))
         });
     });
 }

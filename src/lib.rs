@@ -5,21 +5,23 @@
 pub mod admin;
 mod blocking;
 pub mod cli;
-pub mod client;
 pub mod clock;
 pub mod config;
+mod digest;
 pub mod engine;
 pub mod fleet;
 pub mod inbound;
-pub mod notices;
+pub mod link;
+pub mod notifications;
 mod private_file;
 pub mod proxy;
-pub mod queries;
+pub mod query;
 pub mod replay;
 pub mod routing;
 pub mod sql;
 pub mod store;
 pub mod telemetry;
+pub mod upstream;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

@@ -9,16 +9,13 @@ use std::sync::{Arc, LazyLock};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use pingora::http::RequestHeader;
 use segue::config::{Config, Dialect};
-use segue::engine::conversion::Conversion;
-use segue::engine::error_page::QueryError;
-use segue::engine::opening::Opening;
-use segue::engine::page::{Head, HeadError};
+use segue::engine::page::{Conversion, Head, HeadError, Opening, Tail};
 use segue::engine::request::{Class, classify};
 use segue::engine::streaming::{Tier, Tiers};
-use segue::engine::tail::Tail;
-use segue::engine::transaction::Transaction;
-use segue::engine::{BaseUrl, ClientHeaders, Engine, Marked};
+use segue::engine::{BaseUrl, ClientHeaders, Engine, QueryError};
 use segue::inbound::{FrameScanner, HeadScanner, check_head};
+use segue::link::Link;
+use segue::link::transaction::Transaction;
 use segue::proxy::Caller;
 use segue::replay::{Filter, Workload, read_file};
 use segue::routing::{Incoming, Rules, Statement};
@@ -47,14 +44,15 @@ fn paths(input: &[u8]) {
         if let Class::Refused(id, error) = class
             && let Some(error) = QueryError::decode(error)
         {
-            serde_json::from_str::<Value>(&error.failed_page(id, "http://segue")).unwrap();
+            serde_json::from_str::<Value>(&segue::engine::page::failed_page(id, "http://segue", &error))
+                .unwrap();
         }
         Engine::all_streaming().for_each(|(_, engine)| _ = black_box(engine.classify(&method, path)));
     }
-    let marked = Marked::parse(&target);
-    let written = marked.mark.on(marked.issued, marked.tag);
-    let again = Marked::parse(&written);
-    assert!((again.tag, again.mark, again.issued) == (marked.tag, marked.mark, marked.issued));
+    let link = Link::parse(&target);
+    let written = link.url.on(link.issued, link.backend_id);
+    let again = Link::parse(&written);
+    assert!((again.backend_id, again.url, again.issued) == (link.backend_id, link.url, link.issued));
     black_box((BaseUrl::split(&target), target.parse::<BaseUrl>().is_ok()));
 }
 

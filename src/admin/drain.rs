@@ -8,9 +8,9 @@ use axum::http::StatusCode;
 use utoipa_axum::routes;
 
 use super::{ApiError, Reply, Routes, State, backends};
-use crate::client::CallError;
-use crate::queries::Drain;
+use crate::query::Drain;
 use crate::store::Author;
+use crate::upstream::CallError;
 
 const ASK_FOR: Duration = Duration::from_secs(4);
 

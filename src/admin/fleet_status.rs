@@ -56,7 +56,7 @@ impl From<&Member> for BackendStatus {
             active: member.active,
             health: member.health.code().to_owned(),
             health_detail: member.health.to_string(),
-            ejected: member.backend.standing.lock().is_ejected(),
+            ejected: member.backend.outliers.lock().is_ejected(),
             engine: member.engine,
             version: member.version.clone(),
             running: load.map(|load| load.running),

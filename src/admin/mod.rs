@@ -37,7 +37,7 @@ pub use sessions::Sessions;
 use crate::config::Config;
 use crate::fleet::Fleet;
 use crate::inbound::MAX_ADMIN_BODY;
-use crate::queries::{LiveQueries, Planner};
+use crate::query::{LiveQueries, Planner};
 use crate::store::{FleetSync, Store};
 pub use error::ApiError;
 

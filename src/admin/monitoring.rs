@@ -72,7 +72,7 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         let values = [
             Some((member.health == crate::fleet::Health::Healthy).into()),
             Some(member.active.into()),
-            Some(member.backend.standing.lock().is_ejected().into()),
+            Some(member.backend.outliers.lock().is_ejected().into()),
             load.map(|load| load.running),
             load.map(|load| load.queued),
             load.and_then(|load| load.workers),

@@ -36,7 +36,7 @@ struct Queue {
 impl Default for Passwords {
     fn default() -> Self {
         Self {
-            key: hmac::Key::new(hmac::HMAC_SHA256, &crate::engine::random::<32>()),
+            key: hmac::Key::new(hmac::HMAC_SHA256, &crate::link::random::<32>()),
             accepted: Mutex::default(),
             hasher: RandomState::new(),
             queues: std::array::from_fn(|_| Queue {

@@ -13,9 +13,8 @@ use utoipa_axum::routes;
 
 use super::fields::Fields;
 use super::{Admin, Reply, Routes, State};
-use crate::engine::Engine;
-use crate::engine::error_page::QueryError;
-use crate::queries::{Destination, Nature, Origin, Plan, Ticket, Vetting};
+use crate::engine::{Engine, QueryError};
+use crate::query::{Destination, Nature, Origin, Plan, Preflight, Ticket};
 use crate::routing::{self, Incoming, Wanted};
 use crate::sql::Facts;
 
@@ -142,11 +141,11 @@ impl Explanation {
     ) -> Result<String, QueryError> {
         let mut origin = Origin::new(&incoming.client(), 0, self.reason.clone());
         origin.enter(&admin.fleet, asked, facts, &incoming.client()).await?;
-        (origin.need.movable, origin.need.has_login) = (facts.only_reads, incoming.has_login());
+        (origin.need.retryable, origin.need.has_login) = (facts.only_reads, incoming.has_login());
         let Incoming { method, uri, headers, sql, .. } = incoming.clone();
         let ticket = Ticket::new(method, uri.to_string(), headers, sql);
         let vetting =
-            Vetting { fleet: admin.fleet.clone(), origin, nature, ticket, forwarding: HeaderMap::new() };
+            Preflight { fleet: admin.fleet.clone(), origin, nature, ticket, forwarding: HeaderMap::new() };
         let route = vetting.route(true).await?.unwrap_or_default();
         self.reason = [&*vetting.origin.reason, &route.reason].concat();
         let (snapshot, wanted) =

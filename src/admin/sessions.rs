@@ -44,7 +44,7 @@ impl Sessions {
     pub fn new(state_dir: &Path, store: Arc<Store>) -> Self {
         let key_file = state_dir.join("session.key");
         let key = std::fs::read(&key_file).ok().filter(|key| key.len() == 32).unwrap_or_else(|| {
-            let key = crate::engine::random::<32>();
+            let key = crate::link::random::<32>();
             let _ = private_file::replace(&key_file, &key);
             key.to_vec()
         });
@@ -78,7 +78,7 @@ impl Sessions {
         let mut logins = settings.users.iter().chain(&settings.tokens);
         let (_, grant) =
             logins.find(|login| hmac::verify(&self.key, &signed_text(expiry, login), &signature).is_ok())?;
-        let login = crate::engine::short_digest(grant.name.as_bytes()).cast_signed();
+        let login = crate::digest::short_digest(grant.name.as_bytes()).cast_signed();
         let ends_it =
             |out: &SignOut| out.login == login && (out.first_expiry..=out.last_expiry).contains(&expiry);
         let is_open = expiry > clock::now() && !self.sign_outs.lock().iter().any(ends_it);

@@ -32,7 +32,7 @@ impl AdminApi {
 
     /// Null for an empty reply.
     pub fn call(&self, method: Method, path: &str, body: String) -> anyhow::Result<Value> {
-        let mut request = crate::client::web_client()?.request(method, format!("{}{path}", self.admin));
+        let mut request = crate::upstream::web_client()?.request(method, format!("{}{path}", self.admin));
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         if let Some(token) = variable("SEGUE_TOKEN") {
             request = request.bearer_auth(token);

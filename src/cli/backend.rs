@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::admin_api::{AdminApi, table};
 use crate::admin::BackendStatus;
-use crate::queries::Drain;
+use crate::query::Drain;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::checker::{Checker, Value};
+use super::preflight::{CostSection, CostSettings, check_cost};
 use super::values::{self, Name};
-use super::vetting::{CostSection, CostSettings, check_cost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Balancer {

@@ -7,7 +7,8 @@ mod engines;
 mod fleet;
 mod groups;
 mod java_regex;
-mod notices;
+mod notifications;
+mod preflight;
 mod reload;
 mod routing;
 mod server;
@@ -15,7 +16,6 @@ mod telemetry;
 mod text_file;
 mod tls;
 mod values;
-mod vetting;
 pub mod yaml;
 
 use std::net::SocketAddr;
@@ -31,14 +31,14 @@ pub use database::{DatabaseKind, DatabaseUrl, TlsOptions};
 pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
 pub use groups::{Balancer, GroupSettings, ShadowSettings};
 pub use java_regex::JavaPattern;
-pub use notices::{MailSecurity, MailSettings, NoticeSettings};
+pub use notifications::{MailSecurity, MailSettings, NoticeSettings};
+pub use preflight::{CostSettings, PlanCheckerSettings};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
 pub use server::{HistorySettings, Limits, Timeouts};
 pub use telemetry::{LogSettings, TraceSettings};
 pub use text_file::{read_properties, read_text};
 pub use tls::{BackendTls, KeyPair};
 pub use values::{MAX_WEIGHT, Name, Secret, address, number};
-pub use vetting::{CostSettings, PlanCheckerSettings};
 
 use crate::engine::BaseUrl;
 use checker::{Checker, Value};
@@ -87,7 +87,7 @@ struct File {
     timeouts: Option<server::TimeoutsSection>,
     limits: Option<server::LimitsSection>,
     history: Option<server::HistorySection>,
-    notices: Option<notices::NoticesSection>,
+    notices: Option<notifications::NoticesSection>,
     log: Option<telemetry::LogSection>,
     traces: Option<Spanned<telemetry::TracesSection>>,
 }

@@ -13,8 +13,8 @@ use super::JavaPattern;
 use super::checker::{Checker, Value};
 use super::engines::EngineSettings;
 use super::groups::{GroupSection, GroupSections, GroupSettings};
+use super::preflight::{PlanCheckerSection, PlanCheckerSettings, check_plan_checker};
 use super::values::{self, Name, Secret};
-use super::vetting::{PlanCheckerSection, PlanCheckerSettings, check_plan_checker};
 use crate::engine::Engine;
 
 #[derive(Clone, Debug)]

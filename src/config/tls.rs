@@ -120,7 +120,7 @@ pub(super) fn check_backend(
     let described =
         format!("{ca:?} {:?} {on_queries}", identity.as_ref().map(|(certified, _)| &certified.cert));
     Arc::new(BackendTls {
-        digest: crate::engine::short_digest(described.as_bytes()),
+        digest: crate::digest::short_digest(described.as_bytes()),
         ca: ca.map(|all| all.iter().map(|one| WrappedX509::new(one.to_vec(), parse_x509)).collect()),
         identity: identity.map(|(certified, key)| {
             Arc::new(CertKey::new(

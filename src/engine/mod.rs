@@ -1,28 +1,19 @@
 //! The engines' client protocols: requests, URIs, pages, errors and probe replies. No I/O.
 
 mod base_url;
-pub mod conversion;
-pub mod crossing;
 mod druid;
-pub mod error_page;
+mod error;
 mod estimate;
 #[cfg(test)]
 mod example;
 mod fault;
-pub(crate) mod headers;
-mod mark;
-mod nested;
-pub mod opening;
 mod outline;
 pub mod page;
 pub mod probe;
 mod query_id;
 pub mod request;
-mod session;
 pub mod streaming;
-mod tag;
-pub mod tail;
-pub mod transaction;
+pub mod translation;
 
 use std::fmt;
 use std::str::FromStr;
@@ -30,13 +21,12 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use base_url::BaseUrl;
+pub use error::{ErrorKind, QueryError};
 pub use estimate::Estimate;
 pub use fault::Fault;
-pub use headers::{ClientHeaders, HeaderNames};
-pub use mark::{Mark, Marked, Token, random, short_digest};
 pub use query_id::{CoordinatorId, QueryId};
-pub use session::{basic_login, jwt_claim};
-pub use tag::{SENT_TO, Tag};
+pub use request::headers::{ClientHeaders, HeaderNames};
+pub use request::session::{basic_login, jwt_claim};
 
 /// An engine, and so the family of headers that it and its clients use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -7,22 +7,23 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Health, Standing};
-use crate::client::{Endpoint, Role};
+use super::{Health, OutlierDetector};
 use crate::clock::{self, Millis};
 use crate::config::Credentials;
 use crate::engine::probe::Load;
-use crate::engine::{BaseUrl, CoordinatorId, Engine, Fault, Tag};
+use crate::engine::{BaseUrl, CoordinatorId, Engine, Fault};
+use crate::link::BackendId;
+use crate::upstream::{Endpoint, Role};
 
 /// A name and a URL together. It lasts from one snapshot to the next, and holds what changes too
 /// often to publish.
 pub struct Backend {
     pub name: String,
-    pub tag: Tag,
+    pub id: BackendId,
     pub endpoint: Arc<Endpoint>,
     /// Wakes submissions that are stuck on it, when probes find it dead.
     pub went_down: Notify,
-    pub standing: Mutex<Standing>,
+    pub outliers: Mutex<OutlierDetector>,
     pub(super) catalogs: ArcSwapOption<BTreeSet<String>>,
     /// Holds the time at which it was last asked for them.
     pub(super) catalog_probe: tokio::sync::Mutex<Millis>,
@@ -45,11 +46,11 @@ struct Usage {
 impl Backend {
     pub(super) fn new(name: String, url: BaseUrl) -> Self {
         Self {
-            tag: Tag::new(&name, &url),
+            id: BackendId::new(&name, &url),
             name,
             endpoint: Arc::new(Endpoint::new(url)),
             went_down: Notify::new(),
-            standing: Mutex::default(),
+            outliers: Mutex::default(),
             catalogs: ArcSwapOption::empty(),
             catalog_probe: Default::default(),
             usage: Mutex::default(),
@@ -90,13 +91,13 @@ impl Backend {
 
     /// A query that began at this time finished.
     pub fn query_succeeded(&self, began: Millis) {
-        if self.standing.lock().succeeded(began, clock::now()) {
+        if self.outliers.lock().succeeded(began, clock::now()) {
             tracing::info!(backend = self.name, "backend is readmitted: a trial query finished");
         }
     }
 
     pub fn query_failed(&self, fault: Option<Fault>) {
-        if fault.is_some_and(|fault| fault != Fault::Full) && self.standing.lock().failed(clock::now()) {
+        if fault.is_some_and(|fault| fault != Fault::Full) && self.outliers.lock().failed(clock::now()) {
             tracing::warn!(backend = self.name, "backend is ejected, after a run of failed queries");
         }
     }
@@ -175,7 +176,7 @@ impl Member {
         self.declared_catalogs.clone().or_else(|| self.backend.catalogs.load_full())
     }
 
-    /// Keeps a retired backend's tag alive.
+    /// Keeps a retired backend's id alive.
     pub fn mark_used(&self) {
         if self.retired {
             self.backend.used.store(true, Ordering::Relaxed);

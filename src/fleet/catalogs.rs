@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::{Fleet, Health, Member};
-use crate::client::Role;
 use crate::clock::{self, Millis};
+use crate::upstream::Role;
 
 pub(super) const REGULARLY: Millis = 30_000;
 /// Anyone can name a catalog that does not exist.
@@ -27,7 +27,7 @@ impl Fleet {
     /// Unless it was last asked, at `asked`, more recently than `max_age`.
     pub(super) async fn learn_catalogs(&self, member: &Member, asked: &mut Millis, max_age: Millis) {
         let snapshot = self.snapshot().clone();
-        let Some(member) = snapshot.tagged(member.backend.tag) else { return };
+        let Some(member) = snapshot.by_id(member.backend.id) else { return };
         let is_matched = snapshot.group(&member.group).is_some_and(|group| group.settings.match_catalogs);
         if member.health != Health::Healthy {
             // It may come back with others.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::client::CallError;
 use crate::engine::probe::{Info, Load};
+use crate::upstream::CallError;
 
 /// Three quick failures in a row take a backend out, or two timeouts, which take longer to see.
 const OUT_AT_STRIKES: u8 = 6;

@@ -4,10 +4,10 @@ mod backend;
 mod catalogs;
 mod health;
 mod monitor;
+mod outliers;
 mod registry;
 mod services;
 mod snapshot;
-mod standing;
 mod stored;
 
 use std::collections::HashMap;
@@ -22,17 +22,18 @@ use tokio::sync::watch;
 
 pub use backend::{Backend, CountedQuery, Member};
 pub use health::Health;
+pub use outliers::{OutlierDetector, Readiness};
 pub use snapshot::{Group, Snapshot};
-pub use standing::{Readiness, Standing};
 pub use stored::{KnownBackend, Override, RETIRED_FOR, SavedCopy, Stored, StoredBackend};
 
-use crate::client::{Prober, Role, Runner, Transport};
 use crate::config::{Config, ProbeSettings};
-use crate::engine::{Engine, Tag};
+use crate::engine::Engine;
+use crate::link::BackendId;
+use crate::upstream::{Prober, Role, Runner, Transport};
 use registry::Registry;
 
-/// Another instance may hand out a new backend's tag before this one has read the table again.
-const WAIT_FOR_NEW_TAG: Duration = Duration::from_secs(2);
+/// Another instance may hand out a new backend's id before this one has read the table again.
+const WAIT_FOR_NEW_BACKEND: Duration = Duration::from_secs(2);
 
 pub struct Fleet {
     pub transport: Arc<Transport>,
@@ -88,7 +89,7 @@ impl Fleet {
         self.update(|registry| registry.set_stored(stored));
     }
 
-    /// What the database held, with every backend whose tag may still be in use.
+    /// What the database held, with every backend whose id may still be in use.
     pub fn stored(&self) -> Stored {
         self.writer.lock().stored()
     }
@@ -105,9 +106,9 @@ impl Fleet {
 
     /// Notes what a probe has found. A snapshot for each finding would make a start, or an outage of the network,
     /// cost the square of the fleet's size, so `publish_findings` makes one for many.
-    fn record(&self, tag: Tag, finding: impl FnOnce(&mut registry::Entry)) {
+    fn record(&self, backend_id: BackendId, finding: impl FnOnce(&mut registry::Entry)) {
         let mut registry = self.writer.lock();
-        if registry.observe(tag, finding) {
+        if registry.observe(backend_id, finding) {
             self.is_stale.send_replace(true);
         }
     }
@@ -116,15 +117,15 @@ impl Fleet {
         self.update(|_| *self.is_stale.borrow());
     }
 
-    /// The backend that a tag stands for, even if it has been changed or deleted since.
-    pub async fn tagged(&self, tag: Tag) -> Option<Arc<Member>> {
-        let find = || self.snapshot().tagged(tag).cloned();
+    /// The backend that an id stands for, even if it has been changed or deleted since.
+    pub async fn by_id(&self, backend_id: BackendId) -> Option<Arc<Member>> {
+        let find = || self.snapshot().by_id(backend_id).cloned();
         if let Some(member) = find() {
             return Some(member);
         }
         let mut published = self.subscribe();
         let appears = published.wait_for(|()| find().is_some());
-        let _ = Box::pin(tokio::time::timeout(WAIT_FOR_NEW_TAG, appears)).await;
+        let _ = Box::pin(tokio::time::timeout(WAIT_FOR_NEW_BACKEND, appears)).await;
         find()
     }
 
@@ -151,7 +152,7 @@ impl Fleet {
         Prober {
             transport: &self.transport,
             endpoint: &member.backend.endpoint,
-            tag: Some(member.backend.tag),
+            backend_id: Some(member.backend.id),
             credentials: &member.credentials,
             engine: member.engine,
         }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::catalogs::REGULARLY;
 use super::{Fleet, Health, Member, unix_seconds};
-use crate::client::Prober;
+use crate::upstream::Prober;
 
 impl Fleet {
     /// Never returns.
@@ -95,7 +95,7 @@ impl Fleet {
             _ => backend.endpoint.forget_forwarding_refusal(),
         }
         let mut is_down = false;
-        self.record(backend.tag, |entry| {
+        self.record(backend.id, |entry| {
             entry.engine = result.as_ref().ok().and_then(|info| info.engine()).or(entry.engine);
             entry.seen.record_info(result, decisive);
             is_down = entry.seen.health().is_down();
@@ -110,13 +110,13 @@ impl Fleet {
     async fn probe_load(&self, member: &Member) {
         let Ok(mut ui_login) = member.backend.load_probe.try_lock() else { return };
         // The probe before this one may just have found the engine.
-        let engine = member.engine.or(self.writer.lock().engine_of(member.backend.tag));
+        let engine = member.engine.or(self.writer.lock().engine_of(member.backend.id));
         let prober = Prober { engine, ..self.prober(member) };
         let answer = tokio::time::timeout(self.probes.load_full().timeout * 2, prober.load(&mut ui_login))
             .await
             .ok()
             .flatten();
-        self.record(member.backend.tag, |entry| {
+        self.record(member.backend.id, |entry| {
             entry.engine = entry.engine.or(answer.map(|(engine, _)| engine));
             entry.seen.record_load(answer.map(|(_, load)| load));
             if answer.is_some() || entry.seen.load.is_none() {

@@ -8,7 +8,8 @@ use super::stored::USE_RESOLUTION;
 use super::{Backend, Health, KnownBackend, Member, RETIRED_FOR, Snapshot, Stored};
 use crate::clock;
 use crate::config::{BackendDefaults, BackendSettings, Config, Credentials, ProbeSettings, RoutingSettings};
-use crate::engine::{BaseUrl, Engine, Tag};
+use crate::engine::{BaseUrl, Engine};
+use crate::link::BackendId;
 
 pub(super) struct Registry {
     declared: Vec<BackendSettings>,
@@ -16,7 +17,7 @@ pub(super) struct Registry {
     probes: ProbeSettings,
     defaults: BackendDefaults,
     stored: Stored,
-    entries: HashMap<Tag, Entry>,
+    entries: HashMap<BackendId, Entry>,
 }
 
 pub(super) struct Entry {
@@ -48,8 +49,8 @@ impl Registry {
     }
 
     /// As probes have found, which the snapshot may not show yet.
-    pub fn engine_of(&self, tag: Tag) -> Option<Engine> {
-        self.entries.get(&tag)?.engine
+    pub fn engine_of(&self, backend_id: BackendId) -> Option<Engine> {
+        self.entries.get(&backend_id)?.engine
     }
 
     pub fn default_tls(&self) -> Arc<crate::config::BackendTls> {
@@ -85,15 +86,15 @@ impl Registry {
     }
 
     /// Applies a probe's result. True if the snapshot is out of date afterwards.
-    pub fn observe(&mut self, tag: Tag, record: impl FnOnce(&mut Entry)) -> bool {
-        let Some(entry) = self.entries.get_mut(&tag) else { return false };
+    pub fn observe(&mut self, backend_id: BackendId, record: impl FnOnce(&mut Entry)) -> bool {
+        let Some(entry) = self.entries.get_mut(&backend_id) else { return false };
         let before = (entry.seen.health(), entry.engine, entry.version(), entry.environment());
         record(entry);
         let health = entry.seen.health();
         if health == Health::Starting {
-            entry.backend.standing.lock().is_starting(clock::now());
+            entry.backend.outliers.lock().is_starting(clock::now());
         } else if health == Health::Healthy && !matches!(before.0, Health::Healthy | Health::NotProbedYet) {
-            entry.backend.standing.lock().returned(clock::now());
+            entry.backend.outliers.lock().returned(clock::now());
         }
         if health.code() != before.0.code() {
             let backend = &entry.backend.name;
@@ -129,8 +130,8 @@ impl Registry {
             let entry = entry(&mut self.entries, &settings.name, &settings.url);
             entry.in_fleet = true;
             entry.backend.endpoint.set_tls(settings.tls.unwrap_or_else(|| self.defaults.tls.clone()));
-            let since = entry.backend.standing.lock().inactive_since.unwrap_or_else(clock::now);
-            entry.backend.standing.lock().inactive_since = (!active).then_some(since);
+            let since = entry.backend.outliers.lock().inactive_since.unwrap_or_else(clock::now);
+            entry.backend.outliers.lock().inactive_since = (!active).then_some(since);
             members.push(Member {
                 health: if self.probes.enabled { entry.seen.health() } else { Health::Healthy },
                 engine: settings.engine.or(entry.engine),
@@ -179,8 +180,8 @@ impl Registry {
     }
 }
 
-fn entry<'a>(entries: &'a mut HashMap<Tag, Entry>, name: &str, url: &BaseUrl) -> &'a mut Entry {
-    entries.entry(Tag::new(name, url)).or_insert_with(|| Entry {
+fn entry<'a>(entries: &'a mut HashMap<BackendId, Entry>, name: &str, url: &BaseUrl) -> &'a mut Entry {
+    entries.entry(BackendId::new(name, url)).or_insert_with(|| Entry {
         backend: Arc::new(Backend::new(name.to_owned(), url.clone())),
         seen: Observations::default(),
         engine: None,

@@ -7,9 +7,9 @@ use futures::future::select_ok;
 use serde_json::Value;
 
 use super::Fleet;
-use crate::client::{CallError, Endpoint, Prober};
 use crate::clock;
 use crate::engine::Engine;
+use crate::upstream::{CallError, Endpoint, Prober};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const REFETCH_AFTER: i64 = 60_000;
@@ -21,7 +21,7 @@ impl Fleet {
         let prober = Prober {
             transport: &self.transport,
             endpoint,
-            tag: None,
+            backend_id: None,
             credentials: &probes.credentials,
             engine: None,
         };

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 
 use super::{Health, Member};
 use crate::config::{GroupSettings, RoutingSettings};
-use crate::engine::Tag;
+use crate::link::BackendId;
 
 pub struct Snapshot {
     pub routing: Arc<RoutingSettings>,
@@ -13,7 +13,7 @@ pub struct Snapshot {
     pub groups: BTreeMap<String, Group>,
     /// True if any group does.
     pub matches_catalogs: bool,
-    by_tag: HashMap<Tag, Arc<Member>>,
+    by_id: HashMap<BackendId, Arc<Member>>,
 }
 
 pub struct Group {
@@ -55,7 +55,7 @@ impl Group {
 impl Snapshot {
     pub(super) fn new(all: Vec<Member>, routing: Arc<RoutingSettings>) -> Self {
         let all: Vec<_> = all.into_iter().map(Arc::new).collect();
-        let by_tag = all.iter().map(|member| (member.backend.tag, member.clone())).collect();
+        let by_id = all.iter().map(|member| (member.backend.id, member.clone())).collect();
         let members: Vec<_> = all.into_iter().filter(|member| !member.retired).collect();
 
         let mut by_group: BTreeMap<&str, Vec<Arc<Member>>> = routing
@@ -83,7 +83,7 @@ impl Snapshot {
             groups,
             routing,
             members,
-            by_tag,
+            by_id,
         }
     }
 
@@ -91,13 +91,13 @@ impl Snapshot {
         self.members.binary_search_by(|member| member.name().cmp(name)).ok().map(|index| &self.members[index])
     }
 
-    pub fn tagged(&self, tag: Tag) -> Option<&Arc<Member>> {
-        self.by_tag.get(&tag)
+    pub fn by_id(&self, backend_id: BackendId) -> Option<&Arc<Member>> {
+        self.by_id.get(&backend_id)
     }
 
     /// Every backend that may own a query, the retired included.
     pub fn known(&self) -> impl Iterator<Item = &Arc<Member>> {
-        self.by_tag.values()
+        self.by_id.values()
     }
 
     /// Letter case matters only between two groups in the file, as presto-gateway's users expect from MySQL.

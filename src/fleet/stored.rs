@@ -40,7 +40,7 @@ pub struct Override {
     pub weight: Option<u32>,
 }
 
-/// A name and URL whose tag has been handed out.
+/// A name and URL whose id has been handed out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KnownBackend {
     pub name: String,

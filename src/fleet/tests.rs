@@ -1,8 +1,8 @@
 use super::registry::Registry;
 use super::*;
-use crate::client::CallError;
 use crate::config::tests::config;
 use crate::engine::probe::Info;
+use crate::upstream::CallError;
 
 /// A snapshot of `file` in which every backend is healthy but those named.
 pub(crate) fn snapshot(file: &str, down: &[&str]) -> Snapshot {
@@ -10,7 +10,7 @@ pub(crate) fn snapshot(file: &str, down: &[&str]) -> Snapshot {
     for member in registry.snapshot(0).members {
         let result =
             if down.contains(&member.name()) { Err(CallError::Refused) } else { Ok(Info::default()) };
-        registry.observe(member.backend.tag, |entry| entry.seen.record_info(result, true));
+        registry.observe(member.backend.id, |entry| entry.seen.record_info(result, true));
     }
     registry.snapshot(0)
 }
@@ -18,9 +18,9 @@ pub(crate) fn snapshot(file: &str, down: &[&str]) -> Snapshot {
 impl Fleet {
     /// Stands in for the monitor.
     pub(crate) fn observe(&self, name: &str, is_up: bool) {
-        let tag = self.snapshot().named(name).unwrap().backend.tag;
+        let backend_id = self.snapshot().named(name).unwrap().backend.id;
         let result = if is_up { Ok(Info::default()) } else { Err(CallError::Refused) };
-        self.update(|registry| registry.observe(tag, |entry| entry.seen.record_info(result, false)));
+        self.update(|registry| registry.observe(backend_id, |entry| entry.seen.record_info(result, false)));
         self.ready.send_replace(true);
     }
 }
@@ -42,19 +42,19 @@ fn a_changed_backend_keeps_its_tag_until_unused_for_a_day() {
     let start = 1_800_000_000;
     let mut registry = Registry::new(&config(""));
     registry.set_stored(table(&[("a", "http://old")]));
-    let old = registry.snapshot(start).members[0].backend.tag;
+    let old = registry.snapshot(start).members[0].backend.id;
 
     registry.set_stored(table(&[("a", "http://new")]));
     let snapshot = registry.snapshot(start + HOUR);
     assert_eq!(snapshot.group("adhoc").unwrap().members.len(), 1);
-    assert_eq!(snapshot.tagged(old).unwrap().backend.url().as_str(), "http://old");
+    assert_eq!(snapshot.by_id(old).unwrap().backend.url().as_str(), "http://old");
 
-    snapshot.tagged(old).unwrap().mark_used();
+    snapshot.by_id(old).unwrap().mark_used();
     registry.note_use(start + 20 * HOUR);
     assert!(!registry.note_use(start + 44 * HOUR));
-    assert!(registry.snapshot(start + 44 * HOUR).tagged(old).is_some());
+    assert!(registry.snapshot(start + 44 * HOUR).by_id(old).is_some());
     assert!(registry.note_use(start + 46 * HOUR));
-    assert!(registry.snapshot(start + 46 * HOUR).tagged(old).is_none());
+    assert!(registry.snapshot(start + 46 * HOUR).by_id(old).is_none());
 }
 
 #[test]

@@ -10,11 +10,11 @@ use super::calls::Calls;
 use super::follow_up::respond_not_located;
 use super::relay::pointed_at_segue;
 use super::{Gateway, headers};
-use crate::engine::error_page::{QueryError, finished_page, queued_page};
-use crate::engine::page::Head;
-use crate::engine::{Mark, Marked, QueryId};
+use crate::engine::page::{Head, failed_page, finished_page, queued_page};
+use crate::engine::{QueryError, QueryId};
 use crate::inbound::reply::{respond, respond_json, respond_text, while_client_waits};
-use crate::queries::{Answer, Entry, NotCancelled, NotLocated, Posted};
+use crate::link::{Link, UrlState};
+use crate::query::{Answer, Entry, NotCancelled, NotLocated, Posted};
 
 impl Gateway {
     pub(super) async fn answer(
@@ -24,10 +24,10 @@ impl Gateway {
         answer: Answer,
     ) -> Result<()> {
         let page = match answer {
-            Answer::Cluster(posted, mark) => return pass_on(session, caller, *posted, &mark).await,
+            Answer::Cluster(posted, url) => return pass_on(session, caller, *posted, &url).await,
             Answer::NotFound(id) => return respond_not_located(session, NotLocated::Unknown(id)).await,
             Answer::Queued { id, next, note } => queued_page(id, &caller.origin, &next, note.as_deref()),
-            Answer::Failed(id, error) => error.failed_page(id, &caller.origin),
+            Answer::Failed(id, error) => failed_page(id, &caller.origin, &error),
             Answer::Finished(id) => finished_page(id, &caller.origin),
         };
         respond_json(session, &page).await
@@ -42,17 +42,17 @@ impl Gateway {
     ) -> Result<()> {
         session.drain_request_body().await?;
         let request = session.req_header();
-        let mark = Marked::of(&request.uri).mark;
+        let url = Link::of(&request.uri).url;
         match request.method {
             Method::DELETE => {
-                let cancelled = self.dispatcher.cancel_by_token(id, mark.token).await;
+                let cancelled = self.dispatcher.cancel_by_token(id, url.token).await;
                 answer_cancel(session, caller, id, cancelled).await
             }
             Method::HEAD => respond(session, StatusCode::OK, HeaderMap::new(), b"").await,
             _ => {
                 let (poll, calls) = (caller.for_cluster(&request.headers), Calls { gateway: self, caller });
                 let answer =
-                    while_client_waits(session, self.dispatcher.resume(id, mark, &poll, &calls)).await?;
+                    while_client_waits(session, self.dispatcher.resume(id, url, &poll, &calls)).await?;
                 self.answer(session, caller, answer).await
             }
         }
@@ -88,15 +88,15 @@ impl Gateway {
     }
 }
 
-async fn pass_on(session: &mut ServerSession, caller: &Caller, posted: Posted, mark: &Mark) -> Result<()> {
+async fn pass_on(session: &mut ServerSession, caller: &Caller, posted: Posted, url: &UrlState) -> Result<()> {
     let Posted { from, status, headers, body, page } = posted;
     let rewritten = page.zip(Head::parse(&body).ok()).map(|(page, head)| {
-        pointed_at_segue(&head, &body, page.next.as_ref().map_or(&from, |(holder, _)| holder), caller, mark)
+        pointed_at_segue(&head, &body, page.next.as_ref().map_or(&from, |(holder, _)| holder), caller, url)
     });
     respond(
         session,
         status,
-        headers::for_client(&headers, caller, &from, mark.crossed_from),
+        headers::for_client(&headers, caller, &from, url.translated_from),
         rewritten.as_ref().unwrap_or(&body),
     )
     .await
@@ -111,7 +111,7 @@ async fn answer_cancel(
     match cancelled {
         Ok(()) => respond(session, StatusCode::NO_CONTENT, HeaderMap::new(), b"").await,
         Err(NotCancelled::NotFound) => respond_not_located(session, NotLocated::Unknown(id)).await,
-        Err(NotCancelled::Login(posted)) => pass_on(session, caller, *posted, &Mark::default()).await,
+        Err(NotCancelled::Login(posted)) => pass_on(session, caller, *posted, &UrlState::default()).await,
         Err(NotCancelled::Forbidden(why)) => respond_text(session, StatusCode::FORBIDDEN, why).await,
     }
 }
@@ -128,6 +128,6 @@ pub async fn answer_refused(
         Some(_) if session.req_header().method == Method::DELETE => {
             respond(session, StatusCode::NO_CONTENT, HeaderMap::new(), b"").await
         }
-        Some(error) => respond_json(session, &error.failed_page(id, &caller.origin)).await,
+        Some(error) => respond_json(session, &failed_page(id, &caller.origin, &error)).await,
     }
 }

@@ -10,14 +10,13 @@ use super::caller::Caller;
 use super::codec::PlainBody;
 use super::relay::{MAX_HELD, NOT_A_PAGE, note_failure, target_on};
 use super::{Gateway, headers};
-use crate::client::{CallError, Reply};
-use crate::engine::opening::Opening;
-use crate::engine::page::Head;
+use crate::engine::page::{Head, Opening, Tail};
 use crate::engine::request::{Class, classify};
-use crate::engine::tail::Tail;
-use crate::engine::{BaseUrl, QueryId, SENT_TO, crossing};
+use crate::engine::{BaseUrl, QueryId, translation};
 use crate::fleet::Member;
-use crate::queries::{Clusters, FirstPage, Posted, Ticket};
+use crate::link::SENT_TO;
+use crate::query::{Clusters, FirstPage, Posted, Ticket};
+use crate::upstream::{CallError, Reply};
 
 const MAX_REDIRECTS: usize = 3;
 /// A coordinator that stays out of reach gives the query up by itself.
@@ -43,7 +42,7 @@ impl Clusters for Calls<'_> {
 
     fn cancel(&self, on: &Arc<Member>, id: QueryId, headers: &HeaderMap) {
         let (fleet, member, caller) = (self.gateway.fleet.clone(), on.clone(), self.caller.clone());
-        let headers = crossing::for_engine(headers.clone(), on.engine);
+        let headers = translation::for_engine(headers.clone(), on.engine);
         tokio::spawn(async move {
             let (endpoint, target) = (member.for_client(), format!("/v1/query/{id}"));
             let headers = |forwarding| headers::for_backend(headers.clone(), &caller, &member, forwarding);
@@ -65,8 +64,8 @@ impl Calls<'_> {
         let Ticket { method, headers, sql, .. } = ticket;
         let mut target = ticket.target.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut headers = crossing::for_engine(headers.clone(), member.engine);
-            headers.append(&SENT_TO, member.backend.tag.header_value());
+            let mut headers = translation::for_engine(headers.clone(), member.engine);
+            headers.append(&SENT_TO, member.backend.id.header_value());
             let headers =
                 |forwarding| headers::for_backend(headers.clone(), self.caller, &member, forwarding);
             let transport = &self.gateway.fleet.transport;

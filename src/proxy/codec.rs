@@ -7,7 +7,7 @@ use flate2::write::{GzDecoder, GzEncoder};
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
 use http::{HeaderMap, HeaderValue};
 
-use crate::client::{CallError, Reply};
+use crate::upstream::{CallError, Reply};
 
 /// These levels pack a result page nearly as well as the engines do, five to ten times as fast.
 const GZIP_LEVEL: u32 = 2;

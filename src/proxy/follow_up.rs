@@ -13,12 +13,13 @@ use super::caller::Caller;
 use super::calls::Calls;
 use super::relay::{Mishap, Relay, note_failure};
 use super::{Gateway, headers};
-use crate::client::CallError;
 use crate::engine::request::{FollowUp, starts_query};
-use crate::engine::{Engine, Mark, Marked, QueryId, Tag, crossing, transaction};
+use crate::engine::{Engine, QueryId, translation};
 use crate::fleet::Member;
 use crate::inbound::reply::{respond_text, while_client_waits};
-use crate::queries::{Answer, Clusters, Ending, NotLocated, Outcome, Poll, Stage, Trouble};
+use crate::link::{BackendId, Link, UrlState, transaction};
+use crate::query::{Answer, Clusters, Ending, NotLocated, Outcome, Poll, Stage, Trouble};
+use crate::upstream::CallError;
 
 /// A poll that hangs is given up after this, if probes find its backend down.
 const HUNG: Duration = Duration::from_secs(5);
@@ -27,7 +28,7 @@ struct Request<'a> {
     id: QueryId,
     kind: FollowUp,
     header: &'a RequestHeader,
-    marked: Marked<'a>,
+    link: Link<'a>,
     owner: &'a Arc<Member>,
     caller: &'a Caller,
 }
@@ -48,15 +49,15 @@ impl Gateway {
     ) -> Result<()> {
         session.drain_request_body().await?;
         let uri = session.req_header().uri.clone();
-        let marked = Marked::of(&uri);
-        let owner = match self.owner(marked.tag, id).await {
+        let link = Link::of(&uri);
+        let owner = match self.owner(link.backend_id, id).await {
             Ok(owner) => owner,
             Err(miss) => return respond_not_located(session, miss).await,
         };
         // Watching for the client to leave needs the whole session, and a copy of its headers is costly.
         let header =
             std::mem::replace(session.req_header_mut(), http::Request::new(()).into_parts().0.into());
-        let request = Request { id, kind, header: &header, marked, owner: &owner, caller };
+        let request = Request { id, kind, header: &header, link, owner: &owner, caller };
         let served = while_client_waits(session, self.serve(&request, &owner)).await;
         *session.req_header_mut() = header;
         match served? {
@@ -76,7 +77,7 @@ impl Gateway {
         owner: &'e Arc<Member>,
     ) -> Result<Served<'e>, CallError> {
         // A stalled poll is one that may have reached the cluster before.
-        if let Mark { writes: true, stalled_since: None, .. } = request.marked.mark
+        if let UrlState { writes: true, stalled_since: None, .. } = request.link.url
             && request.kind == FollowUp::Poll
             && starts_query(request.header.uri.path())
             && let Some(answer) = Box::pin(self.dispatcher.cancelled_before_start(request.id)).await
@@ -102,28 +103,25 @@ impl Gateway {
     }
 
     async fn ask<'e>(&self, request: &Request<'_>, owner: &'e Arc<Member>) -> Result<Relay<'e>, CallError> {
-        let Request { kind, header, marked, caller, .. } = request;
+        let Request { kind, header, link, caller, .. } = request;
         let mut call = pin!(async {
             let headers = |forwarding| {
                 let mut headers = caller.for_cluster(&header.headers);
-                if let Some(engine) = marked.mark.crossed_from.and_then(Engine::counterpart) {
-                    headers = crossing::translate(&headers, engine);
+                if let Some(engine) = link.url.translated_from.and_then(Engine::counterpart) {
+                    headers = translation::translate(&headers, engine);
                 }
                 headers::for_backend(headers, caller, owner, forwarding)
             };
             let endpoint = owner.for_client();
-            let reply = self
-                .fleet
-                .transport
-                .send(endpoint, &header.method, &marked.for_cluster, headers, b"")
-                .await?;
+            let reply =
+                self.fleet.transport.send(endpoint, &header.method, &link.for_cluster, headers, b"").await?;
             match kind {
-                FollowUp::Poll => self.open_page(reply, owner, caller, marked.mark).await,
+                FollowUp::Poll => self.open_page(reply, owner, caller, link.url).await,
                 _ => Relay::plain(reply, owner),
             }
         });
         let is_down =
-            || self.fleet.snapshot().tagged(owner.backend.tag).is_some_and(|now| now.health.is_down());
+            || self.fleet.snapshot().by_id(owner.backend.id).is_some_and(|now| now.health.is_down());
         let reply = loop {
             match pingora::time::timeout(HUNG, &mut call).await {
                 Ok(reply) => break reply,
@@ -132,7 +130,7 @@ impl Gateway {
             }
         };
         // The client of a dead backend polls four times a second, and the log has heard of it.
-        if let (Err(cause), None) = (&reply, marked.mark.stalled_since) {
+        if let (Err(cause), None) = (&reply, link.url.stalled_since) {
             note_failure(owner, cause);
         }
         reply
@@ -145,8 +143,8 @@ impl Gateway {
         owner: &'e Arc<Member>,
         mut reply: Result<Relay<'e>, CallError>,
     ) -> Result<Served<'e>, CallError> {
-        let Request { id, kind, header, marked, caller, .. } = request;
-        if *kind != FollowUp::Poll || marked.mark.token.is_none() {
+        let Request { id, kind, header, link, caller, .. } = request;
+        if *kind != FollowUp::Poll || link.url.token.is_none() {
             return reply.map(Served::Cluster);
         }
         // An ingress with nothing behind it says 404 too.
@@ -156,7 +154,7 @@ impl Gateway {
             reply = self.ask(request, owner).await;
         }
         let headers = caller.for_cluster(&header.headers);
-        let poll = Poll { id: *id, owner, issued: marked.issued, mark: marked.mark, headers: &headers };
+        let poll = Poll { id: *id, owner, issued: link.issued, url: link.url, headers: &headers };
         let trouble = match &reply {
             Err(cause) => Some(Trouble::Unreachable(cause.clone())),
             Ok(relay) => {
@@ -181,18 +179,18 @@ impl Gateway {
     }
 
     fn take_note(&self, request: &Request, relay: &Relay) {
-        let Request { id, kind, owner, marked: Marked { mark, .. }, caller, .. } = *request;
+        let Request { id, kind, owner, link: Link { url, .. }, caller, .. } = *request;
         owner.mark_used();
         let is_withdrawn = match (kind, &relay.page) {
             (FollowUp::Cancel, _) => return self.live.ended(id, owner, Outcome::Cancelled),
-            (FollowUp::Heartbeat, _) => self.live.polled(id, owner, !mark.movable),
+            (FollowUp::Heartbeat, _) => self.live.polled(id, owner, !url.retryable),
             (_, Some(page)) => {
                 // Presto may run a query again by itself, under a new id.
                 if page.id != id {
                     self.live.close(id, Ending::Superseded);
                 }
                 // Until this poll is answered and the next comes, the client may have to repeat it.
-                self.live.polled(page.id, page.next.as_ref().unwrap_or(owner), !mark.movable)
+                self.live.polled(page.id, page.next.as_ref().unwrap_or(owner), !url.retryable)
             }
             _ => false,
         };
@@ -200,28 +198,28 @@ impl Gateway {
             let headers = caller.for_cluster(&request.header.headers);
             Calls { gateway: self, caller }.cancel(owner, id, &headers);
         }
-        if mark.writes || mark.transaction.is_some() {
-            self.follow_transaction(relay.headers(), &mark, owner.backend.tag);
+        if url.writes || url.transaction.is_some() {
+            self.follow_transaction(relay.headers(), &url, owner.backend.id);
         }
     }
 
-    fn follow_transaction(&self, reply: &HeaderMap, mark: &Mark, backend: Tag) {
-        mark.transaction.iter().for_each(|digest| self.live.transaction_used(*digest));
+    fn follow_transaction(&self, reply: &HeaderMap, url: &UrlState, backend: BackendId) {
+        url.transaction.iter().for_each(|digest| self.live.transaction_used(*digest));
         for names in Engine::ALL.map(Engine::headers) {
             if let Some(id) = reply.get(&names.started_transaction_id) {
                 self.live.hold(Stage::Transaction, transaction::digest(id), backend, true);
             }
-            if let Some(digest) = mark.transaction.filter(|_| reply.contains_key(&names.clear_transaction_id))
+            if let Some(digest) = url.transaction.filter(|_| reply.contains_key(&names.clear_transaction_id))
             {
                 self.live.hold(Stage::Transaction, digest, backend, false);
             }
         }
     }
 
-    /// A URI with no tag came from the gateway that Segue is replacing, or straight from the cluster.
-    async fn owner(&self, tag: Option<Tag>, id: QueryId) -> Result<Arc<Member>, NotLocated> {
-        if let Some(tag) = tag
-            && let Some(owner) = self.fleet.tagged(tag).await
+    /// A URI with no id came from the gateway that Segue is replacing, or straight from the cluster.
+    async fn owner(&self, backend_id: Option<BackendId>, id: QueryId) -> Result<Arc<Member>, NotLocated> {
+        if let Some(backend_id) = backend_id
+            && let Some(owner) = self.fleet.by_id(backend_id).await
         {
             return Ok(owner);
         }

@@ -4,10 +4,11 @@ use http::header::{self, ACCEPT_ENCODING, CONNECTION, COOKIE, LOCATION, WWW_AUTH
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::caller::{Caller, is_forwarding_header};
-use crate::client::Forwarding;
 use crate::config::AdminSettings;
-use crate::engine::{BaseUrl, Engine, Mark, crossing, transaction};
+use crate::engine::{BaseUrl, Engine, translation};
 use crate::fleet::Member;
+use crate::link::{UrlState, transaction};
+use crate::upstream::Forwarding;
 
 /// Cookies ignore ports, so a browser sends the admin listener's here too.
 const OWN_COOKIE_PREFIX: &str = "segue-";
@@ -58,7 +59,7 @@ pub fn for_client(
     reply: &HeaderMap,
     caller: &Caller,
     member: &Member,
-    crossed_from: Option<Engine>,
+    translated_from: Option<Engine>,
 ) -> HeaderMap {
     let mut headers = HeaderMap::with_capacity(reply.len() + 4);
     for (name, value) in end_to_end(reply) {
@@ -67,8 +68,8 @@ pub fn for_client(
                 .append(name, pointed_at_segue(name, value, caller, member).unwrap_or_else(|| value.clone()));
         }
     }
-    match crossed_from {
-        Some(client) => crossing::translate(&headers, client),
+    match translated_from {
+        Some(client) => translation::translate(&headers, client),
         None => headers,
     }
 }
@@ -84,7 +85,7 @@ pub fn pointed_at_segue(
     caller: &Caller,
     member: &Member,
 ) -> Option<HeaderValue> {
-    let tag = member.backend.tag;
+    let backend_id = member.backend.id;
     let own_target = |uri| {
         let (authority, target) = BaseUrl::split(uri)?;
         let url = member.backend.url();
@@ -94,7 +95,7 @@ pub fn pointed_at_segue(
         LOCATION => {
             let location = value.to_str().ok()?;
             let own = own_target(location).map(|target| [&caller.origin, target].concat());
-            own.or_else(|| super::login::with_tagged_state(location, tag))?.parse().ok()
+            own.or_else(|| super::login::with_tagged_state(location, backend_id))?.parse().ok()
         }
         // Trino's OAuth 2 challenge quotes URLs that only this coordinator can answer.
         WWW_AUTHENTICATE => {
@@ -103,7 +104,7 @@ pub fn pointed_at_segue(
                 match part.strip_suffix('"').and_then(own_target) {
                     Some(target) => {
                         challenge.extend(caller.origin.bytes());
-                        Mark::default().append_to(target, Some(tag), &mut challenge);
+                        UrlState::default().append_to(target, Some(backend_id), &mut challenge);
                         challenge.push(b'"');
                     }
                     None => challenge.extend(part.bytes()),
@@ -112,7 +113,7 @@ pub fn pointed_at_segue(
             HeaderValue::try_from(challenge).ok()
         }
         _ if Engine::ALL.iter().any(|engine| name == engine.headers().started_transaction_id) => {
-            transaction::tagged(value, tag)
+            transaction::tagged(value, backend_id)
         }
         _ => None,
     }

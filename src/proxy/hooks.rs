@@ -18,14 +18,15 @@ use super::answer::answer_refused;
 use super::caller::Caller;
 use super::passthrough::Passthrough;
 use super::relay::note_failure;
-use crate::client::{CallError, Role};
-use crate::engine::error_page::QueryError;
+use crate::digest::short_digest;
+use crate::engine::QueryError;
 use crate::engine::request::{Class, classify};
-use crate::engine::{SENT_TO, Tag, short_digest};
 use crate::inbound::reply::{refuse, respond_text};
 use crate::inbound::{self, BodyError, MAX_HEAD, Refusal};
-use crate::queries::{Outcome, Stage};
+use crate::link::{BackendId, SENT_TO};
+use crate::query::{Outcome, Stage};
 use crate::telemetry::{InFlight, METRICS};
+use crate::upstream::{CallError, Role};
 
 /// For a login form, or the reason for a kill. It is the most that Pingora keeps for sending on.
 const MAX_PASSED_BODY: usize = 64 * 1024;
@@ -115,12 +116,7 @@ impl ProxyHttp for Gateway {
             classify(&http::Method::GET, session.req_header().uri.path(), None)
             && response.status.is_success()
         {
-            self.live.hold(
-                Stage::Segment,
-                short_digest(id.as_bytes()),
-                passthrough.member.backend.tag,
-                false,
-            );
+            self.live.hold(Stage::Segment, short_digest(id.as_bytes()), passthrough.member.backend.id, false);
         }
         passthrough.adapt_response(session.req_header(), response)
     }
@@ -195,8 +191,11 @@ impl Gateway {
 
     /// True if this Segue, or another instance of it, sent the request to one of its backends.
     fn has_come_round(&self, headers: &http::HeaderMap) -> bool {
-        let mut tags = headers.get_all(&SENT_TO).into_iter().filter_map(|tag| Tag::parse(tag.to_str().ok()?));
-        tags.any(|tag| self.fleet.snapshot().tagged(tag).is_some())
+        let mut backend_ids = headers
+            .get_all(&SENT_TO)
+            .into_iter()
+            .filter_map(|backend_id| BackendId::parse(backend_id.to_str().ok()?));
+        backend_ids.any(|backend_id| self.fleet.snapshot().by_id(backend_id).is_some())
     }
 
     /// True if the request has been answered, and false if Pingora is to pass it on.

@@ -1,6 +1,6 @@
 //! Trino's OAuth 2 login, every leg of which must reach the coordinator that began it.
 //!
-//! The driver and the browser share no cookie. So the backend's tag rides on the challenge's URLs, on the
+//! The driver and the browser share no cookie. So the backend's id rides on the challenge's URLs, on the
 //! link that the driver polls, and in the `state` that the identity provider sends back.
 
 use http::header::ACCEPT_ENCODING;
@@ -11,27 +11,28 @@ use pingora::protocols::http::ServerSession;
 use super::caller::Caller;
 use super::relay::target_on;
 use super::{Gateway, headers};
-use crate::client::CallError;
-use crate::engine::{Mark, Marked, Tag};
 use crate::inbound::reply::{respond, respond_text};
+use crate::link::{BackendId, Link, UrlState};
+use crate::upstream::CallError;
 
 const MAX_ANSWER: usize = 1 << 20;
 const STATE: &str = "state=";
 const TAGGED_STATE: &str = "state=segue.";
 
 /// For a redirect to an identity provider.
-pub fn with_tagged_state(location: &str, tag: Tag) -> Option<String> {
+pub fn with_tagged_state(location: &str, backend_id: BackendId) -> Option<String> {
     let at = ["?", "&"].iter().find_map(|before| location.find(&[before, STATE].concat()))? + 1;
-    let tagged = [&location[..at], TAGGED_STATE, tag.as_str(), ".", &location[at + STATE.len()..]].concat();
+    let tagged =
+        [&location[..at], TAGGED_STATE, backend_id.as_str(), ".", &location[at + STATE.len()..]].concat();
     location.contains("oauth2%2Fcallback").then_some(tagged)
 }
 
-/// The tag in a callback's target, and the target without it.
-pub fn take_tagged_state(target: &str) -> Option<(Tag, String)> {
+/// The id in a callback's target, and the target without it.
+pub fn take_tagged_state(target: &str) -> Option<(BackendId, String)> {
     let (before, after) =
         target.split_once(TAGGED_STATE).filter(|_| target.starts_with("/oauth2/callback?"))?;
-    let (tag, state) = after.split_once('.')?;
-    Some((Tag::parse(tag)?, [before, STATE, state].concat()))
+    let (backend_id, state) = after.split_once('.')?;
+    Some((BackendId::parse(backend_id)?, [before, STATE, state].concat()))
 }
 
 impl Gateway {
@@ -48,7 +49,7 @@ impl Gateway {
             headers
         };
         let exchange = async {
-            let target = Marked::of(&request.uri).for_cluster;
+            let target = Link::of(&request.uri).for_cluster;
             let reply = self
                 .fleet
                 .transport
@@ -62,7 +63,7 @@ impl Gateway {
             Ok((status, headers, mut body)) => {
                 let mut answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
                 if let Some(next) = answer["nextUri"].as_str() {
-                    let target = Mark::default().on(target_on(&member, next), Some(member.backend.tag));
+                    let target = UrlState::default().on(target_on(&member, next), Some(member.backend.id));
                     answer["nextUri"] = [caller.origin.clone(), target].concat().into();
                     body = answer.to_string().into();
                 }

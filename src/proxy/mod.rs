@@ -31,7 +31,7 @@ pub use connection::Connections;
 use crate::config::Config;
 use crate::fleet::Fleet;
 use crate::inbound::{Budget, MAX_ADMIN_BODY, MAX_HEAD};
-use crate::queries::{Dispatcher, LiveQueries, Planner};
+use crate::query::{Dispatcher, LiveQueries, Planner};
 
 /// Answers the paths that are not a cluster's, where presto-gateway's scripts expect its API.
 #[async_trait::async_trait]

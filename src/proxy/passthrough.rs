@@ -12,10 +12,11 @@ use super::caller::Caller;
 use super::follow_up::respond_not_located;
 use super::login::take_tagged_state;
 use super::{Gateway, headers};
-use crate::client::Forwarding;
-use crate::engine::{ClientHeaders, Marked, QueryId, Tag, crossing};
+use crate::engine::{ClientHeaders, QueryId, translation};
 use crate::fleet::{Health, Member};
 use crate::inbound::reply::respond_text;
+use crate::link::{BackendId, Link};
+use crate::upstream::Forwarding;
 
 /// Keeps a browser on one cluster, since the UI's assets and login name no query.
 const PIN_COOKIE: &str = "segue-cluster=";
@@ -59,8 +60,8 @@ impl Gateway {
         session: &mut ServerSession,
         caller: Arc<Caller>,
     ) -> Result<Option<Box<Passthrough>>> {
-        let member = match Marked::of(&session.req_header().uri).tag {
-            Some(tag) => self.fleet.tagged(tag).await,
+        let member = match Link::of(&session.req_header().uri).backend_id {
+            Some(backend_id) => self.fleet.by_id(backend_id).await,
             None => None,
         };
         let Some(member) = member else {
@@ -75,13 +76,13 @@ impl Gateway {
     /// For a request that names no query: the pinned backend, else a healthy one of the caller's group.
     pub(super) fn any_backend(&self, request: &RequestHeader) -> Option<Arc<Member>> {
         let snapshot = self.fleet.snapshot();
-        let marked = Marked::of(&request.uri);
-        let tag = marked
-            .tag
-            .or_else(|| Some(take_tagged_state(marked.issued)?.0))
+        let link = Link::of(&request.uri);
+        let backend_id = link
+            .backend_id
+            .or_else(|| Some(take_tagged_state(link.issued)?.0))
             .or_else(|| pinned(&request.headers));
-        if let Some(member) = tag
-            .and_then(|tag| snapshot.tagged(tag))
+        if let Some(member) = backend_id
+            .and_then(|backend_id| snapshot.by_id(backend_id))
             .filter(|member| !member.retired && !member.health.is_down())
         {
             return Some(member.clone());
@@ -102,11 +103,11 @@ impl Gateway {
     }
 }
 
-fn pinned(headers: &HeaderMap) -> Option<Tag> {
+fn pinned(headers: &HeaderMap) -> Option<BackendId> {
     let cookies = headers.get_all(COOKIE).into_iter().filter_map(|value| value.to_str().ok());
     cookies
         .flat_map(|cookies| cookies.split(';'))
-        .find_map(|cookie| Tag::parse(cookie.trim().strip_prefix(PIN_COOKIE)?))
+        .find_map(|cookie| BackendId::parse(cookie.trim().strip_prefix(PIN_COOKIE)?))
 }
 
 impl Passthrough {
@@ -121,7 +122,7 @@ impl Passthrough {
         let forwarding =
             if endpoint.takes_forwarding_headers() { Forwarding::Include } else { Forwarding::Omit };
         let mut headers = headers::for_backend(
-            crossing::for_engine(self.caller.for_cluster(&request.headers), self.member.engine),
+            translation::for_engine(self.caller.for_cluster(&request.headers), self.member.engine),
             &self.caller,
             &self.member,
             forwarding,
@@ -134,7 +135,7 @@ impl Passthrough {
                 None => headers.remove(name),
             };
         }
-        let mut target = Marked::of(&request.uri).for_cluster;
+        let mut target = Link::of(&request.uri).for_cluster;
         if let Some((_, untagged)) = take_tagged_state(&target) {
             target = untagged.into();
         }
@@ -167,14 +168,14 @@ impl Passthrough {
                 }
             }
         }
-        let tag = self.member.backend.tag;
+        let backend_id = self.member.backend.id;
         let path = request.uri.path();
         // A page that is polling in the background must not take the pin from the one just opened.
         let opens_a_page = !path.starts_with("/v1/") && !path.starts_with("/ui/api/");
-        if opens_a_page && pinned(&request.headers) != Some(tag) {
+        if opens_a_page && pinned(&request.headers) != Some(backend_id) {
             response.append_header(
                 SET_COOKIE,
-                format!("{PIN_COOKIE}{}; Path=/; HttpOnly; SameSite=Lax", tag.as_str()),
+                format!("{PIN_COOKIE}{}; Path=/; HttpOnly; SameSite=Lax", backend_id.as_str()),
             )?;
         }
         Ok(())

@@ -11,16 +11,15 @@ use super::body_writer::BodyWriter;
 use super::caller::Caller;
 use super::codec::{Encoder, PlainBody};
 use super::{Gateway, headers};
-use crate::client::{CallError, Reply};
-use crate::engine::conversion::Conversion;
-use crate::engine::opening::Opening;
-use crate::engine::page::{Head, HeadError, Link, MAX_HEAD};
-use crate::engine::tail::Tail;
-use crate::engine::{BaseUrl, Engine, Fault, Mark, QueryId, short_digest};
+use crate::digest::short_digest;
+use crate::engine::page::{Conversion, Head, HeadError, MAX_HEAD, Opening, Tail, UriField};
+use crate::engine::{BaseUrl, Engine, Fault, QueryId};
 use crate::fleet::Member;
 use crate::inbound::reply;
-use crate::queries::{Outcome, Stage};
+use crate::link::UrlState;
+use crate::query::{Outcome, Stage};
 use crate::telemetry::METRICS;
+use crate::upstream::{CallError, Reply};
 
 /// A page below this is not worth compressing, and goes out whole with its length.
 const SMALL_PAGE: usize = 8 * 1024;
@@ -37,7 +36,7 @@ pub struct Relay<'e> {
     /// Present if the page is a query's last, or if only its brackets can show that it is whole.
     tail: Option<Box<Tail>>,
     conversion: Option<Box<Conversion>>,
-    crossed_from: Option<Engine>,
+    translated_from: Option<Engine>,
     is_compressible: bool,
     pub page: Option<PageFacts>,
 }
@@ -49,7 +48,7 @@ pub struct PageFacts {
     pub mishap: Option<Mishap>,
 }
 
-/// What keeps a page of a movable query from going out as it is.
+/// What keeps a page of a retryable query from going out as it is.
 pub enum Mishap {
     Failed(String),
     OtherColumns,
@@ -62,7 +61,7 @@ impl Gateway {
         reply: Reply<'e>,
         from: &'e Arc<Member>,
         caller: &Caller,
-        mut mark: Mark,
+        mut url: UrlState,
     ) -> Result<Relay<'e>, CallError> {
         let mut relay = Relay::plain(reply, from)?;
         if relay.body.reply.status != StatusCode::OK {
@@ -70,17 +69,17 @@ impl Gateway {
         }
         let mut held = Vec::new();
         let (mut mishap, mut opening) = (None, Opening::default());
-        mark.stalled_since = None;
-        if mark.movable {
+        url.stalled_since = None;
+        if url.retryable {
             while !opening.finds_rows(&held) && !relay.body.is_done() && held.len() < MAX_HELD {
                 held.extend_from_slice(relay.body.read().await?.unwrap_or_default());
             }
             let columns = opening.columns(&held);
-            if mark.columns.zip(columns).is_some_and(|(seen, now)| seen != now) {
+            if url.columns.zip(columns).is_some_and(|(seen, now)| seen != now) {
                 mishap = Some(Mishap::OtherColumns);
             }
-            mark.movable = !opening.finds_rows(&held) && relay.body.is_done();
-            mark.columns = mark.columns.or(columns).filter(|_| mark.movable);
+            url.retryable = !opening.finds_rows(&held) && relay.body.is_done();
+            url.columns = url.columns.or(columns).filter(|_| url.retryable);
         }
         let head = loop {
             let done = relay.body.is_done();
@@ -95,7 +94,7 @@ impl Gateway {
         };
 
         let next = head.next_uri().map(|uri| self.leads_to(uri, from, caller));
-        relay.start = pointed_at_segue(&head, &held, next.as_ref().unwrap_or(from), caller, &mark);
+        relay.start = pointed_at_segue(&head, &held, next.as_ref().unwrap_or(from), caller, &url);
         let original_size = if relay.body.is_done() { Some(held.len()) } else { relay.size };
         relay.size = original_size.map(|size| size - held.len() + relay.start.len());
 
@@ -107,19 +106,19 @@ impl Gateway {
             if relay.body.is_done() && !tail.is_whole() {
                 return Err(CallError::Dropped);
             }
-            if let Some(name) = tail.error_name().filter(|_| mark.movable) {
-                let may_do_better = Fault::of_error(name).is_some()
-                    || (mark.has_second_chance && !Fault::is_deliberate(name));
+            if let Some(name) = tail.error_name().filter(|_| url.retryable) {
+                let may_do_better =
+                    Fault::of_error(name).is_some() || (url.has_second_chance && !Fault::is_deliberate(name));
                 mishap = may_do_better.then(|| Mishap::Failed(name.to_owned()));
             }
         }
-        if mark.crossed_from.is_some() || mark.spools {
-            let conversion = relay.conversion.insert(Box::new(Conversion::new(mark.crossed_from)));
+        if url.translated_from.is_some() || url.spools {
+            let conversion = relay.conversion.insert(Box::new(Conversion::new(url.translated_from)));
             relay.start =
                 conversion.feed(&relay.start, &mut self.relink(from, caller)).map_err(|_| NOT_A_PAGE)?;
             relay.size = relay.body.is_done().then_some(relay.start.len());
         }
-        (relay.crossed_from, relay.is_compressible) = (mark.crossed_from, true);
+        (relay.translated_from, relay.is_compressible) = (url.translated_from, true);
         relay.page = Some(PageFacts { id: head.id, next, mishap });
         Ok(relay)
     }
@@ -134,10 +133,11 @@ impl Gateway {
             if !is_ack {
                 is_fetched_here = is_own;
             } else if let Some(id) = target.rsplit('/').next().filter(|_| is_own && is_fetched_here) {
-                self.live.hold(Stage::Segment, short_digest(id.as_bytes()), from.backend.tag, true);
+                self.live.hold(Stage::Segment, short_digest(id.as_bytes()), from.backend.id, true);
             }
-            is_own
-                .then(|| [caller.origin.clone(), Mark::default().on(target, Some(from.backend.tag))].concat())
+            is_own.then(|| {
+                [caller.origin.clone(), UrlState::default().on(target, Some(from.backend.id))].concat()
+            })
         }
     }
 
@@ -185,7 +185,7 @@ impl<'e> Relay<'e> {
             size,
             tail: None,
             conversion: None,
-            crossed_from: None,
+            translated_from: None,
             is_compressible: false,
             page: None,
         })
@@ -211,7 +211,7 @@ impl<'e> Relay<'e> {
     ) -> Result<Option<Box<Encoder>>> {
         let request = session.req_header();
         let mut headers =
-            headers::for_client(self.body.reply.headers(), caller, self.from, self.crossed_from);
+            headers::for_client(self.body.reply.headers(), caller, self.from, self.translated_from);
         // HTTP/1.0 has no chunks, so only a length can show it a body that was cut short.
         let has_chunks = request.version != Version::HTTP_10;
         let is_large_page = self.is_compressible && self.size.is_none_or(|size| size >= SMALL_PAGE);
@@ -272,15 +272,21 @@ pub fn target_on<'u>(holder: &Member, uri: &'u str) -> &'u str {
     holder.backend.url().without_prefix(BaseUrl::split(uri).map_or(uri, |(_, target)| target))
 }
 
-pub fn pointed_at_segue(head: &Head, page: &[u8], holder: &Member, caller: &Caller, mark: &Mark) -> Vec<u8> {
+pub fn pointed_at_segue(
+    head: &Head,
+    page: &[u8],
+    holder: &Member,
+    caller: &Caller,
+    url: &UrlState,
+) -> Vec<u8> {
     head.rewrite(page, |link, uri, out| {
-        let (target, tag) = (target_on(holder, uri), Some(holder.backend.tag));
+        let (target, backend_id) = (target_on(holder, uri), Some(holder.backend.id));
         out.extend_from_slice(caller.origin.as_bytes());
         match link {
             // The cluster's pages take their whole query string for the id.
-            Link::Info => out.extend_from_slice(target.as_bytes()),
-            Link::PartialCancel => Mark::default().append_to(target, tag, out),
-            Link::Next => mark.append_to(target, tag, out),
+            UriField::Info => out.extend_from_slice(target.as_bytes()),
+            UriField::PartialCancel => UrlState::default().append_to(target, backend_id, out),
+            UriField::Next => url.append_to(target, backend_id, out),
         }
     })
 }

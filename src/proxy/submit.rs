@@ -7,10 +7,10 @@ use pingora::protocols::http::ServerSession;
 use super::Gateway;
 use super::caller::Caller;
 use super::calls::Calls;
-use crate::engine::error_page::{ErrorKind, QueryError};
+use crate::engine::{ErrorKind, QueryError};
 use crate::inbound::reply::while_client_waits;
 use crate::inbound::{BodyError, Refusal, read_body, reply};
-use crate::queries::Ticket;
+use crate::query::Ticket;
 
 impl Gateway {
     pub(super) async fn submit(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::client::CallError;
 use crate::clock::{Millis, millis};
-use crate::engine::{Engine, Tag};
+use crate::engine::Engine;
 use crate::fleet::{Group, Health, Member, Readiness};
+use crate::link::BackendId;
+use crate::upstream::CallError;
 
 /// What a statement needs of a backend.
 #[derive(Clone, Copy, Default)]
@@ -15,13 +16,13 @@ pub struct Wanted<'a> {
     pub family: Option<Engine>,
     pub user: &'a str,
     /// Backends that have had their chance at it, and how each failed.
-    pub tried: &'a [(Tag, CallError)],
+    pub tried: &'a [(BackendId, CallError)],
     /// Backends that failed an earlier run of it, and until when each is passed over.
-    pub avoid: &'a [(Tag, Millis)],
+    pub avoid: &'a [(BackendId, Millis)],
     /// It can be run again, so it may go to a backend in doubt.
-    pub movable: bool,
+    pub retryable: bool,
     /// The queries on each backend. Without it, limits don't apply.
-    pub running: Option<&'a HashMap<Tag, u32>>,
+    pub running: Option<&'a HashMap<BackendId, u32>>,
     /// It came over TLS with credentials, which its backend must check.
     pub has_login: bool,
     /// For groups that match catalogs.
@@ -91,8 +92,8 @@ pub fn judge<'s>(
     };
     let readiness = |member: &Member| match unfit(member).or_else(|| ineligible(member, required, wanted)) {
         Some(reason) => Err(reason),
-        None => Ok(member.backend.standing.lock().readiness(
-            wanted.movable,
+        None => Ok(member.backend.outliers.lock().readiness(
+            wanted.retryable,
             millis(group.settings.warm_up),
             wanted.now,
         )),
@@ -105,7 +106,7 @@ pub fn judge<'s>(
         let full_at = group.settings.max_running_per_backend.filter(|limit| {
             wanted
                 .running
-                .and_then(|running| running.get(&member.backend.tag))
+                .and_then(|running| running.get(&member.backend.id))
                 .is_some_and(|count| count >= limit)
         });
         match (&verdict, full_at) {
@@ -155,10 +156,14 @@ fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Opt
         Some(Ineligible::Unhealthy(member.health.clone()))
     } else if member.weight == 0 {
         Some(Ineligible::WeightZero)
-    } else if wanted.avoid.iter().any(|(tag, until)| *tag == member.backend.tag && wanted.now < *until) {
+    } else if wanted
+        .avoid
+        .iter()
+        .any(|(backend_id, until)| *backend_id == member.backend.id && wanted.now < *until)
+    {
         Some(Ineligible::FailedBefore)
     } else {
-        let failure = wanted.tried.iter().find(|(tag, _)| *tag == member.backend.tag);
+        let failure = wanted.tried.iter().find(|(backend_id, _)| *backend_id == member.backend.id);
         failure.map(|(_, cause)| Ineligible::Failed(cause.clone()))
     }
 }

@@ -49,7 +49,7 @@ impl Router {
         let rules = config.routing.rules.as_ref().map(WatchedRules::load).transpose()?;
         let external = config.routing.external.clone();
         let external = external
-            .map(|settings| crate::client::web_client().map(|client| ExternalRouter { settings, client }));
+            .map(|settings| crate::upstream::web_client().map(|client| ExternalRouter { settings, client }));
         let external = external.transpose()?;
         METRICS.rules_broken.set(0);
         Ok(Arc::new(Self { rules: rules.map(WatchedRules::watched), external, config }))

@@ -8,8 +8,9 @@ use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, IntoActiveModel, Qu
 use super::entities::{backend, backend_override, change, known_backend};
 use super::pool::{begin_alone, retrying};
 use super::{Author, Store, StoreError};
-use crate::engine::{BaseUrl, Tag};
+use crate::engine::BaseUrl;
 use crate::fleet::{KnownBackend, Override, RETIRED_FOR, Stored, StoredBackend};
+use crate::link::BackendId;
 
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -115,7 +116,7 @@ impl Store {
         self.with(async |db| {
             for some in used.chunks(1000) {
                 let rows = some.iter().map(|known| {
-                    let tag = Tag::new(&known.name, &known.url).as_str().to_owned();
+                    let tag = BackendId::new(&known.name, &known.url).as_str().to_owned();
                     Model {
                         tag,
                         name: known.name.clone(),

@@ -25,7 +25,7 @@ impl StoreError {
     }
 
     /// True if the same work may succeed later.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::NoDatabase(_) | Self::Contended)
     }
 }

@@ -11,7 +11,7 @@ use super::Store;
 use super::entities::{batch, instance, ticket};
 use super::pool::begin_writing;
 use crate::clock::Millis;
-use crate::queries::{Ledger, Report};
+use crate::query::{Ledger, Report};
 
 const ROWS_A_STATEMENT: usize = 500;
 const BYTES_A_STATEMENT: usize = 512 << 10;

@@ -91,7 +91,7 @@ async fn a_page_with_no_length_and_no_chunks_is_judged_by_its_brackets() {
     let segue = Segue::start(&config).await;
     let page =
         format!(r#"{{"id":"q","nextUri":"http://a/v1/statement/q/1","data":[["{}"]]}}"#, "}".repeat(50_000));
-    let tag = ::segue::engine::Tag::new(
+    let tag = ::segue::link::BackendId::new(
         "a",
         &format!("http://{}", listener.local_addr().unwrap()).parse().unwrap(),
     );

@@ -19,7 +19,7 @@ use crate::config::{self, BackendSettings, Config, DatabaseUrl};
 use crate::engine::BaseUrl;
 use crate::fleet::{Fleet, SavedCopy};
 use crate::proxy::Gateway;
-use crate::queries::{Dispatcher, LiveQueries, Locator, Planner, Sharing};
+use crate::query::{Dispatcher, LiveQueries, Locator, Planner, Replicator};
 use crate::routing::Router;
 use crate::store::{FleetSync, HistoryWriter, Store};
 use crate::{private_file, telemetry};
@@ -145,7 +145,7 @@ fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admi
     let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
     let live = Arc::new(LiveQueries::new(config, fleet.clone(), history.clone()));
     let address = format!("{}:{}", gethostname::gethostname().display(), config.listen.port());
-    let sharing = Arc::new(Sharing::new(live.clone(), store.clone(), address));
+    let sharing = Arc::new(Replicator::new(live.clone(), store.clone(), address));
     let sync = Arc::new(FleetSync::new(
         store.clone(),
         fleet.clone(),
@@ -154,7 +154,7 @@ fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admi
     tokio::spawn(live.clone().expire_regularly());
     tokio::spawn(live.line.clone().review_regularly());
     tokio::spawn(history.clone().run());
-    tokio::spawn(crate::notices::watch(config.clone(), fleet.clone(), store.clone()));
+    tokio::spawn(crate::notifications::watch(config.clone(), fleet.clone(), store.clone()));
     tokio::spawn(watch_fleet(fleet.clone(), sync.clone(), sharing.clone()));
     let planner = Arc::new(Planner {
         fleet: fleet.clone(),
@@ -182,7 +182,7 @@ fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admi
     )
 }
 
-async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>, sharing: Arc<Sharing>) {
+async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>, sharing: Arc<Replicator>) {
     let (tried, database_tried) = oneshot::channel::<()>();
     tokio::spawn(sync.run(|| drop(tried)));
     let catch_up = async {

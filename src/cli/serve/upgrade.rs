@@ -14,7 +14,7 @@ use tokio::process::{Child, ChildStdin, Command};
 
 use super::listeners::INHERITED;
 use crate::clock::{self, Millis};
-use crate::queries::LiveQueries;
+use crate::query::LiveQueries;
 
 const READY: &str = "segue is ready to take over";
 const WAIT_FOR_SUCCESSOR: Duration = Duration::from_secs(60);

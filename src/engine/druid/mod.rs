@@ -102,7 +102,7 @@ impl StreamingEngine for Druid {
             },
             _ if is_typed("text/plain") => text_only(String::from_utf8_lossy(body).into()),
             _ if is_typed("application/x-www-form-urlencoded") => {
-                text_only(super::session::url_decoded(body))
+                text_only(crate::engine::request::session::url_decoded(body))
             }
             // Such as Smile. The broker can read it, or say why not.
             _ => text_only(String::new()),

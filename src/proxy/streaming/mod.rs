@@ -14,14 +14,13 @@ use pingora::protocols::http::ServerSession;
 use super::caller::Caller;
 use super::relay::Relay;
 use super::{Gateway, headers};
-use crate::client::{CallError, Connection, Endpoint, Reply};
-use crate::engine::Engine;
-use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::streaming::{Request, StreamingEngine};
+use crate::engine::{Engine, ErrorKind, QueryError};
 use crate::fleet::{Health, Member};
 use crate::inbound::reply::{finish, respond, while_client_waits, write_body, write_header};
 use crate::inbound::{BodyError, Refusal, read_body};
 use crate::routing::Incoming;
+use crate::upstream::{CallError, Connection, Endpoint, Reply};
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -179,7 +178,7 @@ impl Exchange<'_> {
             .known()
             .filter(|member| member.engine == Some(self.engine) && !member.health.is_down())
             // The address of a removed backend may be somebody else's by now, and the request has credentials.
-            .filter(|member| !member.retired || self.gateway.live.line.has_queries_on(member.backend.tag))
+            .filter(|member| !member.retired || self.gateway.live.line.has_queries_on(member.backend.id))
             .cloned()
             .collect()
     }

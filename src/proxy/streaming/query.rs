@@ -5,13 +5,12 @@ use http::StatusCode;
 use pingora::protocols::http::ServerSession;
 
 use super::{Exchange, Failure, unanswered};
-use crate::engine::ClientHeaders;
-use crate::engine::error_page::{ErrorKind, QueryError};
 use crate::engine::streaming::{Reading, Tiers};
+use crate::engine::{ClientHeaders, ErrorKind, QueryError};
 use crate::inbound::reply::while_client_waits;
 use crate::proxy::Gateway;
 use crate::proxy::relay::note_failure;
-use crate::queries::{Origin, Outcome, Ticket};
+use crate::query::{Origin, Outcome, Ticket};
 use crate::routing::{self, Incoming};
 
 /// A larger body is read off the threads that serve queries.
@@ -65,8 +64,8 @@ impl Exchange<'_> {
         };
         let mut origin = Origin::new(&ClientHeaders::new(&ticket.headers), 0, reason);
         origin.account.group.clone_from(&routing::find_group(&snapshot, group.as_deref())?.name);
-        // It is `movable` only so that a broker which has just started is not passed over.
-        (origin.need.family, origin.need.movable, origin.fingerprint) =
+        // It is `retryable` only so that a broker which has just started is not passed over.
+        (origin.need.family, origin.need.retryable, origin.fingerprint) =
             (Some(self.engine), true, facts.fingerprint);
         Ok(origin)
     }
@@ -95,7 +94,7 @@ impl Exchange<'_> {
                     Ok(connection) => connection,
                     Err(cause) => {
                         note_failure(&member, &cause);
-                        tried.push((member.backend.tag, cause));
+                        tried.push((member.backend.id, cause));
                         continue;
                     }
                 };

@@ -6,10 +6,10 @@ use fastrand::Rng;
 
 use super::eligibility::{Verdict, judge, required_engine};
 use super::{Ineligible, Wanted, balancer};
-use crate::client::CallError;
-use crate::engine::error_page::{ErrorKind, QueryError};
-use crate::engine::{Engine, Tag};
+use crate::engine::{Engine, ErrorKind, QueryError};
 use crate::fleet::{Group, Member, Readiness, Snapshot};
+use crate::link::BackendId;
+use crate::upstream::CallError;
 
 /// Why each backend of a group and its fallbacks was passed over.
 #[derive(Debug)]
@@ -20,10 +20,10 @@ pub struct NoBackend {
 
 impl NoBackend {
     /// False if it would take an operator to change the answer: no backend could ever run the query.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.reasons.iter().any(|(_, reason)| match reason {
             Ineligible::OtherEngine(_) | Ineligible::LacksCatalog(_) | Ineligible::IgnoresPasswords => false,
-            Ineligible::Failed(cause) => cause.may_pass(),
+            Ineligible::Failed(cause) => cause.is_transient(),
             _ => true,
         })
     }
@@ -98,7 +98,7 @@ fn preferred<'s>(
         ready(verdicts).find(|(_, readiness)| *readiness == Readiness::DueForTrial && !wanted.is_probe);
     if let Some((member, _)) = on_trial {
         if !wanted.dry_run {
-            member.backend.standing.lock().begin_trial(wanted.now);
+            member.backend.outliers.lock().begin_trial(wanted.now);
         }
         return Some(member);
     }
@@ -137,17 +137,15 @@ pub fn full_reason(
     snapshot: &Snapshot,
     group: &str,
     chosen: &Member,
-    tried: &[(Tag, CallError)],
+    tried: &[(BackendId, CallError)],
 ) -> String {
     let mut steps = vec![start.to_owned()];
     if !group.eq_ignore_ascii_case(&chosen.group) {
         steps.push(format!("fell back from {group}"));
     }
-    steps.extend(
-        tried
-            .iter()
-            .filter_map(|(tag, cause)| Some(format!("{} failed ({cause})", snapshot.tagged(*tag)?.name()))),
-    );
+    steps.extend(tried.iter().filter_map(|(backend_id, cause)| {
+        Some(format!("{} failed ({cause})", snapshot.by_id(*backend_id)?.name()))
+    }));
     steps.extend(snapshot.group(&chosen.group).map(|group| group.settings.balancer.to_string()));
     steps.join("; ")
 }

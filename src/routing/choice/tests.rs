@@ -57,7 +57,7 @@ fn a_large_group_honours_weights_and_finds_its_one_usable_backend() {
         assert!((1850..=2150).contains(&load("heavy")) && load("b7") == 0, "{balancer}: {}", load("heavy"));
 
         for member in snapshot.members.iter().filter(|member| member.name() != "b42") {
-            (0..5).for_each(|_| _ = member.backend.standing.lock().failed(NOW));
+            (0..5).for_each(|_| _ = member.backend.outliers.lock().failed(NOW));
         }
         assert_eq!(route_users(&snapshot, 20).concat(), "b42".repeat(20), "{balancer}");
     }
@@ -95,7 +95,7 @@ fn least_loaded_spreads_a_burst_by_weight() {
 #[test]
 fn the_last_backend_of_a_group_is_never_ejected() {
     let eject_a = |snapshot: Snapshot| {
-        (0..5).for_each(|_| _ = snapshot.named("a").unwrap().backend.standing.lock().failed(NOW));
+        (0..5).for_each(|_| _ = snapshot.named("a").unwrap().backend.outliers.lock().failed(NOW));
         route_users(&snapshot, 20).concat()
     };
     assert_eq!(eject_a(fleet("a; b", "", &[])), "b".repeat(20));
@@ -105,10 +105,10 @@ fn the_last_backend_of_a_group_is_never_ejected() {
 #[test]
 fn a_backend_that_returns_is_eased_back_in() {
     let snapshot = fleet("a; b", "groups: {adhoc: {balancer: random, warm_up: 10s}}", &[]);
-    let mut standing = snapshot.named("a").unwrap().backend.standing.lock();
-    (0..5).for_each(|_| _ = standing.failed(0));
-    standing.succeeded(0, NOW - 2000);
-    drop(standing);
+    let mut outliers = snapshot.named("a").unwrap().backend.outliers.lock();
+    (0..5).for_each(|_| _ = outliers.failed(0));
+    outliers.succeeded(0, NOW - 2000);
+    drop(outliers);
     let share = route_users(&snapshot, 2000).iter().filter(|name| *name == "a").count();
     assert!((160..=240).contains(&share), "{share}");
 }
@@ -118,7 +118,7 @@ fn a_full_group_does_not_fall_back() {
     let groups = "groups: {adhoc: {max_running_per_backend: 2, fallback: [spare]}}";
     let snapshot = fleet("a; s: group: spare", groups, &[]);
     let route = |count| {
-        let running = HashMap::from([(snapshot.named("a").unwrap().backend.tag, count)]);
+        let running = HashMap::from([(snapshot.named("a").unwrap().backend.id, count)]);
         route(
             &snapshot,
             None,

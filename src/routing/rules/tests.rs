@@ -13,7 +13,7 @@ fn decide(text: &str, dialect: Option<Dialect>) -> Decision {
     let incoming = Incoming {
         method: http::Method::POST,
         uri: http::Uri::from_static("/v1/statement?x=1"),
-        headers: crate::engine::headers::tests::headers(&[
+        headers: crate::engine::request::headers::tests::headers(&[
             ("X-Trino-Catalog", "hive"),
             ("X-Trino-Source", "dbt"),
             ("Authorization", "Bearer e30.eyJlbWFpbCI6ImFAYiJ9.x"),

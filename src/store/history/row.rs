@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::masking::{Texts, storable};
 use crate::engine::{ClientHeaders, QueryId};
 use crate::fleet::Member;
-use crate::queries::{ABRIDGED_SIZE, Attempt, Event, Outcome, Shadowed, Started};
+use crate::query::{ABRIDGED_SIZE, Attempt, Event, Outcome, Shadowed, Started};
 pub(super) use crate::store::entities::query::Model as Row;
 use crate::store::entities::{attempt, shadow};
 

@@ -11,7 +11,7 @@ use super::row::{Batch, Row, rows_of};
 use crate::clock::{Millis, millis};
 use crate::config::HistorySettings;
 use crate::engine::QueryId;
-use crate::queries::{ABRIDGED_SIZE, Event, Journal};
+use crate::query::{ABRIDGED_SIZE, Event, HistorySink};
 use crate::store::{Store, StoreError};
 use crate::telemetry::METRICS;
 
@@ -51,7 +51,7 @@ impl Waiting {
     }
 }
 
-impl Journal for HistoryWriter {
+impl HistorySink for HistoryWriter {
     fn record(&self, id: QueryId, event: Event) {
         let (at, mut waiting) = (crate::clock::now(), self.waiting.lock());
         // Long statements may fill only three quarters of the buffer, so that they push out nobody else's.
@@ -142,7 +142,7 @@ impl HistoryWriter {
     /// An error means that the database is unavailable, and that what is left of the batch must wait.
     async fn write(&self, batch: &mut Batch) -> Result<(), StoreError> {
         match self.store.write_runs(batch).await {
-            Err(error) if error.may_pass() => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(error) => tracing::error!("attempts and shadows are lost to history: {error}"),
             Ok(()) => {}
         }
@@ -160,7 +160,7 @@ impl HistoryWriter {
         let is_long = row.text_size() > ABRIDGED_SIZE;
         let short = if is_long { row.abridged() } else { row.clone() };
         match self.store.write_rows(&[short]).await {
-            Err(error) if error.may_pass() => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(error) => {
                 tracing::error!(query = row.query_id, "a row of history is lost: {error}");
                 METRICS.history_dropped.inc();

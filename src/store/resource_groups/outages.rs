@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::tables::path_of;
 use super::{Group, Readers, Tables};
-use crate::engine::short_digest;
+use crate::digest::short_digest;
 use crate::store::StoreError;
 
 /// The groups that have had subgroups in use, by a digest of where they stood. Neither engine forgets a subgroup

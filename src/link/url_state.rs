@@ -1,0 +1,160 @@
+//! What Segue adds to a query's URIs, so that any instance can serve the next poll.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use super::{BackendId, Token};
+use crate::clock::Millis;
+use crate::engine::Engine;
+
+const PARAMETER: &str = "segue=";
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct UrlState {
+    pub token: Option<Token>,
+    /// The query may be run again: it only reads, and no row has gone out.
+    pub retryable: bool,
+    pub writes: bool,
+    /// Another group takes it after any error, and not only after its cluster's fault.
+    pub has_second_chance: bool,
+    /// The client's engine, if it is not the backend's.
+    pub translated_from: Option<Engine>,
+    /// Its pages may link to segments.
+    pub spools: bool,
+    /// A digest of the columns that the client has seen, while the query is retryable.
+    pub columns: Option<u64>,
+    /// A digest of its transaction's id, which some clients leave out of their polls.
+    pub transaction: Option<u64>,
+    /// Since when its polls have not been served.
+    pub stalled_since: Option<Millis>,
+}
+
+impl UrlState {
+    /// Appends `target` with the id and this state as its last parameter. The path stays the engine's own,
+    /// so a gateway that Segue is replacing can still serve the URI.
+    pub fn append_to(&self, target: &str, backend_id: Option<BackendId>, out: &mut Vec<u8>) {
+        let separator = if target.contains('?') { "&" } else { "?" };
+        for part in [target, separator, PARAMETER, backend_id.as_ref().map_or("", BackendId::as_str)] {
+            out.extend_from_slice(part.as_bytes());
+        }
+        if let Some(token) = &self.token {
+            out.extend_from_slice(b".k");
+            out.extend_from_slice(token.digits());
+        }
+        for (field, is_set) in [
+            (b".m", self.retryable),
+            (b".w", self.writes),
+            (b".j", self.has_second_chance),
+            (b".d", self.spools),
+            (b".p", self.translated_from == Some(Engine::Presto)),
+            (b".r", self.translated_from == Some(Engine::Trino)),
+        ] {
+            out.extend_from_slice(if is_set { field } else { b"" });
+        }
+        let stalled_since = self.stalled_since.map(Millis::cast_unsigned);
+        for (letter, number) in [('c', self.columns), ('t', self.transaction), ('s', stalled_since)] {
+            if let Some(number) = number {
+                let _ = write!(out, ".{letter}{number:x}");
+            }
+        }
+    }
+
+    pub fn on(&self, target: &str, backend_id: Option<BackendId>) -> String {
+        let mut out = Vec::new();
+        self.append_to(target, backend_id, &mut out);
+        String::from_utf8_lossy(&out).into_owned()
+    }
+
+    fn read_field(&mut self, field: &str) {
+        let (letter, value) = field.split_at_checked(1).unwrap_or_default();
+        let number = || u64::from_str_radix(value, 16).ok();
+        match letter {
+            "k" => self.token = Token::parse(value),
+            "m" => self.retryable = true,
+            "w" => self.writes = true,
+            "j" => self.has_second_chance = true,
+            "d" => self.spools = true,
+            "p" => self.translated_from = Some(Engine::Presto),
+            "r" => self.translated_from = Some(Engine::Trino),
+            "c" => self.columns = number(),
+            "t" => self.transaction = number(),
+            "s" => self.stalled_since = number().and_then(|since| since.try_into().ok()),
+            // A newer instance wrote it.
+            _ => {}
+        }
+    }
+}
+
+/// A request target, split into what Segue added and what the cluster issued.
+pub struct Link<'a> {
+    pub backend_id: Option<BackendId>,
+    pub url: UrlState,
+    pub issued: &'a str,
+    /// `issued`, with any parameters that the client added.
+    pub for_cluster: Cow<'a, str>,
+}
+
+impl<'a> Link<'a> {
+    pub fn of(uri: &'a http::Uri) -> Self {
+        Self::parse(uri.path_and_query().map_or("", |target| target.as_str()))
+    }
+
+    pub fn parse(target: &'a str) -> Self {
+        let mut url = UrlState::default();
+        let found = memchr::memchr2_iter(b'?', b'&', target.as_bytes())
+            .find_map(|at| Some((&target[..at], target[at + 1..].strip_prefix(PARAMETER)?)));
+        let Some((issued, rest)) = found else {
+            return Self { backend_id: None, url, issued: target, for_cluster: target.into() };
+        };
+        // A client may add a parameter with either separator, expecting none of ours.
+        let (own, added) = rest.split_at(memchr::memchr2(b'?', b'&', rest.as_bytes()).unwrap_or(rest.len()));
+        let mut fields = own.split('.');
+        let backend_id = fields.next().and_then(BackendId::parse);
+        fields.for_each(|field| url.read_field(field));
+        let for_cluster = match added.get(1..) {
+            None => issued.into(),
+            Some(added) => [issued, if issued.contains('?') { "&" } else { "?" }, added].concat().into(),
+        };
+        Self { backend_id, url, issued, for_cluster }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_mark_comes_off_with_the_clients_own_parameters_kept() {
+        let backend_id = BackendId::parse("0123456789ab");
+        for (issued, added, expected) in [
+            ("/q/1", "", "/q/1"),
+            ("/q/1?slug=x", "", "/q/1?slug=x"),
+            ("/q/1?slug=x", "&maxWait=1s", "/q/1?slug=x&maxWait=1s"),
+            ("/q/1", "&maxWait=1s", "/q/1?maxWait=1s"),
+            ("/q/1", "?maxWait=1s", "/q/1?maxWait=1s"),
+        ] {
+            let target = UrlState { writes: true, ..UrlState::default() }.on(issued, backend_id) + added;
+            let link = Link::parse(&target);
+            assert_eq!((link.backend_id, link.issued, &*link.for_cluster), (backend_id, issued, expected));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_properties())]
+
+        #[test]
+        fn every_mark_reads_back(retryable: bool, writes: bool, columns: Option<u64>, transaction: Option<u64>, since: Option<u32>) {
+            let (token, stalled_since) = (Some(Token::generate()), since.map(Into::into));
+            let url = UrlState { token, retryable, writes, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
+            prop_assert!(Link::parse(&url.on("/q/1", None)).url == url);
+        }
+
+        #[test]
+        fn a_token_is_exactly_32_hexadecimal_digits(digits in "[0-9a-f]{30,33}", odd in "[gé ]?") {
+            let target = format!("/q?segue=.k{digits}{odd}.m");
+            prop_assert_eq!(Link::parse(&target).url.token.is_some(), digits.len() == 32 && odd.is_empty());
+        }
+    }
+}
