@@ -2,11 +2,14 @@
 
 use serde_json::Value;
 
+use super::scanner::{Scanner, Token};
 use crate::engine::Engine;
 use crate::engine::translation::{self, Shape, convert_row};
 
 /// Of `columns`, of one row, or of a spooled `data`.
 const MAX_HELD: usize = 64 << 20;
+/// Longer than any key that matters.
+const MAX_KEY: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Unconvertible;
@@ -28,9 +31,7 @@ enum Part {
 pub struct Conversion {
     /// The client's engine, if it is not the backend's.
     client: Option<Engine>,
-    depth: u32,
-    in_string: bool,
-    escaped: bool,
+    scanner: Scanner,
     /// The start of the latest string among the page's own fields: before a bracket, that is a key.
     key: Vec<u8>,
     /// With the depth at which it ends.
@@ -51,52 +52,52 @@ impl Conversion {
         relink: &mut impl FnMut(&str, bool) -> Option<String>,
     ) -> Result<Vec<u8>, Unconvertible> {
         let mut out = Vec::with_capacity(piece.len() + piece.len() / 4);
-        for &byte in piece {
-            self.follow(byte);
-            match self.holding {
-                None => out.push(byte),
-                Some(_) if self.held.len() >= MAX_HELD => return Err(Unconvertible),
-                Some((part, depth)) => {
-                    self.held.push(byte);
-                    if self.depth == depth {
-                        self.convert(part, relink, &mut out)?;
-                        self.held.clear();
-                        self.holding = None;
+        let mut rest = piece;
+        // All before this offset has been copied, to `out` or to `held`.
+        let mut copied = 0;
+        while let Some(token) = self.scanner.next(&mut rest) {
+            let (end, depth) = (piece.len() - rest.len(), self.scanner.depth());
+            match (token, self.holding) {
+                (Token::String(text), None) if depth == 1 => text.keep_start(&mut self.key, MAX_KEY),
+                (Token::Open(bracket), None) => {
+                    if let Some(part) = self.part_opened_by(bracket) {
+                        out.extend_from_slice(&piece[copied..end - 1]);
+                        copied = end - 1;
+                        self.holding = Some((part, depth - 1));
                     }
                 }
+                (Token::Close(_), Some((part, last_depth))) if depth == last_depth => {
+                    self.hold(&piece[copied..end])?;
+                    copied = end;
+                    self.convert(part, relink, &mut out)?;
+                    self.held.clear();
+                    self.holding = None;
+                }
+                _ => {}
             }
+        }
+        match self.holding {
+            Some(_) => self.hold(&piece[copied..])?,
+            None => out.extend_from_slice(&piece[copied..]),
         }
         Ok(out)
     }
 
-    fn follow(&mut self, byte: u8) {
-        if self.in_string {
-            (self.in_string, self.escaped) = (byte != b'"' || self.escaped, byte == b'\\' && !self.escaped);
-            if self.depth == 1 && self.in_string && self.key.len() < 16 {
-                self.key.push(byte);
-            }
-            return;
+    fn part_opened_by(&self, bracket: u8) -> Option<Part> {
+        match (self.scanner.depth(), bracket, &self.key[..]) {
+            (2, b'[', b"columns") if self.client.is_some() => Some(Part::Columns),
+            (3, b'[', b"data") if self.shapes.iter().any(|shape| *shape != Shape::Scalar) => Some(Part::Row),
+            (2, b'{', b"data") => Some(Part::Segments),
+            _ => None,
         }
-        match byte {
-            b'"' => {
-                self.in_string = true;
-                self.key.truncate(if self.depth == 1 { 0 } else { 16 });
-            }
-            b'[' | b'{' => {
-                let part = match (&self.key[..], self.depth, byte) {
-                    (b"columns", 1, b'[') if self.client.is_some() => Some(Part::Columns),
-                    (b"data", 2, b'[') if self.shapes.iter().any(|shape| *shape != Shape::Scalar) => {
-                        Some(Part::Row)
-                    }
-                    (b"data", 1, b'{') => Some(Part::Segments),
-                    _ => None,
-                };
-                self.holding = self.holding.or(part.map(|part| (part, self.depth)));
-                self.depth = self.depth.saturating_add(1);
-            }
-            b']' | b'}' => self.depth = self.depth.saturating_sub(1),
-            _ => {}
+    }
+
+    fn hold(&mut self, bytes: &[u8]) -> Result<(), Unconvertible> {
+        if self.held.len() + bytes.len() > MAX_HELD {
+            return Err(Unconvertible);
         }
+        self.held.extend_from_slice(bytes);
+        Ok(())
     }
 
     fn convert(
@@ -124,7 +125,7 @@ impl Conversion {
                         }
                     }
                 }
-                out.extend(text.bytes());
+                out.extend_from_slice(text.as_bytes());
             }
         }
         Ok(())
@@ -158,6 +159,15 @@ mod tests {
             prop_assert_eq!(&converted(&trino, Engine::Presto, size).unwrap(), PRESTO);
             prop_assert_eq!(converted(&presto, Engine::Trino, size).unwrap().replace([' ', '\n'], ""), TRINO);
         }
+    }
+
+    #[test]
+    fn a_part_is_held_up_to_its_limit_and_no_further() {
+        let mut conversion = Conversion::new(None);
+        let mut feed = |piece: &[u8]| conversion.feed(piece, &mut |_, _| None);
+        assert_eq!(feed(br#"{"data":{""#).unwrap(), br#"{"data":"#);
+        assert_eq!(feed(&vec![b'a'; MAX_HELD - 2]), Ok(Vec::new()));
+        assert_eq!(feed(b"a"), Err(Unconvertible));
     }
 
     #[test]

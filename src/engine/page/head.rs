@@ -1,5 +1,6 @@
 //! The head of a result page: the id and URIs, which both engines write before anything else.
 
+use super::scanner::{Scanner, Text, Token};
 use crate::engine::QueryId;
 
 /// A head longer than this is not an engine's.
@@ -28,31 +29,35 @@ pub struct Head<'a> {
 impl<'a> Head<'a> {
     /// Reads the leading fields whose values are strings or null, and stops at the first other one.
     pub fn parse(page: &'a [u8]) -> Result<Self, HeadError> {
-        let mut cursor = Cursor { page, at: 0 };
+        let (mut scanner, mut rest) = (Scanner::default(), page);
         let (mut id, mut links) = (None, [None; 3]);
         let mut free_slots = links.iter_mut();
-        cursor.expect(b'{')?;
+        require(scanner.next(&mut rest), Token::Open(b'{'))?;
         loop {
-            let key = cursor.string()?;
-            cursor.expect(b':')?;
-            match cursor.peek()? {
-                b'"' => {
-                    let offset = cursor.at + 1;
-                    let value = cursor.string()?;
+            let key = match scanner.next(&mut rest).ok_or(HeadError::Incomplete)? {
+                Token::String(text) => whole(text)?,
+                _ => return Err(HeadError::NotAPage),
+            };
+            require(scanner.next(&mut rest), Token::Colon)?;
+            match scanner.next(&mut rest).ok_or(HeadError::Incomplete)? {
+                Token::String(text) => {
+                    let value = whole(text)?;
                     if key == b"id" {
                         id = QueryId::from_bytes(value);
                     } else if let Some(link) = link_named(key) {
                         let uri = std::str::from_utf8(value).map_err(|_| HeadError::NotAPage)?;
+                        let closing_quote = page.len() - rest.len() - 1;
+                        let offset = closing_quote - uri.len();
                         *free_slots.next().ok_or(HeadError::NotAPage)? = Some((link, offset, uri));
                     }
                 }
-                b'n' => cursor.at += "null".len(),
+                Token::Bare(b'n') => rest = rest.get("ull".len()..).ok_or(HeadError::Incomplete)?,
                 _ => break,
             }
-            if cursor.peek()? == b'}' {
-                break;
+            match scanner.next(&mut rest) {
+                Some(Token::Close(b'}')) => break,
+                token => require(token, Token::Comma)?,
             }
-            cursor.expect(b',')?;
         }
         Ok(Self { id: id.ok_or(HeadError::NotAPage)?, links })
     }
@@ -85,44 +90,18 @@ fn link_named(key: &[u8]) -> Option<UriField> {
     }
 }
 
-struct Cursor<'a> {
-    page: &'a [u8],
-    at: usize,
+#[inline]
+fn require(found: Option<Token>, wanted: Token) -> Result<(), HeadError> {
+    match found {
+        None => Err(HeadError::Incomplete),
+        Some(token) if token == wanted => Ok(()),
+        Some(_) => Err(HeadError::NotAPage),
+    }
 }
 
-impl<'a> Cursor<'a> {
-    /// The next byte that is not white space.
-    fn peek(&mut self) -> Result<u8, HeadError> {
-        loop {
-            match self.page.get(self.at) {
-                None => return Err(HeadError::Incomplete),
-                Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
-                Some(byte) => return Ok(*byte),
-            }
-        }
-    }
-
-    fn expect(&mut self, byte: u8) -> Result<(), HeadError> {
-        if self.peek()? != byte {
-            return Err(HeadError::NotAPage);
-        }
-        self.at += 1;
-        Ok(())
-    }
-
-    /// The contents of a string, with its escapes left as they are.
-    fn string(&mut self) -> Result<&'a [u8], HeadError> {
-        self.expect(b'"')?;
-        let start = self.at;
-        loop {
-            let rest = self.page.get(self.at..).unwrap_or_default();
-            self.at += memchr::memchr2(b'"', b'\\', rest).ok_or(HeadError::Incomplete)? + 1;
-            if self.page[self.at - 1] == b'"' {
-                return Ok(&self.page[start..self.at - 1]);
-            }
-            self.at += 1;
-        }
-    }
+#[inline]
+fn whole(text: Text<'_>) -> Result<&[u8], HeadError> {
+    if text.is_last { Ok(text.bytes) } else { Err(HeadError::Incomplete) }
 }
 
 #[cfg(test)]

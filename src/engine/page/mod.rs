@@ -4,6 +4,7 @@ mod conversion;
 mod head;
 mod opening;
 mod own;
+mod scanner;
 mod tail;
 
 pub use conversion::Conversion;

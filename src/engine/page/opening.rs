@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
+use super::scanner::{Scanner, Token};
 use crate::digest::short_digest;
 
 /// Any other field after `columns` may be rows in a form that Segue does not know.
@@ -22,9 +23,7 @@ const NOT_ROWS: [&str; 9] = [
 #[derive(Default)]
 pub struct Opening {
     scanned: usize,
-    depth: u32,
-    in_string: bool,
-    escaped: bool,
+    scanner: Scanner,
     /// Where the latest field of the page itself begins.
     field: usize,
     columns_start: Option<usize>,
@@ -36,50 +35,40 @@ pub struct Opening {
 impl Opening {
     /// Takes all of the page so far. True once its rows have begun.
     pub fn finds_rows(&mut self, page: &[u8]) -> bool {
-        while !self.has_rows && self.scanned < page.len() {
-            if self.in_string && !self.escaped {
-                let rest = &page[self.scanned..];
-                self.scanned += memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len() - 1);
-            }
-            self.step(page, self.scanned);
-            self.scanned += 1;
+        let mut rest = page.get(self.scanned..).unwrap_or_default();
+        while !self.has_rows
+            && let Some(token) = self.scanner.next(&mut rest)
+        {
+            self.scanned = page.len() - rest.len();
+            self.step(page, token);
         }
         self.has_rows
     }
 
-    fn step(&mut self, page: &[u8], at: usize) {
-        let byte = page[at];
-        if self.in_string {
-            self.in_string = byte != b'"' || self.escaped;
-            self.escaped = byte == b'\\' && !self.escaped;
-            return;
-        }
-        match (byte, self.depth) {
-            (b':', 1) => {
+    fn step(&mut self, page: &[u8], token: Token) {
+        let (at, after) = (self.scanned - 1, self.scanned);
+        match (token, self.scanner.depth()) {
+            (Token::Colon, 1) => {
                 let key = page[self.field..at].trim_ascii();
                 let is = |name: &str| key.get(1..key.len().saturating_sub(1)) == Some(name.as_bytes());
                 self.may_be_rows = is("data")
                     || is("binaryData")
                     || (self.columns.is_some() && !NOT_ROWS.into_iter().any(is));
-                (self.field, self.columns_start) = (at + 1, is("columns").then_some(at + 1));
+                self.columns_start = is("columns").then_some(after);
+                self.field = after;
             }
-            (b',' | b'}', 1) => {
+            (Token::Comma, 1) | (Token::Close(b'}'), 0) => {
                 if let Some(value) = self.columns_start.take() {
-                    self.columns =
-                        Some(value..at).filter(|range| page[range.clone()].trim_ascii() != b"null");
+                    let is_null = page[value..at].trim_ascii() == b"null";
+                    self.columns = if is_null { None } else { Some(value..at) };
                 }
-                (self.field, self.may_be_rows) = (at + 1, false);
+                self.may_be_rows = false;
+                self.field = after;
             }
-            (b'{', 0) => (self.field, self.depth) = (at + 1, 1),
+            (Token::Open(b'{'), 1) => self.field = after,
             // Null and an empty list hold no rows.
-            (b'n' | b'u' | b'l', 1) => {}
-            (b'[', 1) => self.depth = 2,
-            (b'}' | b']', depth) => self.depth = depth.saturating_sub(1),
-            _ if byte.is_ascii_whitespace() => {}
-            _ if self.may_be_rows => self.has_rows = true,
-            (b'"', _) => self.in_string = true,
-            (b'{' | b'[', depth) => self.depth = depth.saturating_add(1),
-            _ => {}
+            (Token::Bare(b'n' | b'u' | b'l'), 1) | (Token::Open(b'['), 2) | (Token::Close(_), _) => {}
+            _ => self.has_rows = self.may_be_rows,
         }
     }
 

@@ -1,14 +1,14 @@
 //! Follows a page's brackets as it streams past, to learn whether it is whole and what error it carries.
 //! It keeps nothing of the rows.
 
+use super::scanner::{Scanner, Token};
+
 const MAX_STRING: usize = 128;
 
 #[derive(Default)]
 pub struct Tail {
-    depth: u32,
+    scanner: Scanner,
     closed: bool,
-    in_string: bool,
-    escaped: bool,
     /// The start of the latest string at a depth of interest.
     string: Vec<u8>,
     in_error: bool,
@@ -17,46 +17,22 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn feed(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            if self.in_string {
-                self.string_byte(byte);
-                continue;
-            }
-            match byte {
-                b'"' => {
-                    self.in_string = true;
-                    self.string.clear();
-                }
-                b':' if self.depth == 1 => self.in_error = self.string == b"error",
-                b':' if self.depth == 2 => self.at_error_name = self.in_error && self.string == b"errorName",
-                b',' => self.at_error_name = false,
-                b'{' | b'[' => {
-                    self.depth = self.depth.saturating_add(1);
-                    if self.depth == 2 && self.in_error {
-                        self.error_name = Some("UNKNOWN".to_owned());
+    pub fn feed(&mut self, mut bytes: &[u8]) {
+        while let Some(token) = self.scanner.next(&mut bytes) {
+            match (token, self.scanner.depth()) {
+                (Token::String(text), ..=2) => {
+                    text.keep_start(&mut self.string, MAX_STRING);
+                    if text.is_last && self.at_error_name {
+                        self.error_name = Some(String::from_utf8_lossy(&self.string).into_owned());
                     }
                 }
-                b'}' | b']' => {
-                    self.depth = self.depth.saturating_sub(1);
-                    self.closed = self.depth == 0;
-                }
+                (Token::Colon, 1) => self.in_error = self.string == b"error",
+                (Token::Colon, 2) => self.at_error_name = self.in_error && self.string == b"errorName",
+                (Token::Comma, _) => self.at_error_name = false,
+                (Token::Open(_), 2) if self.in_error => self.error_name = Some("UNKNOWN".to_owned()),
+                (Token::Close(_), depth) => self.closed = depth == 0,
                 _ => {}
             }
-        }
-    }
-
-    fn string_byte(&mut self, byte: u8) {
-        if byte == b'"' && !self.escaped {
-            self.in_string = false;
-            if self.at_error_name {
-                self.error_name = Some(String::from_utf8_lossy(&self.string).into_owned());
-            }
-            return;
-        }
-        self.escaped = byte == b'\\' && !self.escaped;
-        if self.depth <= 2 && self.string.len() < MAX_STRING {
-            self.string.push(byte);
         }
     }
 
