@@ -3,18 +3,19 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use super::workload::Recorded;
 use crate::engine::probe::{INFO_PATH, Info};
 use crate::engine::{BaseUrl, Engine};
+use crate::upstream::statement::{Column, End, Exchange, Execution, Page, Request, STATEMENT_PATH};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 const TRIES: u32 = 5;
 const MAX_MESSAGE: usize = 300;
 
@@ -53,12 +54,6 @@ pub struct Target {
     interrupted: watch::Sender<bool>,
 }
 
-#[derive(Clone, Default, Deserialize, PartialEq)]
-pub struct Column {
-    pub name: String,
-    pub r#type: String,
-}
-
 type Reader<'a> = &'a mut (dyn FnMut(Vec<Box<RawValue>>) + Send);
 
 pub enum Rows<'a> {
@@ -80,38 +75,36 @@ pub struct Run {
     pub columns: Vec<Column>,
 }
 
-#[derive(Serialize, Deserialize)]
+impl Run {
+    /// Notes what a page says, and gives its rows.
+    fn note<Row>(&mut self, page: Page<Row>) -> Result<Option<Vec<Row>>, Box<Failure>> {
+        let id = page.id.ok_or_else(Session::not_a_page)?;
+        self.id.get_or_insert(id);
+        if let Some(stats) = page.stats {
+            self.queued_millis = stats.queued_time_millis;
+            self.cpu_millis = stats.cpu_time_millis;
+        }
+        if self.columns.is_empty() {
+            self.columns = page.columns.unwrap_or_default();
+        }
+        self.rows += page.data.as_ref().map_or(0, |rows| rows.len() as u64);
+        Ok(page.data)
+    }
+}
+
+#[derive(Serialize)]
 pub struct Failure {
-    #[serde(rename(deserialize = "errorName"))]
     pub name: String,
-    #[serde(default)]
     pub message: String,
-    #[serde(default, rename(deserialize = "errorType"), skip_serializing)]
+    #[serde(skip)]
     pub kind: String,
 }
 
 pub const INTERRUPTED: &str = "REPLAY_INTERRUPTED";
 
 fn failure(name: &str, message: impl ToString) -> Box<Failure> {
-    Box::new(Failure { name: name.to_owned(), message: message.to_string(), kind: String::new() })
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page<Row> {
-    id: String,
-    next_uri: Option<String>,
-    columns: Option<Vec<Column>>,
-    data: Option<Vec<Row>>,
-    stats: Option<Stats>,
-    error: Option<Box<Failure>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Stats {
-    queued_time_millis: u64,
-    cpu_time_millis: u64,
+    let message = message.to_string().chars().take(MAX_MESSAGE).collect();
+    Box::new(Failure { name: name.to_owned(), message, kind: String::new() })
 }
 
 impl Target {
@@ -194,67 +187,88 @@ impl Target {
 
     /// Runs `sql` in the session of `query`. Rows pass a page at a time.
     pub async fn run(&self, query: &Recorded, sql: &str, rows: Rows<'_>) -> Run {
-        let (headers, began, mut interrupted) =
-            (self.headers(query), Instant::now(), self.interrupted.subscribe());
-        let (mut run, mut next) = (Run::default(), None);
-        let follow = async {
-            match rows {
-                Rows::Counted => {
-                    self.follow(&headers, sql, (&mut run, &mut next), |_: Vec<IgnoredAny>| {}).await
-                }
-                Rows::Read(read) => self.follow(&headers, sql, (&mut run, &mut next), read).await,
-            }
-        };
-        run.error = tokio::select! {
-            biased;
-            _ = async { drop(interrupted.wait_for(|is| *is).await) } => Some(failure(INTERRUPTED, "")),
-            () = tokio::time::sleep(self.settings.timeout.unwrap_or(Duration::MAX)) => Some(failure("REPLAY_TIMEOUT", "it took over --timeout")),
-            result = follow => result.err(),
-        };
-        run.millis = began.elapsed().as_micros() as f64 / 1000.0;
-        run.error
-            .iter_mut()
-            .for_each(|error| error.message = error.message.chars().take(MAX_MESSAGE).collect());
-        if let Some(next) = next {
-            let _ = self.request(Method::DELETE, &next, &headers).timeout(CANCEL_TIMEOUT).send().await;
+        match rows {
+            Rows::Counted => self.run_with(query, sql, |_: Vec<IgnoredAny>| {}).await,
+            Rows::Read(read) => self.run_with(query, sql, read).await,
         }
-        run
     }
 
-    async fn follow<Row: DeserializeOwned>(
+    async fn run_with<Row: DeserializeOwned>(
         &self,
-        headers: &HeaderMap,
+        query: &Recorded,
         sql: &str,
-        (run, next): (&mut Run, &mut Option<String>),
         mut read: impl FnMut(Vec<Row>),
-    ) -> Result<(), Box<Failure>> {
-        let mut request = self
-            .request(Method::POST, &format!("{}/v1/statement", self.settings.url), headers)
-            .body(sql.to_owned());
-        loop {
-            let page: Page<Row> = serde_json::from_slice(&fetch(request).await?)
-                .map_err(|_| failure("REPLAY_PROTOCOL", "the answer is not a page of results"))?;
-            (*next, run.id) = (page.next_uri, run.id.take().or(Some(page.id)));
-            if let Some(stats) = page.stats {
-                (run.queued_millis, run.cpu_millis) = (stats.queued_time_millis, stats.cpu_time_millis);
-            }
-            if run.columns.is_empty() {
-                run.columns = page.columns.unwrap_or_default();
-            }
-            if let Some(rows) = page.data {
-                run.rows += rows.len() as u64;
+    ) -> Run {
+        let session = Session { target: self, headers: self.headers(query) };
+        let (mut execution, mut run, began) = (Execution::new(&session), Run::default(), Instant::now());
+        let read_page = |page| {
+            if let Some(rows) = run.note(page)? {
                 read(rows);
             }
-            match next {
-                Some(next) => request = self.request(Method::GET, next, headers),
-                None => return page.error.map_or(Ok(()), Err),
+            Ok(())
+        };
+        let stop = async { (self.reason_to_stop().await, began.elapsed()) };
+        let (error, took) = match execution.follow(sql.as_bytes(), read_page, stop).await {
+            Ok(End::Finished) => (None, began.elapsed()),
+            Ok(End::Failed(own)) => {
+                let mut error = failure(&own.error_name, own.message.unwrap_or_default());
+                error.kind = own.error_type.unwrap_or_default();
+                (Some(error), began.elapsed())
             }
+            Ok(End::Stopped((reason, took))) => (Some(reason), took),
+            Err(error) => (Some(error), began.elapsed()),
+        };
+        execution.cancel().await;
+        Run { error, millis: took.as_micros() as f64 / 1000.0, ..run }
+    }
+
+    async fn reason_to_stop(&self) -> Box<Failure> {
+        let mut interrupted = self.interrupted.subscribe();
+        tokio::select! {
+            biased;
+            _ = async { drop(interrupted.wait_for(|is| *is).await) } => failure(INTERRUPTED, ""),
+            () = tokio::time::sleep(self.settings.timeout.unwrap_or(Duration::MAX)) => failure("REPLAY_TIMEOUT", "it took over --timeout"),
         }
     }
 }
 
+/// A target, with the headers of one query.
+struct Session<'t> {
+    target: &'t Target,
+    headers: HeaderMap,
+}
+
+impl Exchange for Session<'_> {
+    type Error = Box<Failure>;
+
+    async fn send(&self, request: Request<'_>) -> Result<Bytes, Box<Failure>> {
+        let Self { target, headers } = self;
+        match request {
+            Request::Submit(sql) => {
+                let url = format!("{}{STATEMENT_PATH}", target.settings.url);
+                fetch(target.request(Method::POST, &url, headers).body(sql.to_vec())).await
+            }
+            Request::Poll(uri) => fetch(target.request(Method::GET, uri, headers)).await,
+            // It is sent once, so that a cluster that is down does not hold up the replay.
+            Request::Cancel(uri) => match target.request(Method::DELETE, uri, headers).send().await {
+                Ok(_) => Ok(Bytes::new()),
+                Err(error) => Err(connection_failure(error)),
+            },
+        }
+    }
+
+    fn not_a_page() -> Box<Failure> {
+        failure("REPLAY_PROTOCOL", "the answer is not a page of results")
+    }
+}
+
+/// Leaves out the URL, which holds the query's slug.
+fn connection_failure(error: reqwest::Error) -> Box<Failure> {
+    failure("REPLAY_CONNECTION", format!("{:#}", anyhow::Error::from(error.without_url())))
+}
+
 /// Every request of the protocol is safe to repeat.
-async fn fetch(request: reqwest::RequestBuilder) -> Result<bytes::Bytes, Box<Failure>> {
+async fn fetch(request: reqwest::RequestBuilder) -> Result<Bytes, Box<Failure>> {
     let mut problem = failure("REPLAY_PROTOCOL", "the next page's URL is not valid");
     for tries in 0..TRIES {
         let Some(request) = request.try_clone() else { break };
@@ -272,10 +286,7 @@ async fn fetch(request: reqwest::RequestBuilder) -> Result<bytes::Bytes, Box<Fai
             Ok((status, body)) => {
                 return Err(failure(&format!("HTTP_{}", status.as_u16()), String::from_utf8_lossy(&body)));
             }
-            // The URL holds the query's slug.
-            Err(error) => {
-                failure("REPLAY_CONNECTION", format!("{:#}", anyhow::Error::from(error.without_url())))
-            }
+            Err(error) => connection_failure(error),
         };
         tokio::time::sleep(Duration::from_millis(50 << tries)).await;
     }

@@ -2,7 +2,7 @@
 
 mod endpoint;
 mod probe;
-mod statement;
+pub mod statement;
 mod transport;
 
 pub use endpoint::Endpoint;

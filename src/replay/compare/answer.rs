@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::value::RawValue;
 
 use super::cell::{Cell, Shape};
-use crate::replay::target::Column;
+use crate::upstream::statement::Column;
 
 /// Thousands of queries may be in flight, and each holds this much.
 const IN_MEMORY: usize = 32 << 10;

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::replay::target::Column;
+use crate::upstream::statement::Column;
 
 pub const COMPARER: Comparer =
     Comparer { tolerance: Tolerance { relative: 1e-9, absolute: 0.0 }, shows_values: false };
