@@ -84,13 +84,8 @@ impl ProxyHttp for Gateway {
 
     async fn upstream_peer(&self, _: &mut Session, context: &mut Context) -> Result<Box<HttpPeer>> {
         let endpoint = &context.passthrough()?.member.backend.endpoint;
-        let addresses = endpoint.addresses().await.or_err(ErrorType::ConnectNoRoute, "resolving");
-        let address = addresses.map_err(Error::into_up)?.first().copied();
-        Ok(Box::new(self.fleet.transport.peer(
-            endpoint,
-            address.ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?,
-            Role::Client,
-        )))
+        let address = endpoint.address().await.or_err(ErrorType::ConnectNoRoute, "resolving");
+        Ok(Box::new(self.fleet.transport.peer(endpoint, address.map_err(Error::into_up)?, Role::Client)))
     }
 
     async fn upstream_request_filter(

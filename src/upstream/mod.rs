@@ -1,5 +1,6 @@
 //! Calls to clusters, on Pingora's connector and HTTP/1 session.
 
+mod addresses;
 mod endpoint;
 mod probe;
 pub mod statement;

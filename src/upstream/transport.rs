@@ -191,13 +191,8 @@ impl Transport {
         let addresses = tokio::time::timeout(self.connect_timeout, endpoint.addresses()).await;
         let mut failure = CallError::Unresolved;
         for address in addresses.map_err(|_| CallError::Unresolved)?? {
-            // Beforehand, since a caller with a shorter deadline may never learn that it failed.
-            endpoint.demote(address);
             match self.connector.new_stream(&self.peer(endpoint, address, role)).await {
-                Ok(stream) => {
-                    endpoint.prefer(address);
-                    return Ok((stream, address));
-                }
+                Ok(stream) => return Ok((stream, address)),
                 Err(error) => failure = error.into(),
             }
         }
