@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use jiff::civil::{self, DateTime};
+use jiff::fmt::strtime;
+use jiff::tz::Offset;
+
 /// Milliseconds since 1970.
 pub type Millis = i64;
 
@@ -19,4 +23,18 @@ pub fn now() -> Millis {
 
 pub const fn millis(duration: Duration) -> Millis {
     duration.as_millis() as Millis
+}
+
+/// A time with no offset is in UTC. This avoids jiff's `Timestamp`, which ends before 9999-12-31, the
+/// date that people write for "no end".
+pub fn millis_at(time: DateTime, offset: Option<Offset>) -> Millis {
+    let since_1970 = time.duration_since(civil::datetime(1970, 1, 1, 0, 0, 0, 0));
+    since_1970.as_nanos().div_euclid(1_000_000) as Millis
+        - Millis::from(offset.map_or(0, Offset::seconds)) * 1000
+}
+
+/// Reads a date and time in a `strptime` format.
+pub fn parse(format: &str, text: &str) -> Option<Millis> {
+    let parts = strtime::parse(format, text).ok()?;
+    Some(millis_at(parts.to_datetime().ok()?, parts.offset()))
 }

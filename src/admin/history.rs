@@ -68,9 +68,11 @@ fn parameter<T, E: std::fmt::Display>(
 
 fn time(text: &str) -> Result<i64, &'static str> {
     // A + that was not escaped arrives as a space.
-    let written =
-        || chrono::DateTime::parse_from_rfc3339(&text.replace(' ', "+")).map(|time| time.timestamp_millis());
-    text.parse().or_else(|_| written()).map_err(|_| "expected a time such as 2026-01-31T12:00:00Z")
+    let written = || {
+        let text = text.to_ascii_uppercase().replace(' ', "+").replace('Z', "+00:00");
+        crate::clock::parse("%Y-%m-%dT%H:%M:%S%.f%:z", &text)
+    };
+    text.parse().ok().or_else(written).ok_or("expected a time such as 2026-01-31T12:00:00Z")
 }
 
 async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<QueryPage> {
@@ -223,4 +225,26 @@ async fn activity(admin: State, Query(span): Query<Span>) -> Reply<Json<Vec<Stre
 #[utoipa::path(get, path = "/api/v1/changes", tag = "history", params(Before), responses((status = 200, body = [Change])))]
 async fn changes(admin: State, Query(page): Query<Before>) -> Reply<Json<Vec<Change>>> {
     Ok(Json(admin.store.changes(page.before, 200).await?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_rfc_3339_or_milliseconds() {
+        for text in [
+            "1709283600250",
+            "2024-03-01T09:00:00.25Z",
+            "2024-03-01t09:00:00.250999z",
+            "2024-03-01T10:00:00.25 01:00",
+            "2024-03-01T03:30:00.25-05:30",
+        ] {
+            assert_eq!(time(text), Ok(1_709_283_600_250), "{text}");
+        }
+        assert_eq!(time("9999-12-31T23:59:59Z"), Ok(253_402_300_799_000));
+        for text in ["2024-03-01", "2024-03-01T09:00:00", "2024-03-01T09:00Z", "2024-02-30T09:00:00Z"] {
+            assert!(time(text).is_err(), "{text}");
+        }
+    }
 }

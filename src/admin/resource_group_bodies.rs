@@ -1,9 +1,8 @@
 //! The bodies of the resource-group routes. What they mean to an engine is judged in the store.
 
-use chrono::{NaiveDate, NaiveDateTime};
-
 use super::Reply;
 use super::fields::{Fields, flag, text};
+use crate::clock;
 use crate::store::resource_groups::{self, Edit, Exact, Property, Selector};
 
 #[derive(serde::Serialize, utoipa::ToSchema)]
@@ -57,8 +56,8 @@ pub fn exact(fields: &mut Fields) -> Reply<Exact> {
             }
         })?,
         update_time: fields.require("updateTime", |time| {
-            let is_valid = NaiveDate::parse_from_str(time, "%F").is_ok()
-                || NaiveDateTime::parse_from_str(&time.replace('T', " "), "%F %T%.f").is_ok();
+            let is_valid = clock::parse("%F", time).is_some()
+                || clock::parse("%F %T%.f", &time.replace('T', " ")).is_some();
             is_valid
                 .then(|| time.to_owned())
                 .ok_or("expected a time such as 2020-07-06 or 2020-07-06 12:00:00")

@@ -6,11 +6,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use chrono::{DateTime, NaiveDateTime};
 use regex::Regex;
 
 use super::workload::{Recorded, Workload};
-use crate::clock::Millis;
+use crate::clock::{self, Millis};
 use crate::sql;
 
 const SEPARATORS: [u8; 4] = *b",\t|;";
@@ -31,12 +30,8 @@ pub fn parse_time(text: &str) -> Result<Millis, &'static str> {
     };
     let written = || {
         let text = text.trim_end_matches("UTC").trim_end_matches('Z').trim_end().replacen('T', " ", 1);
-        let with_offset =
-            DateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f %#z").map(|time| time.to_utc());
-        let time = with_offset.or_else(|_| {
-            NaiveDateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f").map(|time| time.and_utc())
-        });
-        time.ok().map(|time| time.timestamp_millis())
+        let offsets = [" %:::z", " %z", ""];
+        offsets.into_iter().find_map(|offset| clock::parse(&format!("%Y-%m-%d %H:%M:%S%.f{offset}"), &text))
     };
     let time = text.parse().map_or_else(|_| written(), from_epoch);
     time.ok_or("expected seconds since 1970, or a time such as 2026-01-31 12:00:00.250 UTC or 2026-01-31T13:00:00+01:00")
@@ -193,7 +188,8 @@ fn read_line(file: &mut impl BufRead) -> std::io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// Counts the lines that pass through it, whatever they end with.
+/// Counts the lines that pass through it, whatever they end with. The csv crate reads all three ends, but its
+/// own count sees only line feeds, and is taken before the blank lines that precede a row.
 struct Lines<R> {
     text: R,
     offset: u64,
@@ -280,6 +276,31 @@ mod tests {
             assert_eq!(properties, serde_json::json!({"hive.names": "a, b", "format": "{x}"}));
         }
         assert!(session_properties("garbage").is_err() && session_properties("").unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_time_may_write_its_offset_in_any_usual_way() {
+        for text in [
+            "2024-03-01 09:00:00.25",
+            "2024-3-1 9:00:00,250 UTC",
+            "2024-03-01T10:00:00.25+01",
+            "2024-03-01 10:00:00.25 +0100",
+            "2024-03-01 03:30:00.250000 -05:30",
+        ] {
+            assert_eq!(parse_time(text), Ok(1_709_283_600_250), "{text}");
+        }
+        for text in ["2024-03-01", "2024-02-30 09:00:00", "2024-03-01 09:00:00 Europe/Paris"] {
+            assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn lines_are_numbered_alike_whatever_they_end_with() {
+        for end in ["\n", "\r\n", "\r"] {
+            let file = ["create_time,query", "1709283600,\"select", "1\"", "", "soon,select 2"].join(end);
+            let error = queries(file.as_bytes()).unwrap_err();
+            assert!(error.starts_with("5: create_time"), "{end:?}: {error}");
+        }
     }
 
     #[test]

@@ -128,7 +128,7 @@ impl Store {
                 let on_conflict = OnConflict::column(Column::Tag).update_column(Column::LastUsed).to_owned();
                 Entity::insert_many(rows).on_conflict(on_conflict).exec_without_returning(&db).await?;
             }
-            let expired = Column::LastUsed.lt(chrono::Utc::now().timestamp() - RETIRED_FOR);
+            let expired = Column::LastUsed.lt(jiff::Timestamp::now().as_second() - RETIRED_FOR);
             Entity::delete_many().filter(expired).exec(&db).await?;
             Ok(())
         })

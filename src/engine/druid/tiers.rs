@@ -1,9 +1,9 @@
 //! Chooses a tier of brokers for a query.
 
-use chrono::{DateTime, NaiveDateTime};
+use jiff::fmt::temporal::{Pieces, SpanParser};
 use serde_json::Value;
 
-use crate::clock::Millis;
+use crate::clock::{Millis, millis_at};
 use crate::engine::streaming::Tiers;
 
 const DAY: Millis = 86_400_000;
@@ -88,31 +88,26 @@ fn interval(text: &str) -> Option<(Millis, Millis)> {
 
 /// Any part may be left off its end.
 fn instant(text: &str) -> Option<Millis> {
-    let in_utc = || {
-        let text = text.trim_end_matches('Z');
-        let padded = [text, "0000-01-01T00:00:00".get(text.len()..).unwrap_or_default()].concat();
-        NaiveDateTime::parse_from_str(&padded, "%Y-%m-%dT%H:%M:%S%.f")
-            .ok()
-            .map(|time| time.and_utc().timestamp_millis())
+    let read = |text: &str| {
+        let pieces = Pieces::parse(text).ok()?;
+        let time = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        Some(millis_at(time, pieces.to_numeric_offset()))
     };
-    DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_millis()).or_else(in_utc)
+    read(text).or_else(|| {
+        let date = text.trim_end_matches('Z');
+        read(&[date, "0000-01-01T00".get(date.len()..)?].concat())
+    })
 }
 
 /// A month is 30 days, which is near enough to choose a broker.
 fn period(text: &str) -> Option<Millis> {
-    let (date, time) = text.strip_prefix('P').map(|rest| rest.split_once('T').unwrap_or((rest, "")))?;
-    let sum = |text: &str, units: &[(char, Millis)]| {
-        let lengths = text.split_inclusive(char::is_alphabetic).take(4).map(|part| {
-            units.iter().find_map(|(letter, length)| {
-                Some(Millis::from(part.strip_suffix(*letter)?.parse::<u16>().ok()?) * length)
-            })
-        });
-        lengths.sum::<Option<Millis>>()
-    };
-    Some(
-        sum(date, &[('Y', 365 * DAY), ('M', 30 * DAY), ('W', 7 * DAY), ('D', DAY)])?
-            + sum(time, &[('H', 3_600_000), ('M', 60_000), ('S', 1000)])?,
-    )
+    let span = SpanParser::new().parse_span(text).ok().filter(|span| !span.is_negative())?;
+    let days = Millis::from(span.get_years()) * 365
+        + Millis::from(span.get_months()) * 30
+        + Millis::from(span.get_weeks()) * 7
+        + Millis::from(span.get_days());
+    let seconds = Millis::from(span.get_hours()) * 3600 + span.get_minutes() * 60 + span.get_seconds();
+    Some(days * DAY + seconds * 1000 + span.get_milliseconds())
 }
 
 #[cfg(test)]
@@ -121,6 +116,33 @@ mod tests {
 
     use super::*;
     use crate::engine::streaming::Tier;
+
+    #[test]
+    fn a_time_may_leave_off_any_of_its_end() {
+        const NEW_YEAR: Millis = 1_767_225_600_000;
+        for text in [
+            "2026",
+            "2026-01",
+            "2026-01-01",
+            "2026-01-01Z",
+            "2026-01-01T",
+            "2026-01-01T00Z",
+            "2026-01-01T00:00",
+            "2026-01-01T01:00:00.000+01:00",
+        ] {
+            assert_eq!(instant(text), Some(NEW_YEAR), "{text}");
+        }
+        assert_eq!(instant("9999-12-31T23:59:59.999Z"), Some(253_402_300_799_999));
+        assert_eq!(instant("0000"), Some(-62_167_219_200_000));
+        assert_eq!(["soon", "2026-13", "P1D", "é"].map(instant), [None; 4]);
+    }
+
+    #[test]
+    fn a_period_is_the_sum_of_its_parts() {
+        assert_eq!(period("P1Y2M3W4DT5H6M7.5S"), Some(450 * DAY + 18_367_500));
+        assert_eq!(period("PT86400S"), Some(DAY));
+        assert_eq!(["-P1D", "1 day", "P1X", "P99999999999999999999D"].map(period), [None; 4]);
+    }
 
     #[test]
     fn the_first_strategy_that_answers_decides() {
