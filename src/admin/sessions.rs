@@ -10,6 +10,7 @@ use axum::http::HeaderMap;
 use axum::http::header::COOKIE;
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use cookie::Cookie;
 use parking_lot::Mutex;
 use ring::hmac;
 
@@ -18,7 +19,7 @@ use crate::config::{AdminSettings, Grant, Secret};
 use crate::private_file;
 use crate::store::{SignOut, Store, StoreError};
 
-pub const COOKIE_NAME: &str = "segue-session=";
+pub const COOKIE_NAME: &str = "segue-session";
 const LASTS: Millis = 12 * 3_600_000;
 /// For each login. One more ends all its sessions, which takes a single entry.
 const MAX_SIGN_OUTS: usize = 1000;
@@ -70,10 +71,9 @@ impl Sessions {
 
     fn find<'s>(&self, settings: &'s AdminSettings, headers: &HeaderMap) -> Option<Session<'s>> {
         let cookies = headers.get_all(COOKIE).iter().filter_map(|value| value.to_str().ok());
-        let cookie = cookies
-            .flat_map(|all| all.split(';'))
-            .find_map(|cookie| cookie.trim().strip_prefix(COOKIE_NAME))?;
-        let (expiry, signature) = cookie.split_once('.')?;
+        let cookie =
+            cookies.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == COOKIE_NAME)?;
+        let (expiry, signature) = cookie.value().split_once('.')?;
         let (expiry, signature) = (expiry.parse().ok()?, BASE64.decode(signature).ok()?);
         let mut logins = settings.users.iter().chain(&settings.tokens);
         let (_, grant) =

@@ -6,6 +6,7 @@ use axum::extract::Extension;
 use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
+use cookie::{Cookie, SameSite};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -82,21 +83,20 @@ async fn sign_in(
     };
     let login =
         login.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "The name or the password is wrong."))?;
-    let cookie = admin.sessions.begin(login);
     let is_secure = settings.tls.is_some()
         || headers.get("origin").is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    Ok([(
-        SET_COOKIE,
-        format!(
-            "{COOKIE_NAME}{cookie}; Path=/; HttpOnly; SameSite=Strict{}",
-            if is_secure { "; Secure" } else { "" }
-        ),
-    )])
+    let cookie = Cookie::build((COOKIE_NAME, admin.sessions.begin(login)))
+        .path("/")
+        .http_only(true)
+        .same_site(SameSite::Strict)
+        .secure(is_secure);
+    Ok([(SET_COOKIE, cookie.to_string())])
 }
 
 /// Ends the console's session on every instance, and removes its cookie.
 #[utoipa::path(delete, path = "/api/v1/session", tag = "console", security(()), responses((status = 200)))]
 async fn sign_out(admin: State, headers: HeaderMap) -> Reply<impl IntoResponse> {
     admin.sessions.end(&admin.config.load_full().admin, &headers).await?;
-    Ok([(SET_COOKIE, format!("{COOKIE_NAME}; Path=/; Max-Age=0"))])
+    let removal = Cookie::build(COOKIE_NAME).path("/").max_age(cookie::time::Duration::ZERO);
+    Ok([(SET_COOKIE, removal.to_string())])
 }

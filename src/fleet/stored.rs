@@ -57,7 +57,7 @@ impl SavedCopy {
     /// The name depends on the database, so that one's backends never stand in for another's.
     pub fn new(state_dir: &Path, database: &DatabaseUrl) -> Self {
         let digest = ring::digest::digest(&ring::digest::SHA256, database.to_string().as_bytes());
-        let suffix: String = digest.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        let suffix = hex::encode(&digest.as_ref()[..4]);
         Self(state_dir.join(format!("segue-fleet-{suffix}.json")))
     }
 

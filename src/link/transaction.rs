@@ -2,6 +2,8 @@
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 use super::BackendId;
 use crate::digest::short_digest;
@@ -67,12 +69,9 @@ pub fn digest(id: &HeaderValue) -> u64 {
     short_digest(&id.as_bytes().to_ascii_lowercase())
 }
 
+/// Only in the hyphenated form, which is the only one of this length.
 fn is_uuid(text: &str) -> bool {
-    text.len() == 36
-        && text.bytes().enumerate().all(|(index, byte)| match index {
-            8 | 13 | 18 | 23 => byte == b'-',
-            _ => byte.is_ascii_hexdigit(),
-        })
+    text.len() == Hyphenated::LENGTH && Uuid::try_parse(text).is_ok()
 }
 
 #[cfg(test)]
@@ -93,6 +92,12 @@ mod tests {
         assert_eq!(of(UUID), Some(Transaction::Untagged));
         assert_eq!(of("0123456789ab.NONE"), None);
         assert_eq!(of("0123456789ab."), None);
+        assert!(of(&format!("0123456789ab.{}", UUID.to_uppercase())).is_some());
+        for other in
+            [UUID.replace('-', ""), UUID.replace('-', "0"), format!("{{{UUID}}}"), format!("urn:uuid:{UUID}")]
+        {
+            assert_eq!(of(&format!("0123456789ab.{other}")), None, "{other}");
+        }
     }
 
     #[test]
