@@ -1,12 +1,11 @@
 //! Checks the passwords of `admin.users`, so that guesses take little from queries and from other callers.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
 use argon2::{Argon2, PasswordVerifier};
 use axum::http::StatusCode;
-use parking_lot::Mutex;
+use moka::sync::Cache;
 use ring::hmac;
 use tokio::sync::Semaphore;
 
@@ -19,11 +18,13 @@ static CHECKING: Semaphore = Semaphore::const_new(1);
 /// by one check.
 const QUEUES: usize = 32;
 const QUEUE_LENGTH: usize = 32;
+/// A user who is forgotten only pays for another check.
+const MAX_ACCEPTED: u64 = 10_000;
 
 pub struct Passwords {
     key: hmac::Key,
     /// For each user, a digest of the password and the hash that last matched. A script then pays for one check.
-    accepted: Mutex<HashMap<String, hmac::Tag>>,
+    accepted: Cache<String, hmac::Tag>,
     hasher: RandomState,
     queues: [Queue; QUEUES],
 }
@@ -37,7 +38,7 @@ impl Default for Passwords {
     fn default() -> Self {
         Self {
             key: hmac::Key::new(hmac::HMAC_SHA256, &crate::link::random::<32>()),
-            accepted: Mutex::default(),
+            accepted: Cache::new(MAX_ACCEPTED),
             hasher: RandomState::new(),
             queues: std::array::from_fn(|_| Queue {
                 places: Semaphore::new(QUEUE_LENGTH),
@@ -60,7 +61,7 @@ impl Passwords {
         let Some((hash, _)) = user.or(settings.users.first()) else { return Ok(None) };
         let login = [hash.0.as_bytes(), b"\n", password.as_bytes()].concat();
         let is_known = || {
-            let digest = self.accepted.lock().get(&name).copied();
+            let digest = self.accepted.get(&name);
             digest.is_some_and(|digest| hmac::verify(&self.key, &login, digest.as_ref()).is_ok())
         };
         // Looking first would let a caller guess at full speed, taking each refusal for a wrong password.
@@ -85,7 +86,7 @@ impl Passwords {
         if !matches.await.unwrap_or(false) || user.is_none() {
             return Ok(None);
         }
-        self.accepted.lock().insert(name, hmac::sign(&self.key, &login));
+        self.accepted.insert(name, hmac::sign(&self.key, &login));
         Ok(user)
     }
 }

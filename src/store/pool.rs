@@ -55,6 +55,11 @@ impl Pool {
         *self.open.lock() = None;
     }
 
+    #[cfg(test)]
+    pub fn is_connected(&self) -> bool {
+        self.open.lock().is_some()
+    }
+
     /// Runs `steps` while no other instance is running its own.
     pub async fn migrate(
         &self,

@@ -9,10 +9,11 @@ mod table;
 mod tables;
 mod units;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, DatabaseConnection, EntityTrait, IntoActiveModel, QueryFilter};
 use sea_orm_migration::SchemaManager;
@@ -32,11 +33,30 @@ use crate::config::DatabaseUrl;
 use outages::FormerParents;
 use tables::Layout;
 
-const MAX_OTHER_DATABASES: usize = 8;
+const MAX_OTHER_DATABASES: u64 = 8;
 
-/// The pools for `useSchema`, with the latest used last.
-#[derive(Default)]
-pub(super) struct OtherDatabases(Mutex<VecDeque<Arc<Pool>>>);
+/// The pools for `useSchema` that were used last, by the name of their database.
+pub(super) struct OtherDatabases(Cache<String, Arc<Pool>>);
+
+impl Default for OtherDatabases {
+    fn default() -> Self {
+        let pools = Cache::builder()
+            .max_capacity(MAX_OTHER_DATABASES)
+            .eviction_policy(EvictionPolicy::lru())
+            // The cache may keep an evicted value for a while, and its connections must not wait for that.
+            .eviction_listener(|_, pool: Arc<Pool>, _| pool.disconnect());
+        Self(pools.build())
+    }
+}
+
+impl OtherDatabases {
+    fn pool(&self, name: &str, url: DatabaseUrl) -> Arc<Pool> {
+        let pool = self.0.get_with_by_ref(name, || Arc::new(Pool::new(url, 2)));
+        // The cache would otherwise evict only at some later use.
+        self.0.run_pending_tasks();
+        pool
+    }
+}
 
 impl Store {
     /// `schema` names another database on the same server.
@@ -145,14 +165,7 @@ impl Store {
                 }
             }
         }
-        let mut pools = self.other_databases.0.lock();
-        let open = pools.iter().position(|pool| pool.url == url).and_then(|index| pools.remove(index));
-        let pool = open.unwrap_or_else(|| Arc::new(Pool::new(url, 2)));
-        pools.push_back(pool.clone());
-        if pools.len() > MAX_OTHER_DATABASES {
-            pools.pop_front();
-        }
-        Ok(Some(pool))
+        Ok(Some(self.other_databases.pool(name, url)))
     }
 }
 
@@ -162,5 +175,26 @@ fn naming(schema: Option<&str>, error: StoreError) -> StoreError {
             StoreError::NotFound(format!("useSchema: there is no database named '{name}' that Segue may use"))
         }
         (_, error) => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_the_latest_pools_stay_open() {
+        let (databases, folder) = (OtherDatabases::default(), tempfile::tempdir().unwrap());
+        let pool = |number: usize| {
+            databases.pool(&number.to_string(), DatabaseUrl::Sqlite(folder.path().join("a.db")))
+        };
+        let mut pools = Vec::new();
+        for number in 0..20 {
+            pools.push(pool(number));
+            pools[number].with(async |_| Ok(())).await.unwrap();
+        }
+        let open: Vec<_> = (0..20).filter(|number| pools[*number].is_connected()).collect();
+        assert_eq!(open, Vec::from_iter(12..20));
+        assert!(Arc::ptr_eq(&pool(12), &pools[12]));
     }
 }
