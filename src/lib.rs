@@ -6,6 +6,7 @@ pub mod admin;
 mod blocking;
 pub mod cli;
 pub mod clock;
+pub mod compat;
 pub mod config;
 mod digest;
 pub mod engine;

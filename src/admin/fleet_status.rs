@@ -1,18 +1,16 @@
 //! What probes have found.
 
 use axum::Json;
-use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::backends::find;
-use super::{Reply, Routes, State};
+use super::{Routes, State};
 use crate::engine::{BaseUrl, Engine};
-use crate::fleet::{Health, Member};
+use crate::fleet::Member;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_statuses)).routes(routes!(groups)).routes(routes!(backend_state))
+    Routes::new().routes(routes!(list_statuses)).routes(routes!(groups))
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -114,44 +112,4 @@ async fn groups(admin: State) -> Json<Vec<GroupStatus>> {
         waiting: admin.live.line.waiting(&group.name).0,
     });
     Json(groups.collect())
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct BackendState {
-    cluster_id: String,
-    running_query_count: u32,
-    queued_query_count: u32,
-    num_worker_nodes: u32,
-    /// `PENDING`, `HEALTHY`, `UNHEALTHY` or `UNKNOWN`.
-    trino_status: &'static str,
-    proxy_to: Option<String>,
-    external_url: Option<String>,
-    routing_group: String,
-    /// Always empty: Segue does not ask clusters for their users.
-    user_queued_count: std::collections::BTreeMap<String, u32>,
-}
-
-/// One backend's health and load, in Trino Gateway's form.
-#[utoipa::path(get, path = "/api/public/backends/{name}/state", tag = "backends", responses((status = 200, body = BackendState)))]
-async fn backend_state(admin: State, Path(name): Path<String>) -> Reply<Json<BackendState>> {
-    let backend = find(&admin, &name)?;
-    let member = admin.fleet.snapshot().named(&name).cloned();
-    let load = member.as_ref().and_then(|member| member.backend.reported_load());
-    Ok(Json(BackendState {
-        cluster_id: name,
-        running_query_count: load.map_or(0, |load| load.running),
-        queued_query_count: load.map_or(0, |load| load.queued),
-        num_worker_nodes: load.and_then(|load| load.workers).unwrap_or(0),
-        trino_status: match member.as_ref().map(|member| &member.health) {
-            Some(Health::Healthy) => "HEALTHY",
-            Some(Health::Starting) => "PENDING",
-            Some(Health::NotProbedYet) => "UNKNOWN",
-            _ => "UNHEALTHY",
-        },
-        proxy_to: backend.proxy_to,
-        external_url: backend.external_url,
-        routing_group: backend.routing_group,
-        user_queued_count: Default::default(),
-    }))
 }

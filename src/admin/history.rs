@@ -1,27 +1,21 @@
-//! Query history, in Segue's form and the replaced gateways', and the record of changes.
-
-use std::collections::BTreeMap;
+//! Query history, and the record of changes.
 
 use axum::Json;
 use axum::extract::{Extension, Path, Query};
 use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::{Admin, ApiError, Reply, Routes, State, backends, fields};
+use super::{Admin, ApiError, Reply, Routes, State, fields};
 use crate::config::{Grant, number};
 use crate::store::{Change, QueryPage, QueryRecord, Search, Stretch};
 
 const OUTCOMES: [&str; 5] = ["running", "finished", "failed", "cancelled", "abandoned"];
-const PREVIEW: u32 = 2000;
-const OLD_PAGE: u64 = 2000;
+pub const PREVIEW: u32 = 2000;
 
 pub fn routes() -> Routes {
-    let old =
-        || Routes::new().routes(routes!(old_history)).routes(routes!(distribution)).routes(routes!(active));
-    old()
-        .nest("/trino-gateway", old())
+    Routes::new()
         .routes(routes!(queries))
         .routes(routes!(query))
         .routes(routes!(activity))
@@ -75,7 +69,8 @@ fn time(text: &str) -> Result<i64, &'static str> {
     text.parse().ok().or_else(written).ok_or("expected a time such as 2026-01-31T12:00:00Z")
 }
 
-async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<QueryPage> {
+/// Searches history, and hides what the caller may not see.
+pub async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<QueryPage> {
     // Instances note that a query is alive only every tenth of this time.
     let abandoned_before =
         crate::clock::now() - admin.config.load().timeouts.abandoned_query.as_millis() as i64 * 11 / 10;
@@ -137,67 +132,6 @@ async fn query(
     let search = Search { id: Some(admin.store.first_id(id).await?), limit: 1, ..Search::default() };
     let found = find(&admin, &grant, search).await?.queries.pop();
     found.map(Json).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "history has no query with that id"))
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct OldQuery {
-    query_id: String,
-    query_text: Option<String>,
-    user: Option<String>,
-    source: Option<String>,
-    backend_url: String,
-    capture_time: i64,
-    routing_group: Option<String>,
-    external_url: String,
-}
-
-/// The latest 2,000 queries that reached a backend.
-#[utoipa::path(get, path = "/api/queryHistory", tag = "history", responses((status = 200, body = [OldQuery])))]
-async fn old_history(admin: State, Extension(grant): Extension<Grant>) -> Reply<Json<Vec<OldQuery>>> {
-    let search = Search { limit: OLD_PAGE, preview: Some(10 * PREVIEW), ..Search::default() };
-    let backends = backends::list(&admin);
-    let rows = find(&admin, &grant, search).await?.queries.into_iter().filter_map(|record| {
-        let backend = backends.iter().find(|backend| backend.proxy_to == record.backend_url);
-        let backend_url = record.backend_url?;
-        Some(OldQuery {
-            query_id: record.id,
-            query_text: record.sql,
-            user: record.user,
-            source: record.source,
-            capture_time: record.created,
-            routing_group: record.group,
-            external_url: backend
-                .and_then(|backend| backend.external_url.clone())
-                .unwrap_or_else(|| backend_url.clone()),
-            backend_url,
-        })
-    });
-    Ok(Json(rows.collect()))
-}
-
-/// How many of those each backend had.
-#[utoipa::path(get, path = "/api/queryHistoryDistribution", tag = "history", responses((status = 200, body = BTreeMap<String, u32>)))]
-async fn distribution(
-    admin: State,
-    Extension(grant): Extension<Grant>,
-) -> Reply<Json<BTreeMap<String, u32>>> {
-    let backends = backends::list(&admin);
-    let mut counts = BTreeMap::new();
-    for record in
-        find(&admin, &grant, Search { limit: OLD_PAGE, preview: Some(0), ..Search::default() }).await?.queries
-    {
-        let Some(url) = record.backend_url else { continue };
-        let backend = backends.iter().find(|backend| backend.proxy_to.as_ref() == Some(&url));
-        *counts.entry(backend.map_or(url, |backend| backend.name.clone())).or_default() += 1;
-    }
-    Ok(Json(counts))
-}
-
-/// The backends that are active, whatever their health.
-#[utoipa::path(get, path = "/api/activeBackends", tag = "backends", responses((status = 200, body = [backends::Backend])))]
-async fn active(admin: State) -> Json<Vec<backends::Backend>> {
-    backends::active_backends(admin).await
 }
 
 #[derive(Deserialize, IntoParams)]

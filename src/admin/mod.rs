@@ -1,21 +1,18 @@
 //! The admin API. It answers on its own listener and, as presto-gateway's does, on the query port.
 
 mod access;
-mod backends;
+pub(crate) mod backends;
 mod cancel;
 mod console;
 mod drain;
-mod entity;
 mod error;
-mod fields;
+pub(crate) mod fields;
 mod fleet_status;
-mod history;
+pub(crate) mod history;
 mod listener;
 mod monitoring;
 mod openapi;
 mod passwords;
-mod resource_group_bodies;
-mod resource_groups;
 mod route;
 mod sessions;
 mod sign_in;
@@ -31,6 +28,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use fleet_status::BackendStatus;
 pub use listener::AdminListener;
+pub use passwords::hash_password;
 pub use route::{Explanation, Question};
 pub use sessions::Sessions;
 
@@ -53,19 +51,18 @@ pub struct Admin {
     pub is_stopping: AtomicBool,
 }
 
-type Routes = OpenApiRouter<Arc<Admin>>;
-type State = axum::extract::State<Arc<Admin>>;
-type Reply<T> = Result<T, ApiError>;
+pub type Routes = OpenApiRouter<Arc<Admin>>;
+pub(crate) type State = axum::extract::State<Arc<Admin>>;
+pub(crate) type Reply<T> = Result<T, ApiError>;
 
-pub fn router(admin: Arc<Admin>) -> Router {
-    let guarded = backends::routes()
+/// The `extra` routes are guarded and documented like its own.
+pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
+    let guarded = extra
         .merge(cancel::routes())
         .merge(sign_in::guarded_routes())
         .merge(drain::routes())
-        .merge(entity::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())
-        .merge(resource_groups::routes())
         .merge(route::routes());
     let open = monitoring::routes().merge(sign_in::open_routes());
     let document = openapi::document(guarded.clone().merge(open.clone()).get_openapi());

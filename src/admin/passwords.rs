@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
-use argon2::{Argon2, PasswordVerifier};
+use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use axum::http::StatusCode;
 use moka::sync::Cache;
 use ring::hmac;
@@ -89,4 +89,9 @@ impl Passwords {
         self.accepted.insert(name, hmac::sign(&self.key, &login));
         Ok(user)
     }
+}
+
+/// The value for `password_hash` in `admin.users`.
+pub fn hash_password(password: &str) -> anyhow::Result<String> {
+    Ok(Argon2::default().hash_password(password.as_bytes()).map_err(anyhow::Error::msg)?.to_string())
 }

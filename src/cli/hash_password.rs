@@ -1,6 +1,6 @@
 use std::io::{IsTerminal, Write};
 
-use argon2::{Argon2, PasswordHasher};
+use crate::admin::hash_password;
 
 pub fn run() -> anyhow::Result<()> {
     let password = if std::io::stdin().is_terminal() {
@@ -9,9 +9,5 @@ pub fn run() -> anyhow::Result<()> {
         std::io::stdin().lines().next().transpose()?.unwrap_or_default()
     };
     anyhow::ensure!(!password.is_empty(), "the password is empty");
-    Ok(writeln!(std::io::stdout(), "{}", hash(&password)?)?)
-}
-
-pub fn hash(password: &str) -> anyhow::Result<String> {
-    Ok(Argon2::default().hash_password(password.as_bytes()).map_err(anyhow::Error::msg)?.to_string())
+    Ok(writeln!(std::io::stdout(), "{}", hash_password(&password)?)?)
 }

@@ -107,16 +107,6 @@ entity!(ticket, "segue_live_statement", {
     pub sealed: Vec<u8>,
 });
 
-entity!(old_query, "query_history", {
-    #[sea_orm(primary_key, auto_increment = false)]
-    pub query_id: String,
-    pub created: Option<i64>,
-    pub query_text: Option<String>,
-    pub backend_url: Option<String>,
-    pub user_name: Option<String>,
-    pub source: Option<String>,
-});
-
 entity!(sign_out, "segue_sign_out", #[derive(Copy, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)] {
     /// The digest of a user's or a token's name.
     #[sea_orm(primary_key, auto_increment = false)]

@@ -20,9 +20,10 @@ use sea_orm_migration::SchemaManager;
 
 pub use backends::{BackendEdit, Seen};
 pub use changes::{Author, Change};
+pub use entities::query::Model as HistoryRow;
 pub use error::StoreError;
 pub use fleet_sync::FleetSync;
-pub use history::{Cursor, HistoryWriter, QueryPage, QueryRecord, Search, Stretch};
+pub use history::{Cursor, HistoryWriter, OldHistory, QueryPage, QueryRecord, Search, Stretch};
 pub use sign_outs::SignOut;
 
 use crate::config::DatabaseUrl;
@@ -33,7 +34,8 @@ const MAX_CONNECTIONS: u32 = 4;
 pub struct Store {
     pool: Pool,
     is_migrated: AtomicBool,
-    /// It holds another gateway's `query_history`.
+    old_history: Box<dyn OldHistory>,
+    /// The database holds that table.
     has_old_history: AtomicBool,
     /// Whether the latest write of each kind failed. A database that is full or locked can still be read.
     heartbeat_failed: AtomicBool,
@@ -43,10 +45,11 @@ pub struct Store {
 
 impl Store {
     /// It connects on first use.
-    pub fn new(url: DatabaseUrl) -> Self {
+    pub fn new(url: DatabaseUrl, old_history: Box<dyn OldHistory>) -> Self {
         Self {
             pool: Pool::new(url, MAX_CONNECTIONS),
             is_migrated: false.into(),
+            old_history,
             has_old_history: false.into(),
             heartbeat_failed: false.into(),
             history_failed: false.into(),
@@ -63,15 +66,14 @@ impl Store {
         if !is_current.await? {
             self.pool.migrate(async |db| migrations::run_pending(&SchemaManager::new(db)).await).await?;
         }
-        let has_old =
-            self.pool.with(async |db| Ok(SchemaManager::new(&db).has_table("query_history").await?));
+        let has_old = self.pool.with(async |db| Ok(self.old_history.exists(&db).await?));
         self.has_old_history.store(has_old.await?, Ordering::Relaxed);
         self.is_migrated.store(true, Ordering::Release);
         Ok(())
     }
 
-    fn has_old_history(&self) -> bool {
-        self.has_old_history.load(Ordering::Relaxed)
+    fn old_history(&self) -> Option<&dyn OldHistory> {
+        self.has_old_history.load(Ordering::Relaxed).then_some(&*self.old_history)
     }
 
     fn takes_writes(&self) -> bool {

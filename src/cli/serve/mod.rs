@@ -22,7 +22,7 @@ use crate::proxy::Gateway;
 use crate::query::{Dispatcher, LiveQueries, Locator, Planner, Replicator};
 use crate::routing::Router;
 use crate::store::{FleetSync, HistoryWriter, Store};
-use crate::{private_file, telemetry};
+use crate::{compat, private_file, telemetry};
 use certificates::Certificates;
 use lifecycle::Process;
 use listeners::Listeners;
@@ -96,8 +96,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .enable_all()
         .build()?;
     let (admin, history) = control.block_on(async { start_background_work(&config, router) });
-    let admin_listener =
-        AdminListener::new(admin::router(admin.clone()), control.handle().clone(), admin.config.clone());
+    let admin_listener = AdminListener::new(
+        admin::router(admin.clone(), compat::routes()),
+        control.handle().clone(),
+        admin.config.clone(),
+    );
     let gateway = Gateway::new(admin.config.clone(), admin.planner.clone(), Box::new(admin_listener.clone()));
     let (server, accepting) = listeners.serve(&admin.config, &certificates, gateway, admin_listener);
 
@@ -141,7 +144,8 @@ fn prepare_host(config: &Config) -> anyhow::Result<()> {
 }
 
 fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admin>, Arc<HistoryWriter>) {
-    let (fleet, store) = (Arc::new(Fleet::new(config)), Arc::new(Store::new(config.database.clone())));
+    let fleet = Arc::new(Fleet::new(config));
+    let store = Arc::new(Store::new(config.database.clone(), Box::new(compat::QueryHistoryTable)));
     let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
     let live = Arc::new(LiveQueries::new(config, fleet.clone(), history.clone()));
     let address = format!("{}:{}", gethostname::gethostname().display(), config.listen.port());

@@ -1,8 +1,8 @@
-//! Query history: Segue's own table, and the `query_history` of a gateway that it replaces.
+//! Query history: Segue's own table, beside which another gateway's may stand.
 
 mod activity;
 mod masking;
-mod old_table;
+mod old_history;
 mod record;
 mod row;
 mod search;
@@ -10,6 +10,7 @@ mod write;
 mod writer;
 
 pub use activity::Stretch;
+pub use old_history::OldHistory;
 pub use record::{Cursor, QueryRecord};
 pub use search::{QueryPage, Search};
 pub use writer::HistoryWriter;

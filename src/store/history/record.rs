@@ -54,7 +54,7 @@ pub struct QueryRecord {
     pub prepared_statements: BTreeMap<String, String>,
     /// Another gateway or Segue 0.1.0 wrote it, so it may still hold a secret.
     #[serde(skip)]
-    pub(super) is_unchecked: bool,
+    pub(crate) is_unchecked: bool,
 }
 
 #[derive(Serialize, utoipa::ToSchema)]

@@ -10,7 +10,7 @@ use sea_orm::{
 
 use super::{Cursor, QueryRecord};
 use crate::store::entities::query::{Column, Entity};
-use crate::store::entities::{attempt, old_query, shadow};
+use crate::store::entities::{attempt, shadow};
 use crate::store::{Store, StoreError};
 
 /// A text with more candidates than this is common enough to find by reading the newest rows.
@@ -96,13 +96,13 @@ impl Store {
                 }
             }
             // Another gateway's rows have none of these.
-            if self.has_old_history()
+            if let Some(old_table) = self.old_history()
                 && !search.only_shadowed
                 && [&search.group, &search.backend, &search.outcome] == [&None; 3]
             {
                 let own: HashSet<_> = records.iter().map(|record| record.id.clone()).collect();
-                let old = search.old_rows(&db).await?.into_iter().filter(|row| !own.contains(&row.query_id));
-                records.extend(old.map(QueryRecord::from));
+                let old = old_table.search(&db, search).await?;
+                records.extend(old.into_iter().filter(|record| !own.contains(&record.id)));
                 records.sort_by_cached_key(|record| std::cmp::Reverse(record.cursor()));
                 has_more |= records.len() > page_size;
                 records.truncate(page_size);
@@ -161,21 +161,8 @@ impl Search {
         ))
     }
 
-    async fn old_rows(&self, db: &DatabaseConnection) -> Result<Vec<old_query::Model>, DbErr> {
-        use old_query::{Column, Entity};
-        let backend = db.get_database_backend();
-        let column = |name| match backend {
-            // Its columns may be Latin-1, which MySQL refuses to compare with other letters.
-            DbBackend::MySql => Expr::cust(format!("CONVERT({name} USING utf8mb4)")),
-            _ => Expr::col(name),
-        };
-        let select = Entity::find().select_only().column_as(self.statement(), "query_text");
-        let select = select.columns(Column::iter().filter(|column| !matches!(column, Column::QueryText)));
-        let select = select.filter(self.shared_filters(backend, column)).limit(self.limit + 1);
-        select.order_by_desc(Column::Created).order_by_desc(Column::QueryId).all(db).await
-    }
-
-    fn statement(&self) -> Expr {
+    /// The column of the statement, cut to the preview.
+    pub(crate) fn statement(&self) -> Expr {
         self.preview.map_or_else(
             || Expr::col("query_text"),
             |length| Expr::cust(format!("SUBSTR(query_text, 1, {length})")),
@@ -183,7 +170,11 @@ impl Search {
     }
 
     /// On the columns that both tables have.
-    fn shared_filters(&self, backend: DbBackend, text_column: impl Fn(&'static str) -> Expr) -> Condition {
+    pub(crate) fn shared_filters(
+        &self,
+        backend: DbBackend,
+        text_column: impl Fn(&'static str) -> Expr,
+    ) -> Condition {
         let created = || Expr::col("created");
         let text = self.text.as_ref().map(|text| {
             let pattern =

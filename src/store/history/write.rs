@@ -6,14 +6,13 @@ use sea_orm::{
     IntoActiveModel, Iterable, QueryFilter, QueryOrder, QuerySelect, Statement,
 };
 
-use super::old_table;
 use super::row::{Batch, Row};
 use crate::store::entities::query::{ActiveModel, Column, Entity};
 use crate::store::entities::{attempt, shadow};
 use crate::store::pool::begin_writing;
 use crate::store::{Store, StoreError};
 
-pub(super) const PURGE_STEP: u64 = 1000;
+const PURGE_STEP: u64 = 1000;
 
 impl Store {
     /// Safe to repeat, and any instance may write any part of a query's row first.
@@ -21,12 +20,12 @@ impl Store {
         self.with(async |db| {
             check_packet(&db, rows).await?;
             insert(&db, rows).await?;
-            if self.has_old_history() {
+            if let Some(old_table) = self.old_history() {
                 // A query that waited got its text and its backend at different times.
                 let waited = rows.iter().filter(|row| row.step.is_some()).map(|row| row.query_id.clone());
                 let whole = Entity::find().filter(Column::QueryId.is_in(waited)).all(&db).await?;
                 // Segue's own history must not stall on a table that is not its own.
-                if let Err(error) = old_table::copy(&db, whole.iter().chain(rows).collect()).await {
+                if let Err(error) = old_table.copy(&db, whole.iter().chain(rows).collect()).await {
                     tracing::warn!("query_history did not take a copy of new rows: {error}");
                 }
             }
@@ -76,12 +75,12 @@ impl Store {
                 old.select_only().column(Column::QueryId).column_as(Column::Backend.is_not_null(), "is_own");
             let old: Vec<(String, bool)> = old.into_tuple().all(&db).await?;
             let mut more = old.len() as u64 == PURGE_STEP;
-            if self.has_old_history() {
+            if let Some(old_table) = self.old_history() {
                 // A row with no backend only notes the end of a query that another gateway began.
                 let own = old.iter().filter(|(_, is_own)| *is_own).map(|(id, _)| id.clone());
-                old_table::delete(&db, own.collect()).await?;
+                old_table.delete(&db, own.collect()).await?;
                 if let Some(cutoff) = old_gateway_cutoff {
-                    more |= old_table::purge(&db, cutoff).await?;
+                    more |= old_table.purge(&db, cutoff, PURGE_STEP).await?;
                 }
             }
             let ids = || old.iter().map(|(id, _)| id.clone());

@@ -1,7 +1,7 @@
 //! The bodies of the resource-group routes. What they mean to an engine is judged in the store.
 
-use super::Reply;
-use super::fields::{Fields, flag, text};
+use crate::admin::Reply;
+use crate::admin::fields::{Fields, flag, text};
 use crate::clock;
 use crate::store::resource_groups::{self, Edit, Exact, Property, Selector};
 

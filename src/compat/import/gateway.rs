@@ -5,7 +5,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use super::Import;
-use crate::cli::hash_password::hash;
+use crate::admin::hash_password;
 use crate::config::{JavaPattern, TlsOptions};
 
 impl Import {
@@ -124,7 +124,7 @@ impl Import {
             self.take_value(&at);
             self.push(
                 "admin.users",
-                json!({"name": name, "password_hash": hash(&password.replace("$${", "${"))?, "role": role}),
+                json!({"name": name, "password_hash": hash_password(&password.replace("$${", "${"))?, "role": role}),
             );
             if role == "viewer" && has_role(&api, &privileges) {
                 self.note(format!(

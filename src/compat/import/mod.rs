@@ -4,8 +4,6 @@ mod gateway;
 mod plan_checker;
 mod presto_router;
 
-use std::io::Write;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -13,11 +11,12 @@ use serde_json::{Value, json};
 
 use crate::config::{Config, read_properties, read_text, yaml};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// gateway-ha-config.yml, Trino Gateway's config.yaml, or presto-router's router-config.json and router-scheduler.properties
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+pub struct Converted {
+    /// Segue's configuration, as YAML.
+    pub text: String,
+    /// YAML comments on what was not carried over, or needs a look.
+    pub notes: String,
+    pub has_secret: bool,
 }
 
 struct Import {
@@ -28,10 +27,10 @@ struct Import {
     folder: PathBuf,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+pub fn convert(files: &[PathBuf]) -> anyhow::Result<Converted> {
     let mut import =
         Import { theirs: Value::Null, ours: json!({}), notes: Vec::new(), folder: PathBuf::new() };
-    for file in &args.files {
+    for file in files {
         import.file(file).with_context(|| format!("cannot import {}", file.display()))?;
     }
     import.defer_to_plan_checker();
@@ -42,16 +41,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if !text.replace("$${", "").contains("${") {
         Config::parse(&text, Path::new("the result"), &|_| None)?;
     }
-    eprint!("{notes}");
-    let output = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     let has_secret =
         text.contains("password") || import.ours["database"].as_str().is_some_and(|url| url.contains('@'));
-    if has_secret && crate::private_file::hide_from_others(&output).unwrap_or(false) {
-        eprintln!(
-            "# The result holds a password, so only its owner can read it. Segue's user must be able to."
-        );
-    }
-    Ok(write!(std::io::stdout(), "{notes}{text}")?)
+    Ok(Converted { text, notes, has_secret })
 }
 
 impl Import {

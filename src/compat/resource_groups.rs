@@ -12,9 +12,9 @@ use serde_json::Value;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::fields::{self, Fields};
 use super::resource_group_bodies::{self as bodies, SelectorUpdate};
-use super::{Admin, ApiError, Reply, Routes};
+use crate::admin::fields::{self, Fields};
+use crate::admin::{Admin, ApiError, Reply, Routes};
 use crate::engine::Engine;
 use crate::store::Author;
 use crate::store::resource_groups::{Edit, Exact, Group, Property, Reader, Readers, Selector, Tables};

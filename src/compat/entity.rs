@@ -9,7 +9,8 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::resource_groups::{Target, UseSchema};
-use super::{ApiError, Reply, Routes, State, backends, resource_group_bodies as bodies};
+use super::{backends, resource_group_bodies as bodies};
+use crate::admin::{ApiError, Reply, Routes, State};
 use crate::store::Author;
 use crate::store::resource_groups::Edit;
 
