@@ -9,7 +9,7 @@ use segue::engine::page::Head;
 use segue::engine::request::classify;
 use segue::fleet::Fleet;
 use segue::link::{BackendId, Link, UrlState};
-use segue::routing::{self, Incoming, Rules, Statement, Wanted};
+use segue::routing::{self, RuleInput, Rules, Wanted, example_submission};
 use segue::sql::{Context, analyze};
 
 fn poll(criterion: &mut Criterion) {
@@ -68,19 +68,10 @@ fn rules(criterion: &mut Criterion) {
         Rules::parse(&(0..100).map(rule).collect::<String>(), Path::new(""), Some(Dialect::Lyft)).unwrap();
     let headers =
         [("x-trino-user", "user7"), ("x-trino-source", "source40"), ("x-trino-client-tags", "a,team=13")];
-    let incoming = Incoming {
-        method: http::Method::POST,
-        uri: http::Uri::from_static("/v1/statement"),
-        headers: headers
-            .iter()
-            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
-            .collect(),
-        sql: "SELECT * FROM hive.sales.table98".into(),
-        address: [127, 0, 0, 1].into(),
-        origin: String::new(),
-    };
-    let facts = incoming.facts();
-    let decide = || rules.decide(&Statement::new(black_box(&incoming), &facts, "email"));
+    let submission =
+        example_submission("/v1/statement", &headers, "SELECT * FROM hive.sales.table98").unwrap();
+    let facts = submission.facts();
+    let decide = || rules.decide(&RuleInput::new(black_box(&submission), &facts));
     assert_eq!(decide().fired.len(), 5);
     criterion.bench_function("decide by 100 rules", |bencher| bencher.iter(decide));
 }

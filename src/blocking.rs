@@ -6,6 +6,8 @@ use tokio::sync::Semaphore;
 /// an engine could accept have their own turns, so they never queue behind much larger ones.
 static ORDINARY: Semaphore = Semaphore::const_new(4);
 static HUGE: Semaphore = Semaphore::const_new(2);
+/// Work on a request up to this size is quicker done in place.
+pub const SMALL: usize = 64 << 10;
 const LARGEST_ORDINARY: usize = 1 << 20;
 
 /// `size` is that of the request. `None` if the work panicked.

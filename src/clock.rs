@@ -18,7 +18,13 @@ pub fn now() -> Millis {
 #[cfg(test)]
 pub fn now() -> Millis {
     thread_local!(static START: tokio::time::Instant = tokio::time::Instant::now());
-    1_800_000_000_000 + millis(START.with(|start| start.elapsed()))
+    1_800_000_000_000 + millis(START.with(|start| start.elapsed())) + SKEW.get()
+}
+
+#[cfg(test)]
+thread_local! {
+    /// The simulation sets this to the error of an instance's clock while that instance runs.
+    pub static SKEW: std::cell::Cell<Millis> = const { std::cell::Cell::new(0) };
 }
 
 pub const fn millis(duration: Duration) -> Millis {

@@ -3,6 +3,8 @@
 //! ARCHITECTURE.md says what each module is for, and which others it may use.
 
 pub mod admin;
+pub mod admission;
+pub mod app;
 mod blocking;
 pub mod cli;
 pub mod clock;
@@ -11,14 +13,19 @@ pub mod config;
 mod digest;
 pub mod engine;
 pub mod fleet;
+pub mod identity;
 pub mod inbound;
 pub mod link;
+mod maps;
 pub mod notifications;
 mod private_file;
 pub mod proxy;
 pub mod query;
 pub mod replay;
+pub mod replication;
 pub mod routing;
+#[cfg(test)]
+mod simulation;
 pub mod sql;
 pub mod store;
 pub mod telemetry;

@@ -13,12 +13,12 @@ use segue::engine::page::{Conversion, Head, HeadError, Opening, Tail};
 use segue::engine::request::{Class, classify};
 use segue::engine::streaming::{Tier, Tiers};
 use segue::engine::{BaseUrl, ClientHeaders, Engine, QueryError};
+use segue::identity::Caller;
 use segue::inbound::{FrameScanner, HeadScanner, check_head};
 use segue::link::Link;
 use segue::link::transaction::Transaction;
-use segue::proxy::Caller;
 use segue::replay::{Filter, Workload, read_file};
-use segue::routing::{Incoming, Rules, Statement};
+use segue::routing::{RuleInput, Rules, example_submission};
 use segue::sql;
 use serde_json::{Value, json};
 
@@ -50,9 +50,9 @@ fn paths(input: &[u8]) {
         Engine::all_streaming().for_each(|(_, engine)| _ = black_box(engine.classify(&method, path)));
     }
     let link = Link::parse(&target);
-    let written = link.url.on(link.issued, link.backend_id);
+    let written = link.state.on(link.issued, link.backend_id);
     let again = Link::parse(&written);
-    assert!((again.backend_id, again.url, again.issued) == (link.backend_id, link.url, link.issued));
+    assert!((again.backend_id, again.state, again.issued) == (link.backend_id, link.state, link.issued));
     black_box((BaseUrl::split(&target), target.parse::<BaseUrl>().is_ok()));
 }
 
@@ -83,13 +83,17 @@ fn headers(input: &[u8]) {
         }
     }
     let peer = [if size % 2 == 0 { 10 } else { 192 }, 0, 2, 1].into();
-    let Some(caller) = Caller::of(&request, peer, &CONFIG).filter(|_| check_head(&request.headers).is_ok())
+    let Some(caller) =
+        Caller::of(&request.headers, peer, &CONFIG).filter(|_| check_head(&request.headers).is_ok())
     else {
         return;
     };
     assert!(size % 2 == 0 || caller.address == peer);
     assert_eq!(json!(caller.origin).to_string().len(), caller.origin.len() + 2);
-    let (sent, routed) = (caller.for_cluster(&request.headers), caller.incoming(&request, "".into()).headers);
+    let (sent, routed) = (
+        caller.for_cluster(&request.headers),
+        segue::routing::Submission::new(&request, "".into(), &caller.clone().into()).statement.headers,
+    );
     assert!(!sent.contains_key("connection") && !sent.contains_key("transfer-encoding"));
     assert!(sent.get_all("authorization").iter().all(|value| value != "Bearer an-admins-own-token"));
     let client = ClientHeaders::new(&sent);
@@ -166,18 +170,13 @@ fn statements(input: &[u8]) {
 /// As a file, and as a script in one.
 fn rules(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    let incoming = Incoming {
-        method: Method::POST,
-        uri: http::Uri::from_static("/v1/statement"),
-        headers: HeaderMap::from_iter([("x-trino-user".parse().unwrap(), HeaderValue::from_static("ann"))]),
-        sql: "SELECT * FROM hive.web.clicks".into(),
-        address: [127, 0, 0, 1].into(),
-        origin: String::new(),
-    };
-    let facts = incoming.facts();
+    let submission =
+        example_submission("/v1/statement", &[("x-trino-user", "ann")], "SELECT * FROM hive.web.clicks")
+            .unwrap();
+    let facts = submission.facts();
     for file in [json!({"name": "r", "condition": "true", "actions": [text]}).to_string(), text.to_string()] {
         if let Ok(rules) = Rules::parse(&file, Path::new(""), Some(Dialect::TrinoGateway)) {
-            black_box(rules.decide(&Statement::new(&incoming, &facts, "email")));
+            black_box(rules.decide(&RuleInput::new(&submission, &facts)));
         }
     }
 }

@@ -13,7 +13,7 @@ use axum::response::Response;
 use super::{ApiError, Reply, State};
 use crate::config::{Config, Grant};
 use crate::engine::basic_login;
-use crate::proxy::{client_address, is_forwarding_header};
+use crate::identity::{client_address, is_forwarding_header};
 use crate::store::Author;
 
 /// How a request reached Segue.

@@ -1,11 +1,7 @@
 //! An operator's cancel, of one query or of many.
 
-use std::collections::HashSet;
-use std::time::Duration;
-
 use axum::Json;
 use axum::body::Bytes;
-use futures::StreamExt;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -13,10 +9,9 @@ use utoipa_axum::routes;
 use super::fields::{self, Fields};
 use super::{ApiError, Reply, Routes, State};
 use crate::engine::QueryId;
+use crate::query::Query;
+use crate::query::driver::cancel;
 use crate::store::Author;
-
-const AT_ONCE: usize = 16;
-const ASK_FOR: Duration = Duration::from_secs(10);
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(cancel))
@@ -32,11 +27,31 @@ struct Victims {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 struct Cancelled {
+    /// Those that no cluster had started, and those that their clusters say are cancelled.
     cancelled: usize,
+    not_cancelled: Vec<NotCancelled>,
 }
 
-/// Cancels running and waiting queries, on all instances.
+#[derive(Serialize, ToSchema)]
+struct NotCancelled {
+    id: String,
+    reason: String,
+}
+
+impl Victims {
+    fn include(&self, query: &Query) -> bool {
+        let details = query.steps().iter().find_map(|step| step.details.as_deref());
+        let user = details.map(|details| &*details.route.principal.user);
+        let fingerprint = || details.map(|details| format!("{:016x}", details.fingerprint));
+        self.id.is_none_or(|id| id == query.id() || query.step(id).is_some())
+            && (self.user.is_none() || self.user.as_deref() == user)
+            && (self.fingerprint.is_none() || self.fingerprint == fingerprint())
+    }
+}
+
+/// Cancels running and waiting queries, on all instances, and says which of them were not cancelled.
 #[utoipa::path(post, path = "/api/v1/cancel", tag = "history", request_body = Victims, responses((status = 200, body = Cancelled)))]
 async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancelled>> {
     let victims = Fields::parse(&body, |fields| {
@@ -49,39 +64,16 @@ async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancell
     if victims.id.is_none() && victims.user.is_none() && victims.fingerprint.is_none() {
         return Err(ApiError::bad_field("id", "expected id, user or fingerprint"));
     }
-    let (dispatcher, mut steps) = (&admin.planner.dispatcher, Vec::new());
-    dispatcher.sharing.round().await;
-    admin.live.for_each(|id, entry| {
-        let origin = entry.origin.as_deref();
-        let first = origin.map_or(id, |origin| origin.first);
-        let matches = victims.id.is_none_or(|named| named == id || named == first)
-            && victims
-                .user
-                .as_ref()
-                .is_none_or(|user| origin.is_some_and(|origin| origin.account.user == *user))
-            && victims.fingerprint.as_ref().is_none_or(|wanted| {
-                origin.is_some_and(|origin| format!("{:016x}", origin.fingerprint) == *wanted)
-            });
-        steps.extend((matches && entry.is_open()).then_some((first, id)));
-    });
-    steps.iter().for_each(|(_, id)| admin.live.withdraw(*id));
-    let cancelled = steps.iter().map(|(first, _)| first).collect::<HashSet<_>>().len();
-    // If a cluster refuses Segue's own login, the client's next poll cancels the query with its own.
-    let tell_clusters = futures::stream::iter(steps).for_each_concurrent(AT_ONCE, |(_, id)| {
-        let admin = admin.0.clone();
-        async move {
-            if let Some(owner) = admin.live.owner(id).filter(|owner| !owner.is_streaming()) {
-                let _ = admin.fleet.prober(&owner).cancel(id).await;
-            }
-        }
-    });
-    let (_, _, recorded) = tokio::join!(
-        tokio::time::timeout(ASK_FOR, tell_clusters),
-        dispatcher.sharing.round(),
+    let (results, recorded) = tokio::join!(
+        cancel::by_operator(&admin.driver, |query| victims.include(query)),
         admin.store.record_change(&author, &victims)
     );
     if let Err(error) = recorded {
         tracing::warn!("a cancel by {} is not in the record of changes: {error}", author.name);
     }
-    Ok(Json(Cancelled { cancelled }))
+    let cancelled = results.iter().filter(|(_, result)| result.is_ok()).count();
+    let not_cancelled = results
+        .into_iter()
+        .filter_map(|(id, result)| Some(NotCancelled { id: id.to_string(), reason: result.err()? }));
+    Ok(Json(Cancelled { cancelled, not_cancelled: not_cancelled.collect() }))
 }

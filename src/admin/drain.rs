@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use utoipa_axum::routes;
 
 use super::{ApiError, Reply, Routes, State, backends};
-use crate::query::Drain;
+use crate::query::driver::drain::{self, Drain};
 use crate::store::Author;
 use crate::upstream::CallError;
 
@@ -44,5 +44,5 @@ async fn progress(admin: State, Path(name): Path<String>) -> Reply<Json<Drain>> 
             }
         },
     };
-    Ok(Json(admin.planner.dispatcher.drain(&member, on_cluster).await))
+    Ok(Json(drain::progress(&admin.driver, &member, on_cluster).await))
 }

@@ -97,8 +97,8 @@ struct GroupStatus {
     name: String,
     is_default: bool,
     balancer: String,
-    /// In its line, on all instances.
-    waiting: u32,
+    /// In its queue, on all instances.
+    waiting: usize,
 }
 
 /// Every group.
@@ -109,7 +109,7 @@ async fn groups(admin: State) -> Json<Vec<GroupStatus>> {
         name: group.name.clone(),
         is_default: group.name == snapshot.routing.default_group,
         balancer: group.settings.balancer.to_string(),
-        waiting: admin.live.line.waiting(&group.name).0,
+        waiting: admin.driver.queries.admission.waiting_in(&group.name),
     });
     Json(groups.collect())
 }

@@ -22,7 +22,6 @@ use crate::config::{Config, Timeouts};
 use crate::inbound::reply::{respond, respond_text};
 use crate::inbound::{self, BodyError, Budget, MAX_ADMIN_BODY, MAX_HEAD};
 use crate::proxy::AdminRoutes;
-use crate::telemetry::METRICS;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the headers and bodies that are arriving at the admin listener. It is not the query port's budget, so
@@ -78,7 +77,7 @@ impl AdminListener {
     async fn dispatch(&self, request: Request<Body>) -> Response<Body> {
         let router = self.router.clone();
         let answer = self.runtime.spawn(async move {
-            let _in_flight = METRICS.begin_request();
+            let _in_flight = inbound::ACTIVITY.begin_request();
             tokio::time::timeout(REQUEST_TIMEOUT, router.oneshot(request)).await
         });
         match answer.await {

@@ -9,6 +9,7 @@ mod error;
 pub(crate) mod fields;
 mod fleet_status;
 pub(crate) mod history;
+mod instances;
 mod listener;
 mod monitoring;
 mod openapi;
@@ -35,15 +36,16 @@ pub use sessions::Sessions;
 use crate::config::Config;
 use crate::fleet::Fleet;
 use crate::inbound::MAX_ADMIN_BODY;
-use crate::query::{LiveQueries, Planner};
+use crate::query::Driver;
+use crate::replication::Replicator;
 use crate::store::{FleetSync, Store};
 pub use error::ApiError;
 
 pub struct Admin {
     pub config: Arc<ArcSwap<Config>>,
     pub fleet: Arc<Fleet>,
-    pub live: Arc<LiveQueries>,
-    pub planner: Arc<Planner>,
+    pub driver: Arc<Driver>,
+    pub replicator: Arc<Replicator>,
     pub store: Arc<Store>,
     pub sync: Arc<FleetSync>,
     pub sessions: Arc<Sessions>,
@@ -61,6 +63,7 @@ pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
         .merge(cancel::routes())
         .merge(sign_in::guarded_routes())
         .merge(drain::routes())
+        .merge(instances::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())
         .merge(route::routes());

@@ -8,6 +8,7 @@ use utoipa_axum::routes;
 
 use super::access::Arrival;
 use super::{Admin, ApiError, Reply, Routes, State};
+use crate::inbound::ACTIVITY;
 use crate::telemetry::METRICS;
 
 pub fn routes() -> Routes {
@@ -83,12 +84,16 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
             }
         }
     }
+    let queries = &admin.driver.queries;
     METRICS.waiting.reset();
     for group in admin.fleet.snapshot().groups.keys() {
-        METRICS.waiting.with_label_values(&[group]).set(admin.live.line.waiting(group).0.into());
+        METRICS.waiting.with_label_values(&[group]).set(queries.admission.waiting_in(group) as i64);
     }
     let mut open = 0;
-    admin.live.for_each(|_, entry| open += i64::from(entry.is_open()));
+    queries.table.for_each(|query| open += i64::from(query.is_live()));
+    queries.holds.for_each(|_, hold| open += i64::from(!hold.is_released));
     METRICS.live_queries.set(open);
+    METRICS.requests_in_flight.set(ACTIVITY.requests() as i64);
+    METRICS.connections.set(ACTIVITY.connections() as i64);
     METRICS.render()
 }

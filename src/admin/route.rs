@@ -2,21 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::Extension;
-use axum::http::{HeaderMap, HeaderName, Method, Uri};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::fields::Fields;
-use super::{Admin, Reply, Routes, State};
+use super::{Admin, ApiError, Reply, Routes, State};
+use crate::admission::Blocked;
 use crate::engine::{Engine, QueryError};
-use crate::query::{Destination, Nature, Origin, Plan, Preflight, Ticket};
-use crate::routing::{self, Incoming, Wanted};
-use crate::sql::Facts;
+use crate::identity::Caller;
+use crate::query::Driver;
+use crate::query::driver::submit;
+use crate::routing::{self, Destination, Plan, Route, Submission, Wanted};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(route)).routes(routes!(rules))
@@ -33,7 +36,7 @@ pub struct Question {
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct Explanation {
     /// Trino's name for the kind of statement.
     pub kind: String,
@@ -49,7 +52,12 @@ pub struct Explanation {
     pub group: Option<String>,
     /// Those of the group, and then of its fallbacks.
     pub candidates: Vec<Candidate>,
+    /// Null if it would wait or be refused, or if chance chooses among `possibleBackends`.
     pub backend: Option<String>,
+    /// Each backend that it could go to now.
+    pub possible_backends: Vec<String>,
+    /// Why it would wait in its group's queue.
+    pub waits: Option<String>,
     /// The error that the client would get.
     pub refusal: Option<String>,
 }
@@ -68,61 +76,76 @@ pub struct Candidate {
 #[utoipa::path(post, path = "/api/v1/route", tag = "routing", request_body = Question, responses((status = 200, body = Explanation)))]
 async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes) -> Reply<Json<Explanation>> {
     let (sql, headers) = Fields::parse(&body, read_question)?;
-    let origin = admin
-        .config
-        .load()
-        .public_url
-        .as_ref()
-        .map_or_else(|| format!("http://{}", admin.config.load().listen), ToString::to_string);
-    let uri = Uri::from_static("/v1/statement");
-    let incoming = Incoming { method: Method::POST, uri, headers, sql: sql.into(), address, origin };
-    let Plan { facts, decision, destination, .. } = admin.planner.plan(&incoming).await;
+    let mut submission = submission(&admin, address, headers, sql)?;
+    let Plan { facts, fired, problems, mut route, destination, .. } =
+        submit::plan(&admin.driver, &mut submission).await;
     let mut explanation = Explanation {
         kind: facts.kind.name.to_owned(),
         only_reads: facts.only_reads,
         tables: facts.table_names(),
         fingerprint: format!("{:016x}", facts.fingerprint),
         catalogs: facts.catalogs.iter().cloned().collect(),
-        fired: decision.fired,
-        problems: decision.problems,
-        reason: decision.reason,
+        fired,
+        problems,
         ..Explanation::default()
     };
     explanation
         .problems
         .extend(facts.problem.map(|problem| format!("the tables may be incomplete: {problem}")));
-    let chosen = match destination {
-        Ok(Destination::Group { stands_alone }) => {
-            let nature = if stands_alone { Nature::of(&facts) } else { Nature::Opaque };
-            explanation.choose(&admin, &incoming, (decision.group.as_deref(), &facts), nature).await
+    let refusal = match destination {
+        Ok(Destination::Group { may_wait }) => {
+            explanation.follow(&admin.driver, &submission, &mut route, may_wait).await.err()
         }
-        Ok(Destination::Victim(id)) => {
-            let owner = admin.live.current(id).and_then(|(id, _)| admin.live.owner(id));
-            Ok(owner.map_or("none: Segue would cancel the waiting query".to_owned(), |owner| {
-                owner.name().to_owned()
-            }))
+        Ok(Destination::Backend { backend, .. }) => {
+            explanation.possible_backends.push(backend.name().to_owned());
+            None
         }
-        Ok(Destination::Backend(owner, _)) => {
-            explanation.group = Some(owner.group.clone());
-            Ok(owner.name().to_owned())
-        }
-        Err(error) => Err(error),
+        Ok(Destination::Cancel(_)) => None,
+        Err(error) => Some(error),
     };
-    (explanation.backend, explanation.refusal) =
-        (chosen.clone().ok(), chosen.err().map(|error| error.message));
+    if let [only] = &explanation.possible_backends[..] {
+        explanation.backend = Some(only.clone());
+    }
+    explanation.refusal = refusal.map(|error| error.message);
+    explanation.group = (!route.group.is_empty()).then_some(route.group);
+    explanation.reason = route.reason;
     Ok(Json(explanation))
+}
+
+/// The request that a client would send, as the query port would read it.
+fn submission(admin: &Admin, address: IpAddr, mut headers: HeaderMap, sql: String) -> Reply<Submission> {
+    let config = admin.config.load_full();
+    if let (false, Ok(host)) = (headers.contains_key(header::HOST), config.listen.to_string().parse()) {
+        headers.insert(header::HOST, host);
+    }
+    headers.insert(header::CONTENT_LENGTH, sql.len().into());
+    let caller = Caller::of(&headers, address, &config);
+    let caller = caller.ok_or_else(|| ApiError::bad_field("headers", "the Host header is not valid"))?;
+    let (mut request, ()) = Request::new(()).into_parts();
+    request.method = Method::POST;
+    request.uri = Uri::from_static("/v1/statement");
+    request.headers = headers;
+    Ok(Submission::new(&request, sql.into(), &Arc::new(caller)))
+}
+
+/// HTTP drops the spaces around a header's value.
+fn header_value(text: &str) -> Result<HeaderValue, header::InvalidHeaderValue> {
+    text.trim_matches([' ', '\t']).parse()
 }
 
 fn read_question(fields: &mut Fields) -> Reply<(String, HeaderMap)> {
     let headers: Vec<(HeaderName, _)> = fields.map("headers", |name, value| {
-        name.parse::<HeaderName>().ok().zip(value.parse().ok()).ok_or("expected a header's name and value")
+        name.parse::<HeaderName>()
+            .ok()
+            .zip(header_value(value).ok())
+            .ok_or("expected a header's name and value")
     })?;
     if headers.len() > 256 {
         return Err(fields.error("headers", "there are more than the limit of 256"));
     }
     let mut headers = HeaderMap::from_iter(headers);
     let family = crate::engine::ClientHeaders::new(&headers).family;
-    let (user, source) = (fields.get("user", str::parse)?, fields.get("source", str::parse)?);
+    let (user, source) = (fields.get("user", header_value)?, fields.get("source", header_value)?);
     for engine in Engine::ALL.into_iter().filter(|&engine| family.is_none_or(|family| family == engine)) {
         for (name, value) in [(&engine.headers().user, &user), (&engine.headers().source, &source)] {
             headers.extend(value.clone().map(|value| (name.clone(), value)));
@@ -132,26 +155,23 @@ fn read_question(fields: &mut Fields) -> Reply<(String, HeaderMap)> {
 }
 
 impl Explanation {
-    async fn choose(
+    /// Goes on as a real query would, but takes no place.
+    async fn follow(
         &mut self,
-        admin: &Admin,
-        incoming: &Incoming,
-        (asked, facts): (Option<&str>, &Facts),
-        nature: Nature,
-    ) -> Result<String, QueryError> {
-        let mut origin = Origin::new(&incoming.client(), 0, self.reason.clone());
-        origin.enter(&admin.fleet, asked, facts, &incoming.client()).await?;
-        (origin.need.retryable, origin.need.has_login) = (facts.only_reads, incoming.has_login());
-        let Incoming { method, uri, headers, sql, .. } = incoming.clone();
-        let ticket = Ticket::new(method, uri.to_string(), headers, sql);
-        let vetting =
-            Preflight { fleet: admin.fleet.clone(), origin, nature, ticket, forwarding: HeaderMap::new() };
-        let route = vetting.route(true).await?.unwrap_or_default();
-        self.reason = [&*vetting.origin.reason, &route.reason].concat();
-        let (snapshot, wanted) =
-            (admin.fleet.snapshot(), Wanted { dry_run: true, ..vetting.origin.wanted(crate::clock::now()) });
+        driver: &Driver,
+        submission: &Submission,
+        route: &mut Route,
+        may_wait: bool,
+    ) -> Result<(), QueryError> {
+        if route.preflight.is_some() {
+            let verdict = driver.planner.preflight(route, &submission.statement, &submission.caller).await?;
+            route.follow(&verdict);
+            route.allow_retries(&driver.fleet.snapshot());
+        }
+        let (admission, snapshot) = (&driver.queries.admission, driver.fleet.snapshot());
+        let running = |backend| admission.running_on(backend);
+        let wanted = Wanted { running: Some(&running), dry_run: true, ..route.wanted(crate::clock::now()) };
         let group = routing::find_group(&snapshot, Some(&route.group))?;
-        self.group = Some(group.name.clone());
         let candidates = routing::survey(&snapshot, group, &wanted).map(|(member, ineligible)| Candidate {
             name: member.name().to_owned(),
             group: member.group.clone(),
@@ -161,9 +181,19 @@ impl Explanation {
             why: ineligible.map_or("is healthy and active".to_owned(), |reason| reason.to_string()),
         });
         self.candidates = candidates.collect();
-        let member = routing::choose(&snapshot, group, &wanted, &mut fastrand::Rng::new())?;
-        self.reason = routing::full_reason(&self.reason, &snapshot, &group.name, member, &[]);
-        Ok(member.name().to_owned())
+        match admission.preview(route) {
+            Ok(chosen) => {
+                let possible = routing::possible_choices(&snapshot, &chosen, &wanted);
+                self.possible_backends = possible.iter().map(|member| member.name().to_owned()).collect();
+                route.reason = routing::full_reason(&route.reason, &snapshot, &group.name, &chosen, &[]);
+            }
+            Err(Blocked { error, is_transient: true, .. }) if may_wait => {
+                admission.check_room(route, false, &error)?;
+                self.waits = Some(error.message);
+            }
+            Err(blocked) => return Err(blocked.error),
+        }
+        Ok(())
     }
 }
 
@@ -181,7 +211,7 @@ struct RulesInForce {
 /// The rules in force; null if there is no rule file.
 #[utoipa::path(get, path = "/api/v1/rules", tag = "routing", responses((status = 200, body = Option<RulesInForce>)))]
 async fn rules(admin: State) -> Json<Option<RulesInForce>> {
-    Json(admin.planner.router.load().rules.as_ref().map(|watched| {
+    Json(admin.driver.planner.router().rules.as_ref().map(|watched| {
         let rules = watched.current.load();
         RulesInForce {
             file: watched.settings.file.display().to_string(),

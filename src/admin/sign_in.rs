@@ -16,7 +16,7 @@ use super::fields::Fields;
 use super::sessions::COOKIE_NAME;
 use super::{ApiError, Reply, Routes, State};
 use crate::config::Grant;
-use crate::proxy::client_address;
+use crate::identity::client_address;
 
 /// Anybody may send this body.
 const MAX_SIGN_IN: usize = 8 << 10;

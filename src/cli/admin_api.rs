@@ -67,9 +67,13 @@ impl AdminApi {
     }
 }
 
+/// A client or another gateway may have chosen a name that would command the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    // Another gateway may have stored a name that would command the terminal.
-    let rows = rows.map(|row| row.map(|cell| cell.replace(char::is_control, "\u{fffd}")));
+    let rows = rows.map(|row| row.map(|cell| printable(&cell)));
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
     table.trim_fmt()

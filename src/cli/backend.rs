@@ -5,9 +5,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde_json::json;
 
-use super::admin_api::{AdminApi, table};
+use super::admin_api::{AdminApi, printable, table};
 use crate::admin::BackendStatus;
-use crate::query::Drain;
+use crate::query::driver::drain::Drain;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,7 +90,7 @@ fn drain(api: &AdminApi, name: &str, path: &str, timeout: Duration) -> anyhow::R
             }
             Ok(drain) => {
                 ensure!(!drain.active, "{name} was activated again");
-                drain.waiting_for.join("; ")
+                printable(&drain.waiting_for.join("; "))
             }
             // Segue itself may be restarting.
             Err(error) => format!("{error:#}"),

@@ -6,6 +6,7 @@ mod check;
 mod descriptors;
 mod hash_password;
 mod import;
+mod instance;
 mod replay;
 mod route;
 mod serve;
@@ -31,6 +32,8 @@ enum Command {
     Check(check::Args),
     /// List and change the backends of a running gateway
     Backend(backend::Args),
+    /// List the instances that share a database, and forget a dead one
+    Instance(instance::Args),
     /// Explain where a running gateway would send a statement
     Route(route::Args),
     /// Run a recorded workload on a cluster, or on two to compare them
@@ -50,6 +53,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(&args),
         Command::Backend(args) => backend::run(args),
+        Command::Instance(args) => instance::run(args),
         Command::Route(args) => route::run(args),
         Command::Replay(args) => replay::run(*args),
         Command::Import(args) => import::run(&args),

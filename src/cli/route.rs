@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use reqwest::Method;
 
-use super::admin_api::{AdminApi, table};
+use super::admin_api::{AdminApi, printable, table};
 use crate::admin::{Explanation, Question};
 
 #[derive(clap::Args)]
@@ -38,20 +38,23 @@ pub fn run(Args { user, source, header, sql, api }: Args) -> anyhow::Result<()> 
 }
 
 fn describe(found: &Explanation) -> String {
+    let backend = match &found.possible_backends[..] {
+        [] | [_] => found.backend.clone().unwrap_or_default(),
+        several => format!("one of {}, by chance", several.join(", ")),
+    };
     let lines = [
         ("statement", format!("{}{}", found.kind, if found.only_reads { ", only reads" } else { "" })),
         ("tables", found.tables.join(", ")),
         ("fired", found.fired.join(", ")),
         ("problems", found.problems.join("; ")),
         ("group", found.group.clone().unwrap_or_default()),
-        ("backend", found.backend.clone().unwrap_or_default()),
+        ("backend", backend),
+        ("waits", found.waits.clone().unwrap_or_default()),
         ("refused", found.refusal.clone().unwrap_or_default()),
         ("reason", found.reason.clone()),
     ];
     let lines = lines.iter().filter(|(_, text)| !text.is_empty());
-    let mut lines: Vec<_> = lines
-        .map(|(label, text)| format!("{label:<10} {}", text.replace(char::is_control, "\u{fffd}")))
-        .collect();
+    let mut lines: Vec<_> = lines.map(|(label, text)| format!("{label:<10} {}", printable(text))).collect();
     if !found.candidates.is_empty() {
         let rows = found.candidates.iter().map(|backend| {
             let eligible = if backend.eligible { "yes" } else { "no" }.to_owned();

@@ -72,6 +72,10 @@ impl QueryError {
         Self { kind, message }
     }
 
+    pub fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "the query was cancelled")
+    }
+
     pub fn decode(encoded: &str) -> Option<Self> {
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
     }

@@ -12,6 +12,7 @@ pub mod page;
 pub mod probe;
 mod query_id;
 pub mod request;
+mod status;
 pub mod streaming;
 pub mod translation;
 
@@ -27,9 +28,11 @@ pub use fault::Fault;
 pub use query_id::{CoordinatorId, QueryId};
 pub use request::headers::{ClientHeaders, HeaderNames};
 pub use request::session::{basic_login, jwt_claim};
+pub use request::statement::Statement;
+pub use status::QueryStatus;
 
 /// An engine, and so the family of headers that it and its clients use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Engine {
     Presto,

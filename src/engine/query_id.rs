@@ -1,3 +1,5 @@
+//! The ids of queries.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -19,14 +21,15 @@ pub struct QueryId {
 pub struct CoordinatorId([u8; 5]);
 
 impl QueryId {
-    /// An id in the engines' form for a query that no cluster has seen.
-    pub fn generate() -> Self {
-        let suffix: String =
-            (0..5).map(|_| char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())])).collect();
-        let time = chrono::DateTime::from_timestamp_millis(crate::clock::now())
-            .unwrap_or_default()
-            .format("%Y%m%d_%H%M%S");
-        format!("{time}_{:05}_{suffix}", fastrand::u32(..100_000)).parse().expect("the form is a valid id")
+    /// Stands in until a query has an id.
+    pub const NONE: Self = Self { len: 0, bytes: [0; MAX_LEN] };
+
+    /// An id in the engines' form, for a query that no cluster has seen. `now` is in milliseconds since 1970.
+    pub fn generate(now: i64, random: u64) -> Self {
+        let letter = |index: u64| char::from(SUFFIX_ALPHABET[(random >> (5 * index)) as usize % 32]);
+        let suffix: String = (0..5).map(letter).collect();
+        let time = jiff::Timestamp::from_millisecond(now).unwrap_or_default().strftime("%Y%m%d_%H%M%S");
+        format!("{time}_{:05}_{suffix}", (random >> 25) % 100_000).parse().expect("the form is a valid id")
     }
 
     /// A name for something that Segue tracks as it does queries.
@@ -109,7 +112,7 @@ mod tests {
         let coordinator = |id: &str| id.parse::<QueryId>().unwrap().coordinator();
         assert_eq!(coordinator("20260304_091500_00042_k7x2p"), Some(CoordinatorId(*b"k7x2p")));
         assert_eq!(coordinator("chosen_by_a_presto_client_1"), None);
-        assert!(QueryId::generate().coordinator().is_some());
+        assert_eq!(QueryId::generate(1_800_000_000_000, 7 << 25 | 1).as_str(), "20270115_080000_00007_baaaa");
         for bad in ["", "A", "a/b", "..", &"a".repeat(MAX_LEN + 1)] {
             assert!(bad.parse::<QueryId>().is_err(), "{bad}");
         }

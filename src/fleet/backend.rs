@@ -27,6 +27,7 @@ pub struct Backend {
     pub(super) catalogs: ArcSwapOption<BTreeSet<String>>,
     /// Holds the time at which it was last asked for them.
     pub(super) catalog_probe: tokio::sync::Mutex<Millis>,
+    inactive_since: Mutex<Option<Millis>>,
     usage: Mutex<Usage>,
     used: AtomicBool,
     pub(super) info_probe: tokio::sync::Mutex<()>,
@@ -53,6 +54,7 @@ impl Backend {
             outliers: Mutex::default(),
             catalogs: ArcSwapOption::empty(),
             catalog_probe: Default::default(),
+            inactive_since: Mutex::default(),
             usage: Mutex::default(),
             used: AtomicBool::new(false),
             info_probe: Default::default(),
@@ -62,6 +64,16 @@ impl Backend {
 
     pub fn url(&self) -> &BaseUrl {
         &self.endpoint.url
+    }
+
+    /// When this instance learnt that the backend is deactivated.
+    pub fn inactive_since(&self) -> Option<Millis> {
+        *self.inactive_since.lock()
+    }
+
+    pub(super) fn note_active(&self, is_active: bool) {
+        let mut since = self.inactive_since.lock();
+        *since = if is_active { None } else { since.or_else(|| Some(clock::now())) };
     }
 
     pub fn reported_load(&self) -> Option<Load> {

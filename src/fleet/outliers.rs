@@ -27,8 +27,6 @@ pub struct OutlierDetector {
     next_trial: Millis,
     returned_at: Millis,
     last_starting: Millis,
-    /// When this instance learnt that it is deactivated.
-    pub inactive_since: Option<Millis>,
 }
 
 impl OutlierDetector {

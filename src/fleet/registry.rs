@@ -130,8 +130,7 @@ impl Registry {
             let entry = entry(&mut self.entries, &settings.name, &settings.url);
             entry.in_fleet = true;
             entry.backend.endpoint.set_tls(settings.tls.unwrap_or_else(|| self.defaults.tls.clone()));
-            let since = entry.backend.outliers.lock().inactive_since.unwrap_or_else(clock::now);
-            entry.backend.outliers.lock().inactive_since = (!active).then_some(since);
+            entry.backend.note_active(active);
             members.push(Member {
                 health: if self.probes.enabled { entry.seen.health() } else { Health::Healthy },
                 engine: settings.engine.or(entry.engine),

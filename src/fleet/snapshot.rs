@@ -24,6 +24,8 @@ pub struct Group {
     pub slot_ends: Vec<u64>,
     /// One member of each engine, active and not.
     pub kinds: Vec<Arc<Member>>,
+    /// The other groups that name this one as a fallback.
+    pub fallback_for: Vec<String>,
     /// Counts choices, for `round_robin`.
     pub turn: AtomicU64,
 }
@@ -46,6 +48,7 @@ impl Group {
                 .cloned()
                 .collect(),
             members,
+            fallback_for: Vec::new(),
             // From zero, frequent snapshots would favour the first backend.
             turn: AtomicU64::new(fastrand::u32(..).into()),
         }
@@ -77,7 +80,16 @@ impl Snapshot {
         let groups = by_group.into_iter().map(|(name, members)| {
             (name.to_owned(), Group::new(name, routing.of_group(name).clone(), members))
         });
-        let groups: BTreeMap<_, _> = groups.collect();
+        let mut groups: BTreeMap<_, _> = groups.collect();
+        let fallbacks: Vec<_> = groups
+            .values()
+            .flat_map(|group| group.settings.fallback.iter().map(|to| (group.name.clone(), to.clone())))
+            .collect();
+        for (from, to) in fallbacks {
+            for group in groups.values_mut().filter(|group| group.name.eq_ignore_ascii_case(&to)) {
+                group.fallback_for.push(from.clone());
+            }
+        }
         Self {
             matches_catalogs: groups.values().any(|group| group.settings.match_catalogs),
             groups,

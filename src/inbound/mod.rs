@@ -2,6 +2,7 @@
 //!
 //! docs/limits.md states each limit.
 
+mod activity;
 mod body;
 mod budget;
 mod connections;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use http::StatusCode;
 use pingora::protocols::http::ServerSession;
 
+pub use activity::{ACTIVITY, Counted};
 pub use body::{Body, BodyError, read_body};
 pub use budget::{Budget, FREE, Share};
 pub use connections::ConnectionLimit;

@@ -12,7 +12,7 @@ use crate::engine::BaseUrl;
 pub static SENT_TO: HeaderName = HeaderName::from_static("x-segue-sent-to");
 
 /// Stands for a backend's name and URL together. It is a digest, never an address.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct BackendId([u8; 12]);
 

@@ -2,7 +2,6 @@
 
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::digest::{SHA256, digest};
-use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::digest::short_digest;
 
@@ -12,7 +11,9 @@ pub struct Token([u8; 32]);
 
 impl Token {
     pub fn generate() -> Self {
-        Self(random().map(|byte: u8| b"0123456789abcdef"[usize::from(byte & 0xf)]))
+        let mut digits = [0; 32];
+        hex::encode_to_slice(random::<16>(), &mut digits).expect("each byte has two digits");
+        Self(digits)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -58,8 +59,17 @@ impl Token {
     }
 }
 
+#[cfg(not(test))]
 pub fn random<const N: usize>() -> [u8; N] {
+    use ring::rand::{SecureRandom, SystemRandom};
+
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect("the system gives random numbers");
     bytes
+}
+
+/// A simulation must be repeatable from its seed.
+#[cfg(test)]
+pub fn random<const N: usize>() -> [u8; N] {
+    std::array::from_fn(|_| fastrand::u8(..))
 }

@@ -59,6 +59,15 @@ impl Transaction {
     }
 }
 
+/// For a statement that goes to another backend than its client's transaction is on.
+pub fn leave(headers: &mut HeaderMap) {
+    for engine in Engine::ALL {
+        if let Some(id) = headers.get_mut(&engine.headers().transaction_id) {
+            *id = HeaderValue::from_static("NONE");
+        }
+    }
+}
+
 /// The value that the client gets for a transaction that `backend` has started.
 pub fn tagged(id: &HeaderValue, backend: BackendId) -> Option<HeaderValue> {
     format!("{}.{}", backend.as_str(), id.to_str().ok()?).parse().ok()

@@ -9,12 +9,15 @@ use crate::engine::Engine;
 
 const PARAMETER: &str = "segue=";
 
+/// What a URI says of its query. A client can edit it, so it may take a permission away but never grants one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct UrlState {
     pub token: Option<Token>,
     /// The query may be run again: it only reads, and no row has gone out.
     pub retryable: bool,
     pub writes: bool,
+    /// The query has been in a queue, where Segue may have acknowledged a cancel of it.
+    pub has_waited: bool,
     /// Another group takes it after any error, and not only after its cluster's fault.
     pub has_second_chance: bool,
     /// The client's engine, if it is not the backend's.
@@ -30,7 +33,15 @@ pub struct UrlState {
 }
 
 impl UrlState {
-    /// Appends `target` with the id and this state as its last parameter. The path stays the engine's own,
+    /// The state for the `nextUri` of a page that a poll with this state has fetched. `columns` is a digest of
+    /// the page's, if it has any.
+    pub fn after_page(self, may_have_rows: bool, columns: Option<u64>) -> Self {
+        let retryable = self.retryable && !may_have_rows;
+        let columns = if retryable { self.columns.or(columns) } else { None };
+        Self { retryable, columns, stalled_since: None, ..self }
+    }
+
+    /// Appends `target` with the backend's id and this state as its last parameter. The path stays the engine's own,
     /// so a gateway that Segue is replacing can still serve the URI.
     pub fn append_to(&self, target: &str, backend_id: Option<BackendId>, out: &mut Vec<u8>) {
         let separator = if target.contains('?') { "&" } else { "?" };
@@ -44,6 +55,7 @@ impl UrlState {
         for (field, is_set) in [
             (b".m", self.retryable),
             (b".w", self.writes),
+            (b".q", self.has_waited),
             (b".j", self.has_second_chance),
             (b".d", self.spools),
             (b".p", self.translated_from == Some(Engine::Presto)),
@@ -72,6 +84,7 @@ impl UrlState {
             "k" => self.token = Token::parse(value),
             "m" => self.retryable = true,
             "w" => self.writes = true,
+            "q" => self.has_waited = true,
             "j" => self.has_second_chance = true,
             "d" => self.spools = true,
             "p" => self.translated_from = Some(Engine::Presto),
@@ -88,7 +101,7 @@ impl UrlState {
 /// A request target, split into what Segue added and what the cluster issued.
 pub struct Link<'a> {
     pub backend_id: Option<BackendId>,
-    pub url: UrlState,
+    pub state: UrlState,
     pub issued: &'a str,
     /// `issued`, with any parameters that the client added.
     pub for_cluster: Cow<'a, str>,
@@ -100,22 +113,22 @@ impl<'a> Link<'a> {
     }
 
     pub fn parse(target: &'a str) -> Self {
-        let mut url = UrlState::default();
+        let mut state = UrlState::default();
         let found = memchr::memchr2_iter(b'?', b'&', target.as_bytes())
             .find_map(|at| Some((&target[..at], target[at + 1..].strip_prefix(PARAMETER)?)));
         let Some((issued, rest)) = found else {
-            return Self { backend_id: None, url, issued: target, for_cluster: target.into() };
+            return Self { backend_id: None, state, issued: target, for_cluster: target.into() };
         };
         // A client may add a parameter with either separator, expecting none of ours.
         let (own, added) = rest.split_at(memchr::memchr2(b'?', b'&', rest.as_bytes()).unwrap_or(rest.len()));
         let mut fields = own.split('.');
         let backend_id = fields.next().and_then(BackendId::parse);
-        fields.for_each(|field| url.read_field(field));
+        fields.for_each(|field| state.read_field(field));
         let for_cluster = match added.get(1..) {
             None => issued.into(),
             Some(added) => [issued, if issued.contains('?') { "&" } else { "?" }, added].concat().into(),
         };
-        Self { backend_id, url, issued, for_cluster }
+        Self { backend_id, state, issued, for_cluster }
     }
 }
 
@@ -126,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mark_comes_off_with_the_clients_own_parameters_kept() {
+    fn the_state_comes_off_with_the_clients_own_parameters_kept() {
         let backend_id = BackendId::parse("0123456789ab");
         for (issued, added, expected) in [
             ("/q/1", "", "/q/1"),
@@ -145,16 +158,16 @@ mod tests {
         #![proptest_config(crate::seeded_properties())]
 
         #[test]
-        fn every_mark_reads_back(retryable: bool, writes: bool, columns: Option<u64>, transaction: Option<u64>, since: Option<u32>) {
+        fn every_state_reads_back(retryable: bool, writes: bool, columns: Option<u64>, transaction: Option<u64>, since: Option<u32>) {
             let (token, stalled_since) = (Some(Token::generate()), since.map(Into::into));
-            let url = UrlState { token, retryable, writes, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
-            prop_assert!(Link::parse(&url.on("/q/1", None)).url == url);
+            let state = UrlState { token, retryable, writes, has_waited: !retryable, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
+            prop_assert!(Link::parse(&state.on("/q/1", None)).state == state);
         }
 
         #[test]
         fn a_token_is_exactly_32_hexadecimal_digits(digits in "[0-9a-f]{30,33}", odd in "[gé ]?") {
             let target = format!("/q?segue=.k{digits}{odd}.m");
-            prop_assert_eq!(Link::parse(&target).url.token.is_some(), digits.len() == 32 && odd.is_empty());
+            prop_assert_eq!(Link::parse(&target).state.token.is_some(), digits.len() == 32 && odd.is_empty());
         }
     }
 }

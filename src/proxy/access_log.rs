@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use pingora::protocols::http::ServerSession;
 
-use super::caller::Caller;
 use crate::engine::request::{Class, FollowUp, classify};
+use crate::identity::Caller;
 use crate::telemetry::ACCESS;
 
 pub fn write(session: &ServerSession, caller: &Caller, began: Instant) {

@@ -1,105 +1,102 @@
-//! Requests that the dispatcher answers, and its answers as HTTP.
+//! Requests that the driver answers by itself, and its answers as HTTP.
+
+use std::sync::Arc;
 
 use http::{HeaderMap, Method, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
 use serde_json::json;
 
-use super::caller::Caller;
-use super::calls::Calls;
-use super::follow_up::respond_not_located;
 use super::relay::pointed_at_segue;
 use super::{Gateway, headers};
 use crate::engine::page::{Head, failed_page, finished_page, queued_page};
 use crate::engine::{QueryError, QueryId};
+use crate::identity::Caller;
 use crate::inbound::reply::{respond, respond_json, respond_text, while_client_waits};
 use crate::link::{Link, UrlState};
-use crate::query::{Answer, Entry, NotCancelled, NotLocated, Posted};
+use crate::query::driver::cancel::{self, NotCancelled};
+use crate::query::driver::locate::NotLocated;
+use crate::query::driver::waiting;
+use crate::query::{Answer, Posted, Step};
+use crate::upstream::CallError;
 
-impl Gateway {
-    pub(super) async fn answer(
-        &self,
-        session: &mut ServerSession,
-        caller: &Caller,
-        answer: Answer,
-    ) -> Result<()> {
-        let page = match answer {
-            Answer::Cluster(posted, url) => return pass_on(session, caller, *posted, &url).await,
-            Answer::NotFound(id) => return respond_not_located(session, NotLocated::Unknown(id)).await,
-            Answer::Queued { id, next, note } => queued_page(id, &caller.origin, &next, note.as_deref()),
-            Answer::Failed(id, error) => failed_page(id, &caller.origin, &error),
-            Answer::Finished(id) => finished_page(id, &caller.origin),
-        };
-        respond_json(session, &page).await
-    }
+pub async fn send(session: &mut ServerSession, caller: &Caller, answer: Answer) -> Result<()> {
+    let page = match answer {
+        Answer::Cluster(posted, url) => return pass_on(session, caller, *posted, &url).await,
+        Answer::NotFound(id) => return not_located(session, NotLocated::Unknown(id)).await,
+        Answer::Queued { id, next, note } => queued_page(id, &caller.origin, &next, note.as_deref()),
+        Answer::Failed(id, error) => failed_page(id, &caller.origin, &error),
+        Answer::Finished(id) => finished_page(id, &caller.origin),
+    };
+    respond_json(session, &page).await
+}
 
-    /// A request to the URL of a query in the line.
-    pub(super) async fn serve_waiting(
-        &self,
-        session: &mut ServerSession,
-        caller: &Caller,
-        id: QueryId,
-    ) -> Result<()> {
-        session.drain_request_body().await?;
-        let request = session.req_header();
-        let url = Link::of(&request.uri).url;
-        match request.method {
-            Method::DELETE => {
-                let cancelled = self.dispatcher.cancel_by_token(id, url.token).await;
-                answer_cancel(session, caller, id, cancelled).await
-            }
-            Method::HEAD => respond(session, StatusCode::OK, HeaderMap::new(), b"").await,
-            _ => {
-                let (poll, calls) = (caller.for_cluster(&request.headers), Calls { gateway: self, caller });
-                let answer =
-                    while_client_waits(session, self.dispatcher.resume(id, url, &poll, &calls)).await?;
-                self.answer(session, caller, answer).await
-            }
+pub async fn not_located(session: &mut ServerSession, miss: NotLocated) -> Result<()> {
+    let status = match &miss {
+        // Asking again would not change a refusal.
+        NotLocated::Unsure { cause: CallError::Status(status), .. } if status.is_client_error() => {
+            StatusCode::NOT_FOUND
         }
-    }
+        NotLocated::Unknown(_) => StatusCode::NOT_FOUND,
+        NotLocated::Unsure { .. } | NotLocated::Busy => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    respond_text(session, status, miss).await
+}
 
-    /// A status request or a cancel, by a bare id, for a query that no cluster has started.
-    pub(super) async fn answer_about(
-        &self,
-        session: &mut ServerSession,
-        caller: &Caller,
-        (id, entry): (QueryId, Entry),
-        ends_it: bool,
-    ) -> Result<()> {
-        if ends_it {
-            let headers = caller.for_cluster(&session.req_header().headers);
-            let cancelled =
-                self.dispatcher.cancel_by_id(id, &headers, &Calls { gateway: self, caller }).await;
-            return answer_cancel(session, caller, id, cancelled).await;
+/// A request to the URL of a query that waits in Segue.
+pub async fn serve_waiting(
+    gateway: &Gateway,
+    session: &mut ServerSession,
+    caller: &Arc<Caller>,
+    id: QueryId,
+) -> Result<()> {
+    session.drain_request_body().await?;
+    let request = session.req_header();
+    let url = Link::of(&request.uri).state;
+    match request.method {
+        Method::DELETE => {
+            let cancelled = cancel::by_token(&gateway.driver, id, url.token).await;
+            answer_cancel(session, caller, id, cancelled).await
         }
-        let (id, state) = (
-            entry.origin.as_ref().map_or(id, |origin| origin.first),
-            if entry.is_open() { "QUEUED" } else { "FAILED" },
-        );
-        if session.req_header().uri.path().ends_with(".html") {
-            return respond_text(
-                session,
-                StatusCode::OK,
-                format!("query {id} is {state}, and on no cluster"),
-            )
-            .await;
+        Method::HEAD => respond(session, StatusCode::OK, HeaderMap::new(), b"").await,
+        _ => {
+            let headers = caller.for_cluster(&request.headers);
+            let answer =
+                while_client_waits(session, waiting::poll(&gateway.driver, id, url, &headers, caller))
+                    .await?;
+            send(session, caller, answer).await
         }
-        respond_json(session, &json!({"queryId": id, "state": state, "scheduled": false}).to_string()).await
     }
 }
 
+/// A cancel, by a bare id, of a query that no cluster has started.
+pub async fn serve_cancel(
+    gateway: &Gateway,
+    session: &mut ServerSession,
+    caller: &Caller,
+    id: QueryId,
+) -> Result<()> {
+    let headers = caller.for_cluster(&session.req_header().headers);
+    let cancelled = cancel::by_id(&gateway.driver, id, &headers, caller).await;
+    answer_cancel(session, caller, id, cancelled).await
+}
+
+/// The status of a query that no cluster has started.
+pub async fn serve_status(session: &mut ServerSession, step: &Step) -> Result<()> {
+    let id = step.details.as_ref().map_or(step.id, |details| details.first);
+    let state = if step.is_open() { "QUEUED" } else { "FAILED" };
+    if session.req_header().uri.path().ends_with(".html") {
+        return respond_text(session, StatusCode::OK, format!("query {id} is {state}, and on no cluster"))
+            .await;
+    }
+    respond_json(session, &json!({"queryId": id, "state": state, "scheduled": false}).to_string()).await
+}
+
 async fn pass_on(session: &mut ServerSession, caller: &Caller, posted: Posted, url: &UrlState) -> Result<()> {
-    let Posted { from, status, headers, body, page } = posted;
-    let rewritten = page.zip(Head::parse(&body).ok()).map(|(page, head)| {
-        pointed_at_segue(&head, &body, page.next.as_ref().map_or(&from, |(holder, _)| holder), caller, url)
-    });
-    respond(
-        session,
-        status,
-        headers::for_client(&headers, caller, &from, url.translated_from),
-        rewritten.as_ref().unwrap_or(&body),
-    )
-    .await
+    let head = posted.page.as_ref().and_then(|_| Head::parse(&posted.body).ok());
+    let rewritten = head.map(|head| pointed_at_segue(&head, &posted.body, posted.holder(), caller, url));
+    let headers = headers::for_client(&posted.headers, caller, &posted.from, url.translated_from);
+    respond(session, posted.status, headers, rewritten.as_ref().unwrap_or(&posted.body)).await
 }
 
 async fn answer_cancel(
@@ -110,21 +107,21 @@ async fn answer_cancel(
 ) -> Result<()> {
     match cancelled {
         Ok(()) => respond(session, StatusCode::NO_CONTENT, HeaderMap::new(), b"").await,
-        Err(NotCancelled::NotFound) => respond_not_located(session, NotLocated::Unknown(id)).await,
+        Err(NotCancelled::NotFound) => not_located(session, NotLocated::Unknown(id)).await,
         Err(NotCancelled::Login(posted)) => pass_on(session, caller, *posted, &UrlState::default()).await,
         Err(NotCancelled::Forbidden(why)) => respond_text(session, StatusCode::FORBIDDEN, why).await,
     }
 }
 
 /// The first poll of a statement that Segue refused.
-pub async fn answer_refused(
+pub async fn serve_refused(
     session: &mut ServerSession,
     caller: &Caller,
     id: QueryId,
     error: Option<QueryError>,
 ) -> Result<()> {
     match error {
-        None => respond_not_located(session, NotLocated::Unknown(id)).await,
+        None => not_located(session, NotLocated::Unknown(id)).await,
         Some(_) if session.req_header().method == Method::DELETE => {
             respond(session, StatusCode::NO_CONTENT, HeaderMap::new(), b"").await
         }

@@ -1,75 +1,120 @@
-//! The dispatcher's requests to clusters.
+//! The driver's requests to clusters.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::header::LOCATION;
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 
-use super::caller::Caller;
 use super::codec::PlainBody;
-use super::relay::{MAX_HELD, NOT_A_PAGE, note_failure, target_on};
-use super::{Gateway, headers};
+use super::headers;
+use super::relay::{MAX_HELD, NOT_A_PAGE, leads_to, note_failure, target_on};
 use crate::engine::page::{Head, Opening, Tail};
 use crate::engine::request::{Class, classify};
-use crate::engine::{BaseUrl, QueryId, translation};
-use crate::fleet::Member;
+use crate::engine::{BaseUrl, QueryId, QueryStatus, Statement, translation};
+use crate::fleet::{Fleet, Member};
+use crate::identity::Caller;
 use crate::link::SENT_TO;
-use crate::query::{Clusters, FirstPage, Posted, Ticket};
+use crate::query::{Access, Clusters, FirstPage, Posted};
 use crate::upstream::{CallError, Reply};
 
 const MAX_REDIRECTS: usize = 3;
-/// A coordinator that stays out of reach gives the query up by itself.
-const SECONDS_BEFORE_CANCELS: [u64; 4] = [0, 2, 10, 30];
+/// A query's status holds its whole plan.
+const MAX_STATUS: usize = 16 << 20;
 
-pub struct Calls<'a> {
-    pub gateway: &'a Gateway,
-    pub caller: &'a Caller,
+pub struct Calls {
+    pub fleet: Arc<Fleet>,
 }
 
-impl Clusters for Calls<'_> {
-    async fn post(&self, to: &Arc<Member>, ticket: &Ticket) -> Result<Posted, CallError> {
+#[async_trait::async_trait]
+impl Clusters for Calls {
+    async fn post(
+        &self,
+        to: &Arc<Member>,
+        statement: &Statement,
+        caller: &Caller,
+    ) -> Result<Posted, CallError> {
         let posted = tokio::select! {
-            posted = self.follow_redirects(to.clone(), ticket) => posted,
+            biased;
+            posted = self.follow_redirects(to.clone(), statement, caller) => posted,
             () = to.backend.went_down.notified() => Err(CallError::TimedOut),
         };
         posted.inspect_err(|cause| note_failure(to, cause))
     }
 
-    fn forwarding(&self) -> HeaderMap {
-        self.caller.forwarding()
+    async fn cancel(&self, on: &Member, id: QueryId, access: Option<&Access>) -> Result<(), CallError> {
+        // Whoever has a query's own URI may cancel it, whatever the cluster's access control says.
+        if let Some(target) = access.and_then(|access| access.target.as_deref())
+            && self.call(on, &Method::DELETE, target, access).await?.status.is_success()
+        {
+            return Ok(());
+        }
+        match self.call(on, &Method::DELETE, &format!("/v1/query/{id}"), access).await?.status {
+            status if status.is_success() => Ok(()),
+            status => Err(CallError::Status(status)),
+        }
     }
 
-    fn cancel(&self, on: &Arc<Member>, id: QueryId, headers: &HeaderMap) {
-        let (fleet, member, caller) = (self.gateway.fleet.clone(), on.clone(), self.caller.clone());
-        let headers = translation::for_engine(headers.clone(), on.engine);
-        tokio::spawn(async move {
-            let (endpoint, target) = (member.for_client(), format!("/v1/query/{id}"));
-            let headers = |forwarding| headers::for_backend(headers.clone(), &caller, &member, forwarding);
-            for pause in SECONDS_BEFORE_CANCELS.map(Duration::from_secs) {
-                tokio::time::sleep(pause).await;
-                let sending = fleet.transport.send(endpoint, &Method::DELETE, &target, headers, b"");
-                if let Ok(Ok(reply)) = tokio::time::timeout(Duration::from_secs(5), sending).await
-                    && !reply.status.is_server_error()
-                {
-                    return;
-                }
+    async fn status(
+        &self,
+        on: &Member,
+        id: QueryId,
+        access: Option<&Access>,
+    ) -> Result<QueryStatus, CallError> {
+        let reply = self.call(on, &Method::GET, &format!("/v1/query/{id}"), access).await?;
+        let (status, body) = (reply.status, read_body(reply, MAX_STATUS).await?);
+        match status {
+            StatusCode::OK => {
+                let status = crate::blocking::run(body.len(), move || QueryStatus::parse(&body)).await;
+                status.flatten().ok_or(CallError::Invalid("its answer is not a query's status"))
             }
-        });
+            StatusCode::GONE => Ok(QueryStatus::Unknown),
+            status => Err(CallError::Status(status)),
+        }
     }
 }
 
-impl Calls<'_> {
-    async fn follow_redirects(&self, mut member: Arc<Member>, ticket: &Ticket) -> Result<Posted, CallError> {
-        let Ticket { method, headers, sql, .. } = ticket;
-        let mut target = ticket.target.clone();
+async fn read_body(reply: Reply<'_>, limit: usize) -> Result<Vec<u8>, CallError> {
+    let (mut plain, mut body) = (PlainBody::new(reply)?, Vec::new());
+    while let Some(piece) = plain.read().await? {
+        body.extend_from_slice(piece);
+        if body.len() > limit {
+            return Err(CallError::Invalid("its answer is too large"));
+        }
+    }
+    plain.reply.release().await;
+    Ok(body)
+}
+
+impl Calls {
+    /// Calls as the query's client, or else on Segue's own account.
+    async fn call<'a>(
+        &'a self,
+        on: &'a Member,
+        method: &Method,
+        target: &str,
+        access: Option<&Access>,
+    ) -> Result<Reply<'a>, CallError> {
+        let Some(access) = access else { return self.fleet.prober(on).send(method, target, None).await };
+        let login = translation::for_engine(access.headers(), on.engine);
+        let headers = |forwarding| headers::for_backend(login.clone(), &access.caller, on, forwarding);
+        self.fleet.transport.send(on.for_client(), method, target, headers, b"").await
+    }
+
+    async fn follow_redirects(
+        &self,
+        mut member: Arc<Member>,
+        statement: &Statement,
+        caller: &Caller,
+    ) -> Result<Posted, CallError> {
+        let Statement { method, headers, sql, .. } = statement;
+        let mut target = statement.target.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut headers = translation::for_engine(headers.clone(), member.engine);
-            headers.append(&SENT_TO, member.backend.id.header_value());
-            let headers =
-                |forwarding| headers::for_backend(headers.clone(), self.caller, &member, forwarding);
-            let transport = &self.gateway.fleet.transport;
-            let reply = transport.send(member.for_client(), method, &target, headers, sql).await?;
+            let headers = |forwarding| {
+                let mut headers = translation::for_engine(headers.clone(), member.engine);
+                headers.append(&SENT_TO, member.backend.id.header_value());
+                headers::for_backend(headers, caller, &member, forwarding)
+            };
+            let reply = self.fleet.transport.send(member.for_client(), method, &target, headers, sql).await?;
             let redirect = match reply.status {
                 StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
                     let location = reply.headers().get(LOCATION).and_then(|location| location.to_str().ok());
@@ -82,7 +127,7 @@ impl Calls<'_> {
                 status if status.is_server_error() || status.is_redirection() => {
                     return Err(CallError::Status(status));
                 }
-                _ => return self.read(reply, &member).await,
+                _ => return self.read(reply, &member, caller).await,
             };
             (member, target) = redirect
                 .ok_or(CallError::Invalid("it redirects to an address that is not an active backend's"))?;
@@ -92,34 +137,27 @@ impl Calls<'_> {
 
     fn redirect(&self, method: &Method, location: &str, from: &Arc<Member>) -> Option<(Arc<Member>, String)> {
         let authority = BaseUrl::split(location)?.0;
-        let to = self.gateway.fleet.snapshot().at_authority(authority, from).filter(|to| to.active)?.clone();
+        let to = self.fleet.snapshot().at_authority(authority, from).filter(|to| to.active)?.clone();
         let target = target_on(&to, location).to_owned();
         let path = target.split_once('?').map_or(&*target, |(path, _)| path);
         (classify(method, path, None) == Class::Submit).then_some((to, target))
     }
 
-    async fn read(&self, reply: Reply<'_>, from: &Arc<Member>) -> Result<Posted, CallError> {
+    async fn read(&self, reply: Reply<'_>, from: &Arc<Member>, caller: &Caller) -> Result<Posted, CallError> {
         let (status, headers) = (reply.status, reply.headers().clone());
-        let (mut plain, mut body) = (PlainBody::new(reply)?, Vec::new());
-        while let Some(piece) = plain.read().await? {
-            body.extend_from_slice(piece);
-            if body.len() > MAX_HELD {
-                return Err(CallError::Invalid("its answer is too large"));
-            }
-        }
-        plain.reply.release().await;
-        let page = (status == StatusCode::OK).then(|| self.first_page(&body, from)).transpose()?;
+        let body = read_body(reply, MAX_HELD).await?;
+        let page = (status == StatusCode::OK).then(|| self.first_page(&body, from, caller)).transpose()?;
         Ok(Posted { from: from.clone(), status, headers, body, page })
     }
 
-    fn first_page(&self, body: &[u8], from: &Arc<Member>) -> Result<FirstPage, CallError> {
+    fn first_page(&self, body: &[u8], from: &Arc<Member>, caller: &Caller) -> Result<FirstPage, CallError> {
         let (head, mut tail) = (Head::parse(body).map_err(|_| NOT_A_PAGE)?, Tail::default());
         tail.feed(body);
         if !tail.is_whole() {
             return Err(CallError::Dropped);
         }
         let next = head.next_uri().map(|uri| {
-            let holder = self.gateway.leads_to(uri, from, self.caller);
+            let holder = leads_to(&self.fleet, uri, from, caller);
             (holder.clone(), target_on(&holder, uri).to_owned())
         });
         let has_rows = Opening::default().finds_rows(body);

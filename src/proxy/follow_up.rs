@@ -4,33 +4,31 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::{Method, StatusCode};
 use pingora::Result;
-use pingora::http::RequestHeader;
 use pingora::protocols::http::ServerSession;
 
-use super::caller::Caller;
-use super::calls::Calls;
-use super::relay::{Mishap, Relay, note_failure};
-use super::{Gateway, headers};
-use crate::engine::request::{FollowUp, starts_query};
+use super::relay::{Relay, note_failure};
+use super::{Gateway, answer, headers};
+use crate::engine::request::FollowUp;
 use crate::engine::{Engine, QueryId, translation};
-use crate::fleet::Member;
+use crate::identity::Caller;
 use crate::inbound::reply::{respond_text, while_client_waits};
-use crate::link::{BackendId, Link, UrlState, transaction};
-use crate::query::{Answer, Clusters, Ending, NotLocated, Outcome, Poll, Stage, Trouble};
+use crate::link::Link;
+use crate::query::driver::locate;
+use crate::query::driver::polls::{self, Poll};
+use crate::query::{Answer, PollError};
 use crate::upstream::CallError;
 
 /// A poll that hangs is given up after this, if probes find its backend down.
 const HUNG: Duration = Duration::from_secs(5);
 
-struct Request<'a> {
-    id: QueryId,
+struct Request<'a, 'e> {
+    gateway: &'a Gateway,
     kind: FollowUp,
-    header: &'a RequestHeader,
-    link: Link<'a>,
-    owner: &'a Arc<Member>,
-    caller: &'a Caller,
+    method: &'a Method,
+    poll: Poll<'a>,
+    backend: &'e Arc<crate::fleet::Member>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every poll an allocation")]
@@ -39,89 +37,91 @@ enum Served<'e> {
     Segue(Box<Answer>),
 }
 
-impl Gateway {
-    pub(super) async fn follow_up(
-        &self,
-        session: &mut ServerSession,
-        caller: &Caller,
-        id: QueryId,
-        kind: FollowUp,
-    ) -> Result<()> {
-        session.drain_request_body().await?;
-        let uri = session.req_header().uri.clone();
-        let link = Link::of(&uri);
-        let owner = match self.owner(link.backend_id, id).await {
-            Ok(owner) => owner,
-            Err(miss) => return respond_not_located(session, miss).await,
-        };
-        // Watching for the client to leave needs the whole session, and a copy of its headers is costly.
-        let header =
-            std::mem::replace(session.req_header_mut(), http::Request::new(()).into_parts().0.into());
-        let request = Request { id, kind, header: &header, link, owner: &owner, caller };
-        let served = while_client_waits(session, self.serve(&request, &owner)).await;
-        *session.req_header_mut() = header;
-        match served? {
-            Ok(Served::Cluster(relay)) => self.relay(session, relay, caller).await,
-            Ok(Served::Segue(answer)) => Box::pin(self.answer(session, caller, *answer)).await,
-            Err(cause) => {
-                // Repeating the request is safe, and this is the status on which the most clients do.
-                let message = format!("backend {} did not answer for query {id}: {cause}", owner.name());
-                respond_text(session, StatusCode::SERVICE_UNAVAILABLE, message).await
-            }
+pub async fn serve(
+    gateway: &Gateway,
+    session: &mut ServerSession,
+    caller: &Arc<Caller>,
+    id: QueryId,
+    kind: FollowUp,
+) -> Result<()> {
+    session.drain_request_body().await?;
+    let uri = session.req_header().uri.clone();
+    let link = Link::of(&uri);
+    let mut backend = None;
+    if let Some(backend_id) = link.backend_id {
+        backend = gateway.fleet.by_id(backend_id).await;
+    }
+    let backend = match backend {
+        Some(backend) => backend,
+        // The URI came from the gateway that Segue is replacing, or straight from the cluster.
+        None => match Box::pin(locate::backend(&gateway.driver, id)).await {
+            Ok(backend) => backend,
+            Err(miss) => return Box::pin(answer::not_located(session, miss)).await,
+        },
+    };
+    // Watching for the client to leave needs the whole session, and a copy of its headers is costly.
+    let header = std::mem::replace(session.req_header_mut(), http::Request::new(()).into_parts().0.into());
+    let poll = Poll { id, backend: &backend, link: &link, headers: &header.headers, caller };
+    let request = Request { gateway, kind, method: &header.method, poll, backend: &backend };
+    let served = while_client_waits(session, request.serve()).await;
+    *session.req_header_mut() = header;
+    match served? {
+        Ok(Served::Cluster(relay)) => relay.send(gateway, session, caller).await,
+        Ok(Served::Segue(answer)) => Box::pin(answer::send(session, caller, *answer)).await,
+        Err(cause) => {
+            // Repeating the request is safe, and this is the status on which the most clients do.
+            let message = format!("backend {} did not answer for query {id}: {cause}", backend.name());
+            Box::pin(respond_text(session, StatusCode::SERVICE_UNAVAILABLE, message)).await
         }
     }
+}
 
-    async fn serve<'e>(
-        &self,
-        request: &Request<'_>,
-        owner: &'e Arc<Member>,
-    ) -> Result<Served<'e>, CallError> {
-        // A stalled poll is one that may have reached the cluster before.
-        if let UrlState { writes: true, stalled_since: None, .. } = request.link.url
-            && request.kind == FollowUp::Poll
-            && starts_query(request.header.uri.path())
-            && let Some(answer) = Box::pin(self.dispatcher.cancelled_before_start(request.id)).await
+impl<'e> Request<'_, 'e> {
+    async fn serve(&self) -> Result<Served<'e>, CallError> {
+        // Trino 434 and Presto treat a HEAD as a GET, so a heartbeat can start a query too.
+        if matches!(self.kind, FollowUp::Poll | FollowUp::Heartbeat)
+            && self.poll.starts_write()
+            && let Some(answer) = Box::pin(polls::before_start(&self.gateway.driver, &self.poll)).await
         {
-            let Request { id, header, caller, .. } = *request;
-            Calls { gateway: self, caller }.cancel(owner, id, &caller.for_cluster(&header.headers));
             return Ok(Served::Segue(Box::new(answer)));
         }
-        let reply = self.ask(request, owner).await;
-        let is_plain = |relay: &Relay| {
-            relay.status().is_success() && relay.page.as_ref().is_none_or(|page| page.mishap.is_none())
+        let is_ordinary = |relay: &Relay| {
+            relay.status().is_success()
+                && !relay.page.as_ref().is_some_and(|page| self.poll.needs_recovery(page))
         };
-        let served = match reply {
-            Ok(relay) if is_plain(&relay) => Served::Cluster(relay),
-            reply => Box::pin(self.look_into(request, owner, reply)).await?,
+        let served = match self.ask().await {
+            Ok(relay) if is_ordinary(&relay) => Served::Cluster(relay),
+            reply => Box::pin(self.recover(reply)).await?,
         };
         if let Served::Cluster(relay) = &served
             && relay.status().is_success()
         {
-            self.take_note(request, relay);
+            self.tell_driver(relay);
         }
         Ok(served)
     }
 
-    async fn ask<'e>(&self, request: &Request<'_>, owner: &'e Arc<Member>) -> Result<Relay<'e>, CallError> {
-        let Request { kind, header, link, caller, .. } = request;
+    async fn ask(&self) -> Result<Relay<'e>, CallError> {
+        let (Poll { link, caller, .. }, fleet, backend) = (&self.poll, &self.gateway.fleet, self.backend);
         let mut call = pin!(async {
             let headers = |forwarding| {
-                let mut headers = caller.for_cluster(&header.headers);
-                if let Some(engine) = link.url.translated_from.and_then(Engine::counterpart) {
+                let mut headers = caller.for_cluster(self.poll.headers);
+                if let Some(engine) = link.state.translated_from.and_then(Engine::counterpart) {
                     headers = translation::translate(&headers, engine);
                 }
-                headers::for_backend(headers, caller, owner, forwarding)
+                headers::for_backend(headers, caller, backend, forwarding)
             };
-            let endpoint = owner.for_client();
-            let reply =
-                self.fleet.transport.send(endpoint, &header.method, &link.for_cluster, headers, b"").await?;
-            match kind {
-                FollowUp::Poll => self.open_page(reply, owner, caller, link.url).await,
-                _ => Relay::plain(reply, owner),
+            let reply = fleet
+                .transport
+                .send(backend.for_client(), self.method, &link.for_cluster, headers, b"")
+                .await?;
+            let mut relay = Relay::plain(reply, backend)?;
+            if self.kind == FollowUp::Poll && relay.status() == StatusCode::OK {
+                relay.open_page(self.gateway, caller, &link.state).await?;
             }
+            Ok(relay)
         });
-        let is_down =
-            || self.fleet.snapshot().by_id(owner.backend.id).is_some_and(|now| now.health.is_down());
+        let is_down = || fleet.snapshot().by_id(backend.backend.id).is_some_and(|now| now.health.is_down());
         let reply = loop {
             match pingora::time::timeout(HUNG, &mut call).await {
                 Ok(reply) => break reply,
@@ -130,111 +130,59 @@ impl Gateway {
             }
         };
         // The client of a dead backend polls four times a second, and the log has heard of it.
-        if let (Err(cause), None) = (&reply, link.url.stalled_since) {
-            note_failure(owner, cause);
+        if let (Err(cause), None) = (&reply, link.state.stalled_since) {
+            note_failure(backend, cause);
         }
         reply
     }
 
-    /// For a reply that is not an ordinary page.
-    async fn look_into<'e>(
-        &self,
-        request: &Request<'_>,
-        owner: &'e Arc<Member>,
-        mut reply: Result<Relay<'e>, CallError>,
-    ) -> Result<Served<'e>, CallError> {
-        let Request { id, kind, header, link, caller, .. } = request;
-        if *kind != FollowUp::Poll || link.url.token.is_none() {
+    /// For a reply that is not an ordinary page. This says what went wrong, and the driver what to do about it.
+    async fn recover(&self, mut reply: Result<Relay<'e>, CallError>) -> Result<Served<'e>, CallError> {
+        let (driver, poll) = (&self.gateway.driver, &self.poll);
+        if self.kind != FollowUp::Poll || poll.link.state.token.is_none() {
             return reply.map(Served::Cluster);
         }
         // An ingress with nothing behind it says 404 too.
         let mut is_coordinator = false;
         if reply.as_ref().is_ok_and(|relay| relay.status() == StatusCode::NOT_FOUND) {
-            is_coordinator = self.fleet.prober(owner).info(HUNG).await.is_ok();
-            reply = self.ask(request, owner).await;
+            is_coordinator = self.gateway.fleet.prober(self.backend).info(HUNG).await.is_ok();
+            reply = self.ask().await;
         }
-        let headers = caller.for_cluster(&header.headers);
-        let poll = Poll { id: *id, owner, issued: link.issued, url: link.url, headers: &headers };
-        let trouble = match &reply {
-            Err(cause) => Some(Trouble::Unreachable(cause.clone())),
-            Ok(relay) => {
-                match (relay.status().as_u16(), relay.page.as_ref().and_then(|page| page.mishap.as_ref())) {
-                    (404, _) if is_coordinator => Some(Trouble::Forgotten),
-                    (404 | 502..=504, _) => Some(Trouble::Unreachable(CallError::Status(relay.status()))),
-                    (_, Some(Mishap::Failed(name))) => Some(Trouble::Failed(name.clone())),
-                    (_, Some(Mishap::OtherColumns)) => {
-                        let answer = self.dispatcher.columns_differ(&poll, &Calls { gateway: self, caller });
-                        return Ok(Served::Segue(Box::new(answer)));
-                    }
-                    _ => None,
-                }
-            }
+        let (status, page) = match &mut reply {
+            Ok(relay) => (Ok(relay.status()), relay.page.as_ref()),
+            Err(cause) => (Err(cause.clone()), None),
         };
-        if let Some(trouble) = trouble
-            && let Some(answer) = self.dispatcher.rescue(&poll, &trouble).await
-        {
-            return Ok(Served::Segue(Box::new(answer)));
+        let error = match status {
+            Err(cause) => Some(PollError::Unreachable(cause)),
+            Ok(StatusCode::NOT_FOUND) if is_coordinator => Some(PollError::Forgotten),
+            Ok(status) if matches!(status.as_u16(), 404 | 502..=504) => {
+                Some(PollError::Unreachable(CallError::Status(status)))
+            }
+            Ok(_) => None,
+        };
+        let answer = match (error, page) {
+            (Some(error), _) => polls::recover(driver, poll, &error).await,
+            (None, Some(page)) if poll.needs_recovery(page) => polls::recover_page(driver, poll, page).await,
+            _ => None,
+        };
+        match answer {
+            Some(answer) => Ok(Served::Segue(Box::new(answer))),
+            None => reply.map(Served::Cluster),
         }
-        reply.map(Served::Cluster)
     }
 
-    fn take_note(&self, request: &Request, relay: &Relay) {
-        let Request { id, kind, owner, link: Link { url, .. }, caller, .. } = *request;
-        owner.mark_used();
-        let is_withdrawn = match (kind, &relay.page) {
-            (FollowUp::Cancel, _) => return self.live.ended(id, owner, Outcome::Cancelled),
-            (FollowUp::Heartbeat, _) => self.live.polled(id, owner, !url.retryable),
-            (_, Some(page)) => {
-                // Presto may run a query again by itself, under a new id.
-                if page.id != id {
-                    self.live.close(id, Ending::Superseded);
-                }
-                // Until this poll is answered and the next comes, the client may have to repeat it.
-                self.live.polled(page.id, page.next.as_ref().unwrap_or(owner), !url.retryable)
-            }
-            _ => false,
-        };
-        if is_withdrawn {
-            let headers = caller.for_cluster(&request.header.headers);
-            Calls { gateway: self, caller }.cancel(owner, id, &headers);
+    fn tell_driver(&self, relay: &Relay) {
+        let (driver, poll) = (&self.gateway.driver, &self.poll);
+        self.backend.mark_used();
+        match (self.kind, &relay.page) {
+            (FollowUp::Cancel, _) => polls::cancel_served(driver, poll),
+            (FollowUp::Heartbeat, _) => polls::heartbeat_served(driver, poll),
+            (_, Some(page)) => polls::page_served(driver, poll, page),
+            (_, None) => {}
         }
+        let url = &poll.link.state;
         if url.writes || url.transaction.is_some() {
-            self.follow_transaction(relay.headers(), &url, owner.backend.id);
+            driver.queries.holds.follow_transaction(relay.headers(), url, self.backend.backend.id);
         }
     }
-
-    fn follow_transaction(&self, reply: &HeaderMap, url: &UrlState, backend: BackendId) {
-        url.transaction.iter().for_each(|digest| self.live.transaction_used(*digest));
-        for names in Engine::ALL.map(Engine::headers) {
-            if let Some(id) = reply.get(&names.started_transaction_id) {
-                self.live.hold(Stage::Transaction, transaction::digest(id), backend, true);
-            }
-            if let Some(digest) = url.transaction.filter(|_| reply.contains_key(&names.clear_transaction_id))
-            {
-                self.live.hold(Stage::Transaction, digest, backend, false);
-            }
-        }
-    }
-
-    /// A URI with no id came from the gateway that Segue is replacing, or straight from the cluster.
-    async fn owner(&self, backend_id: Option<BackendId>, id: QueryId) -> Result<Arc<Member>, NotLocated> {
-        if let Some(backend_id) = backend_id
-            && let Some(owner) = self.fleet.by_id(backend_id).await
-        {
-            return Ok(owner);
-        }
-        Box::pin(self.planner.locator.locate(id)).await
-    }
-}
-
-pub async fn respond_not_located(session: &mut ServerSession, miss: NotLocated) -> Result<()> {
-    let status = match &miss {
-        // Asking again would not change a refusal.
-        NotLocated::Unsure { cause: CallError::Status(status), .. } if status.is_client_error() => {
-            StatusCode::NOT_FOUND
-        }
-        NotLocated::Unknown(_) => StatusCode::NOT_FOUND,
-        NotLocated::Unsure { .. } | NotLocated::Busy => StatusCode::SERVICE_UNAVAILABLE,
-    };
-    respond_text(session, status, miss).await
 }

@@ -1,40 +1,14 @@
 //! Which headers cross Segue in each direction, and how they change.
 
-use http::header::{self, ACCEPT_ENCODING, CONNECTION, COOKIE, LOCATION, WWW_AUTHENTICATE};
+use http::header::{self, ACCEPT_ENCODING, LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::caller::{Caller, is_forwarding_header};
-use crate::config::AdminSettings;
+use crate::engine::request::end_to_end;
 use crate::engine::{BaseUrl, Engine, translation};
 use crate::fleet::Member;
+use crate::identity::Caller;
 use crate::link::{UrlState, transaction};
 use crate::upstream::Forwarding;
-
-/// Cookies ignore ports, so a browser sends the admin listener's here too.
-const OWN_COOKIE_PREFIX: &str = "segue-";
-
-/// The request's headers that go on to any cluster. The body's framing and encoding are not among them.
-fn for_cluster(request: &HeaderMap, admin: &AdminSettings) -> HeaderMap {
-    // With room for `for_backend` and `Host`.
-    let mut headers = HeaderMap::with_capacity(request.len() + 4);
-    for (name, value) in end_to_end(request) {
-        match *name {
-            header::HOST | header::EXPECT | header::ACCEPT_ENCODING => {}
-            header::AUTHORIZATION if admin.token_in(value.as_bytes()).is_some() => {}
-            COOKIE => headers.extend(without_own_cookies(value).map(|value| (COOKIE, value))),
-            // That one makes Presto wrap its URIs in base64.
-            _ if is_forwarding_header(name) || name.as_str() == "x-presto-prefix-url" => {}
-            _ => drop(headers.append(name, value.clone())),
-        }
-    }
-    headers
-}
-
-impl Caller {
-    pub fn for_cluster(&self, request: &HeaderMap) -> HeaderMap {
-        for_cluster(request, &self.config.admin)
-    }
-}
 
 /// Completes the result of `for_cluster` for one backend.
 pub fn for_backend(
@@ -117,29 +91,4 @@ pub fn pointed_at_segue(
         }
         _ => None,
     }
-}
-
-fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
-    let listed = headers.get(CONNECTION).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    headers.iter().filter(move |(name, _)| match **name {
-        CONNECTION
-        | header::CONTENT_LENGTH
-        | header::TRANSFER_ENCODING
-        | header::TE
-        | header::TRAILER
-        | header::UPGRADE
-        | header::PROXY_AUTHORIZATION
-        | header::PROXY_AUTHENTICATE => false,
-        _ => {
-            let name = name.as_str();
-            let is_listed = || listed.split(',').any(|item| item.trim().eq_ignore_ascii_case(name));
-            !matches!(name, "keep-alive" | "proxy-connection" | "http2-settings") && !is_listed()
-        }
-    })
-}
-
-fn without_own_cookies(value: &HeaderValue) -> Option<HeaderValue> {
-    let cookies = value.as_bytes().split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
-    let kept: Vec<_> = cookies.filter(|cookie| !cookie.starts_with(OWN_COOKIE_PREFIX.as_bytes())).collect();
-    HeaderValue::try_from(kept.join(&b"; "[..])).ok().filter(|value| !value.is_empty())
 }

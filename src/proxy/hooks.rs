@@ -1,9 +1,10 @@
-//! Pingora's hooks.
+//! Pingora's hooks. They classify a request, and hand it to the file that serves its kind.
 
 use std::any::Any;
 use std::sync::Arc;
 use std::time::Instant;
 
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use http::StatusCode;
 use pingora::http::{RequestHeader, ResponseHeader};
@@ -13,23 +14,31 @@ use pingora::proxy::{FailToProxy, ProxyHttp, Session};
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorSource, ErrorType, OrErr, Result};
 
-use super::Gateway;
-use super::answer::answer_refused;
-use super::caller::Caller;
-use super::passthrough::Passthrough;
+use super::passthrough::{self, Passthrough};
 use super::relay::note_failure;
-use crate::digest::short_digest;
+use super::{AdminRoutes, answer, follow_up, login, streaming, submit};
+use crate::config::Config;
 use crate::engine::QueryError;
 use crate::engine::request::{Class, classify};
+use crate::fleet::Fleet;
+use crate::identity::Caller;
 use crate::inbound::reply::{refuse, respond_text};
-use crate::inbound::{self, BodyError, MAX_HEAD, Refusal};
+use crate::inbound::{self, ACTIVITY, BodyError, Budget, Counted, MAX_ADMIN_BODY, MAX_HEAD, Refusal};
 use crate::link::{BackendId, SENT_TO};
-use crate::query::{Outcome, Stage};
-use crate::telemetry::{InFlight, METRICS};
+use crate::query::Driver;
 use crate::upstream::{CallError, Role};
 
 /// For a login form, or the reason for a kill. It is the most that Pingora keeps for sending on.
 const MAX_PASSED_BODY: usize = 64 * 1024;
+
+pub struct Gateway {
+    pub(super) config: Arc<ArcSwap<Config>>,
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) driver: Arc<Driver>,
+    pub(super) header_memory: Arc<Budget>,
+    pub(super) body_memory: Arc<Budget>,
+    admin: Box<dyn AdminRoutes>,
+}
 
 pub struct Context {
     /// Kept from one request on a connection to the next.
@@ -37,7 +46,7 @@ pub struct Context {
     passthrough: Option<Box<Passthrough>>,
     /// Only for the access log.
     began: Option<Instant>,
-    _in_flight: InFlight,
+    _in_flight: Counted,
 }
 
 #[async_trait]
@@ -45,7 +54,7 @@ impl ProxyHttp for Gateway {
     type CTX = Context;
 
     fn new_ctx(&self) -> Context {
-        Context { caller: None, passthrough: None, began: None, _in_flight: METRICS.begin_request() }
+        Context { caller: None, passthrough: None, began: None, _in_flight: ACTIVITY.begin_request() }
     }
 
     /// Leaves out Pingora's compression module, which would cost every request an allocation.
@@ -104,14 +113,8 @@ impl ProxyHttp for Gateway {
         context: &mut Context,
     ) -> Result<()> {
         let passthrough = context.passthrough()?;
-        if let Some(id) = passthrough.ends.filter(|_| response.status.is_success()) {
-            self.live.ended(id, &passthrough.member, Outcome::Cancelled);
-        }
-        if let Class::Segment { id, is_ack: true } =
-            classify(&http::Method::GET, session.req_header().uri.path(), None)
-            && response.status.is_success()
-        {
-            self.live.hold(Stage::Segment, short_digest(id.as_bytes()), passthrough.member.backend.id, false);
+        if response.status.is_success() {
+            passthrough.note_success(&self.driver, session.req_header());
         }
         passthrough.adapt_response(session.req_header(), response)
     }
@@ -170,6 +173,19 @@ impl Context {
 }
 
 impl Gateway {
+    pub fn new(config: Arc<ArcSwap<Config>>, driver: Arc<Driver>, admin: Box<dyn AdminRoutes>) -> Self {
+        let limits = config.load().limits;
+        let largest_body = limits.statement_size.max(MAX_ADMIN_BODY);
+        Self {
+            header_memory: Budget::new("limits.header_memory", limits.header_memory, MAX_HEAD),
+            body_memory: Budget::new("limits.statement_memory", limits.statement_memory, largest_body),
+            config,
+            fleet: driver.fleet.clone(),
+            driver,
+            admin,
+        }
+    }
+
     /// Returns the share of memory that the large headers of an HTTP/2 request take. Those of HTTP/1 have theirs
     /// before they are parsed.
     fn admit(&self, session: &ServerSession) -> Result<Option<inbound::Share>, Refusal> {
@@ -205,26 +221,25 @@ impl Gateway {
             return respond_text(session, StatusCode::LOOP_DETECTED, message).await.map(|()| true);
         }
         match classify(&request.method, request.uri.path(), request.uri.query()) {
-            Class::FollowUp(id, kind) => self.follow_up(session, &caller, id, kind).await?,
+            Class::FollowUp(id, kind) => follow_up::serve(self, session, &caller, id, kind).await?,
             // The rest are boxed so that a poll doesn't pay for the size of their futures.
-            Class::Submit => Box::pin(self.submit(session, &caller)).await?,
+            Class::Submit => Box::pin(submit::serve(self, session, &caller)).await?,
             Class::Refused(id, error) => {
                 let error = QueryError::decode(error);
-                Box::pin(answer_refused(session, &caller, id, error)).await?;
+                Box::pin(answer::serve_refused(session, &caller, id, error)).await?;
             }
-            Class::Waiting(id) => Box::pin(self.serve_waiting(session, &caller, id)).await?,
+            Class::Waiting(id) => Box::pin(answer::serve_waiting(self, session, &caller, id)).await?,
             Class::About { id, ends_it } => {
-                context.passthrough = Box::pin(self.about(session, caller, id, ends_it)).await?
+                context.passthrough = Box::pin(passthrough::about(self, session, caller, id, ends_it)).await?
             }
-            Class::Segment { .. } => context.passthrough = Box::pin(self.segment(session, caller)).await?,
-            Class::Login => Box::pin(self.poll_login(session, &caller)).await?,
+            Class::Segment { .. } => {
+                context.passthrough = Box::pin(passthrough::segment(self, session, caller)).await?
+            }
+            Class::Login => Box::pin(login::poll(self, session, &caller)).await?,
             Class::Cluster => {
                 Box::pin(self.fleet.wait_until_ready()).await;
-                match self.any_backend(session.req_header()) {
-                    Some(member) => {
-                        context.passthrough =
-                            Some(Box::new(Passthrough { caller, member, ends: None, renames: None }))
-                    }
+                match passthrough::any_backend(self, session.req_header()) {
+                    Some(member) => context.passthrough = Some(Passthrough::to(member, caller)),
                     None => {
                         respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy")
                             .await?
@@ -232,7 +247,7 @@ impl Gateway {
                 }
             }
             Class::NotProxied => {
-                if !Box::pin(self.serve_streaming(session, &caller)).await? {
+                if !Box::pin(streaming::serve(self, session, &caller)).await? {
                     self.admin.serve(session, &self.body_memory).await?;
                 }
             }
@@ -248,7 +263,9 @@ impl Gateway {
     /// Reads the request's body, so that a slow client holds no connection to a cluster. False if the request has
     /// been refused.
     async fn may_pass_on(&self, session: &mut ServerSession, passthrough: &Passthrough) -> Result<bool> {
-        if passthrough.would_skip_login(session.req_header()) {
+        if passthrough.member.ignores_passwords()
+            && passthrough.caller.sends_login(&session.req_header().headers)
+        {
             let message = format!(
                 "backend {} {}",
                 passthrough.member.name(),
@@ -280,7 +297,8 @@ impl Gateway {
         let known =
             context.caller.take().filter(|caller| caller.also_sent(&session.req_header().headers, &config));
         context.caller = known.or_else(|| {
-            Caller::of(session.req_header(), inbound::peer_of_session(session), &config).map(Arc::new)
+            Caller::of(&session.req_header().headers, inbound::peer_of_session(session), &config)
+                .map(Arc::new)
         });
         context.caller.clone()
     }

@@ -8,9 +8,9 @@ use http::{HeaderValue, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
-use super::caller::Caller;
 use super::relay::target_on;
 use super::{Gateway, headers};
+use crate::identity::Caller;
 use crate::inbound::reply::{respond, respond_text};
 use crate::link::{BackendId, Link, UrlState};
 use crate::upstream::CallError;
@@ -35,44 +35,38 @@ pub fn take_tagged_state(target: &str) -> Option<(BackendId, String)> {
     Some((BackendId::parse(backend_id)?, [before, STATE, state].concat()))
 }
 
-impl Gateway {
-    /// A driver asks whether its user has logged in yet.
-    pub(super) async fn poll_login(&self, session: &mut ServerSession, caller: &Caller) -> Result<()> {
-        let request = session.req_header();
-        let Some(member) = self.any_backend(request) else {
-            return respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy").await;
-        };
-        let headers = |forwarding| {
-            let mut headers =
-                headers::for_backend(caller.for_cluster(&request.headers), caller, &member, forwarding);
-            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-            headers
-        };
-        let exchange = async {
-            let target = Link::of(&request.uri).for_cluster;
-            let reply = self
-                .fleet
-                .transport
-                .send(member.for_client(), &request.method, &target, headers, b"")
-                .await?;
-            let (status, headers) =
-                (reply.status, headers::for_client(reply.headers(), caller, &member, None));
-            Ok::<_, CallError>((status, headers, reply.read_to_end(MAX_ANSWER).await?))
-        };
-        match exchange.await {
-            Ok((status, headers, mut body)) => {
-                let mut answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-                if let Some(next) = answer["nextUri"].as_str() {
-                    let target = UrlState::default().on(target_on(&member, next), Some(member.backend.id));
-                    answer["nextUri"] = [caller.origin.clone(), target].concat().into();
-                    body = answer.to_string().into();
-                }
-                respond(session, status, headers, &body).await
+/// A driver asks whether its user has logged in yet.
+pub(super) async fn poll(gateway: &Gateway, session: &mut ServerSession, caller: &Caller) -> Result<()> {
+    let request = session.req_header();
+    let Some(member) = super::passthrough::any_backend(gateway, request) else {
+        return respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy").await;
+    };
+    let headers = |forwarding| {
+        let mut headers =
+            headers::for_backend(caller.for_cluster(&request.headers), caller, &member, forwarding);
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers
+    };
+    let exchange = async {
+        let target = Link::of(&request.uri).for_cluster;
+        let reply =
+            gateway.fleet.transport.send(member.for_client(), &request.method, &target, headers, b"").await?;
+        let (status, headers) = (reply.status, headers::for_client(reply.headers(), caller, &member, None));
+        Ok::<_, CallError>((status, headers, reply.read_to_end(MAX_ANSWER).await?))
+    };
+    match exchange.await {
+        Ok((status, headers, mut body)) => {
+            let mut answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+            if let Some(next) = answer["nextUri"].as_str() {
+                let target = UrlState::default().on(target_on(&member, next), Some(member.backend.id));
+                answer["nextUri"] = [caller.origin.clone(), target].concat().into();
+                body = answer.to_string().into();
             }
-            Err(cause) => {
-                let message = format!("backend {} did not answer: {cause}", member.name());
-                respond_text(session, StatusCode::SERVICE_UNAVAILABLE, message).await
-            }
+            respond(session, status, headers, &body).await
+        }
+        Err(cause) => {
+            let message = format!("backend {} did not answer: {cause}", member.name());
+            respond_text(session, StatusCode::SERVICE_UNAVAILABLE, message).await
         }
     }
 }

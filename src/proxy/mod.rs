@@ -7,7 +7,6 @@
 mod access_log;
 mod answer;
 mod body_writer;
-mod caller;
 mod calls;
 mod codec;
 mod connection;
@@ -22,48 +21,16 @@ mod submit;
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use pingora::protocols::http::ServerSession;
 
-pub use caller::{Caller, client_address, is_forwarding_header};
+pub use calls::Calls;
 pub use connection::Connections;
+pub use hooks::Gateway;
 
-use crate::config::Config;
-use crate::fleet::Fleet;
-use crate::inbound::{Budget, MAX_ADMIN_BODY, MAX_HEAD};
-use crate::query::{Dispatcher, LiveQueries, Planner};
+use crate::inbound::Budget;
 
 /// Answers the paths that are not a cluster's, where presto-gateway's scripts expect its API.
 #[async_trait::async_trait]
 pub trait AdminRoutes: Send + Sync {
     async fn serve(&self, session: &mut ServerSession, body_memory: &Arc<Budget>) -> pingora::Result<()>;
-}
-
-pub struct Gateway {
-    config: Arc<ArcSwap<Config>>,
-    fleet: Arc<Fleet>,
-    live: Arc<LiveQueries>,
-    planner: Arc<Planner>,
-    dispatcher: Arc<Dispatcher>,
-    header_memory: Arc<Budget>,
-    body_memory: Arc<Budget>,
-    admin: Box<dyn AdminRoutes>,
-}
-
-impl Gateway {
-    pub fn new(config: Arc<ArcSwap<Config>>, planner: Arc<Planner>, admin: Box<dyn AdminRoutes>) -> Self {
-        let (fleet, dispatcher) = (planner.fleet.clone(), planner.dispatcher.clone());
-        let limits = config.load().limits;
-        let largest_body = limits.statement_size.max(MAX_ADMIN_BODY);
-        Self {
-            header_memory: Budget::new("limits.header_memory", limits.header_memory, MAX_HEAD),
-            body_memory: Budget::new("limits.statement_memory", limits.statement_memory, largest_body),
-            config,
-            fleet,
-            live: dispatcher.live.clone(),
-            planner,
-            dispatcher,
-            admin,
-        }
-    }
 }

@@ -2,119 +2,147 @@
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, HOST, SET_COOKIE, TRANSFER_ENCODING};
+use cookie::{Cookie, SameSite};
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HOST, SET_COOKIE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 use pingora::{ErrorType, OrErr, Result};
 
-use super::caller::Caller;
-use super::follow_up::respond_not_located;
 use super::login::take_tagged_state;
-use super::{Gateway, headers};
+use super::{Gateway, answer, headers};
+use crate::digest::short_digest;
+use crate::engine::request::{Class, classify};
 use crate::engine::{ClientHeaders, QueryId, translation};
 use crate::fleet::{Health, Member};
+use crate::identity::Caller;
+use crate::identity::{Principal, credentials};
 use crate::inbound::reply::respond_text;
 use crate::link::{BackendId, Link};
+use crate::query::driver::{cancel, locate};
+use crate::query::{Driver, HoldKind};
 use crate::upstream::Forwarding;
 
 /// Keeps a browser on one cluster, since the UI's assets and login name no query.
-const PIN_COOKIE: &str = "segue-cluster=";
+const PIN_COOKIE: &str = "segue-cluster";
 
 pub struct Passthrough {
     pub caller: Arc<Caller>,
     pub member: Arc<Member>,
-    /// The query that this request ends, if it succeeds.
-    pub ends: Option<QueryId>,
+    /// The run that this request asks the cluster to cancel or kill.
+    cancels: Option<QueryId>,
     /// The id that the request names, and the one by which the cluster knows that query.
-    pub renames: Option<(QueryId, QueryId)>,
+    renames: Option<(QueryId, QueryId)>,
 }
 
-impl Gateway {
-    /// For a request that names a query by its bare id. `None` if it has been answered.
-    pub(super) async fn about(
-        &self,
-        session: &mut ServerSession,
-        caller: Arc<Caller>,
-        named: QueryId,
-        ends_it: bool,
-    ) -> Result<Option<Box<Passthrough>>> {
-        let id = match self.dispatcher.current_step(named).await {
-            Some(step) if step.1.is_in_segues_hands() => {
-                return self.answer_about(session, &caller, step, ends_it).await.map(|()| None);
-            }
-            step => step.map_or(named, |(id, _)| id),
+/// For a request that names a query by its bare id. `None` if it has been answered.
+pub(super) async fn about(
+    gateway: &Gateway,
+    session: &mut ServerSession,
+    caller: Arc<Caller>,
+    named: QueryId,
+    ends_it: bool,
+) -> Result<Option<Box<Passthrough>>> {
+    let step = locate::current_step(&gateway.driver, named).await;
+    if let Some(step) = step.as_ref().filter(|step| step.is_in_segues_hands()) {
+        let has_waited = step.is_wait() || step.number() > 0;
+        // A cluster would acknowledge the cancel of a query that is only posted, and then start it.
+        let is_own_user = || {
+            let user = Principal::of(&ClientHeaders::new(&session.req_header().headers));
+            step.route().is_some_and(|route| route.principal == user)
         };
-        match self.planner.locator.locate(id).await {
-            Ok(member) => {
-                let (ends, renames) = (ends_it.then_some(id), Some((named, id)));
-                Ok(Some(Box::new(Passthrough { caller, member, ends, renames })))
-            }
-            Err(miss) => respond_not_located(session, miss).await.map(|()| None),
+        if ends_it && (has_waited || is_own_user()) {
+            return answer::serve_cancel(gateway, session, &caller, step.id).await.map(|()| None);
+        } else if has_waited {
+            return answer::serve_status(session, step).await.map(|()| None);
         }
     }
-
-    /// A segment's URI names no query, and only its own cluster can read its id. `None` if it has been answered.
-    pub(super) async fn segment(
-        &self,
-        session: &mut ServerSession,
-        caller: Arc<Caller>,
-    ) -> Result<Option<Box<Passthrough>>> {
-        let member = match Link::of(&session.req_header().uri).backend_id {
-            Some(backend_id) => self.fleet.by_id(backend_id).await,
-            None => None,
-        };
-        let Some(member) = member else {
-            return respond_text(session, http::StatusCode::NOT_FOUND, "the segment's backend is not known")
-                .await
-                .map(|()| None);
-        };
-        member.mark_used();
-        Ok(Some(Box::new(Passthrough { caller, member, ends: None, renames: None })))
-    }
-
-    /// For a request that names no query: the pinned backend, else a healthy one of the caller's group.
-    pub(super) fn any_backend(&self, request: &RequestHeader) -> Option<Arc<Member>> {
-        let snapshot = self.fleet.snapshot();
-        let link = Link::of(&request.uri);
-        let backend_id = link
-            .backend_id
-            .or_else(|| Some(take_tagged_state(link.issued)?.0))
-            .or_else(|| pinned(&request.headers));
-        if let Some(member) = backend_id
-            .and_then(|backend_id| snapshot.by_id(backend_id))
-            .filter(|member| !member.retired && !member.health.is_down())
-        {
-            return Some(member.clone());
+    let id = step.map_or(named, |step| step.id);
+    match locate::backend(&gateway.driver, id).await {
+        Ok(member) => {
+            let (cancels, renames) = (ends_it.then_some(id), Some((named, id)));
+            Ok(Some(Box::new(Passthrough { caller, member, cancels, renames })))
         }
-        let client = ClientHeaders::new(&request.headers);
-        let group =
-            snapshot.group(client.routing_group().as_deref().unwrap_or(&snapshot.routing.default_group));
-        let rank = |member: &&Arc<Member>| {
-            let in_group = group.is_some_and(|group| group.name == member.group);
-            (!in_group, client.family.is_some_and(|family| member.engine != Some(family)), !member.active)
-        };
-        snapshot
-            .members
-            .iter()
-            .filter(|member| member.health == Health::Healthy && !member.is_streaming())
-            .min_by_key(rank)
-            .cloned()
+        Err(miss) => answer::not_located(session, miss).await.map(|()| None),
     }
+}
+
+/// A segment's URI names no query, and only its own cluster can read its id. `None` if it has been answered.
+pub(super) async fn segment(
+    gateway: &Gateway,
+    session: &mut ServerSession,
+    caller: Arc<Caller>,
+) -> Result<Option<Box<Passthrough>>> {
+    let member = match Link::of(&session.req_header().uri).backend_id {
+        Some(backend_id) => gateway.fleet.by_id(backend_id).await,
+        None => None,
+    };
+    let Some(member) = member else {
+        return respond_text(session, http::StatusCode::NOT_FOUND, "the segment's backend is not known")
+            .await
+            .map(|()| None);
+    };
+    member.mark_used();
+    Ok(Some(Passthrough::to(member, caller)))
+}
+
+/// For a request that names no query: the pinned backend, else a healthy one of the caller's group.
+pub(super) fn any_backend(gateway: &Gateway, request: &RequestHeader) -> Option<Arc<Member>> {
+    let snapshot = gateway.fleet.snapshot();
+    let link = Link::of(&request.uri);
+    let backend_id = link
+        .backend_id
+        .or_else(|| Some(take_tagged_state(link.issued)?.0))
+        .or_else(|| pinned(&request.headers));
+    if let Some(member) = backend_id
+        .and_then(|backend_id| snapshot.by_id(backend_id))
+        .filter(|member| !member.retired && !member.health.is_down())
+    {
+        return Some(member.clone());
+    }
+    let client = ClientHeaders::new(&request.headers);
+    let group = snapshot.group(client.routing_group().as_deref().unwrap_or(&snapshot.routing.default_group));
+    let rank = |member: &&Arc<Member>| {
+        let in_group = group.is_some_and(|group| group.name == member.group);
+        (!in_group, client.family.is_some_and(|family| member.engine != Some(family)), !member.active)
+    };
+    snapshot
+        .members
+        .iter()
+        .filter(|member| member.health == Health::Healthy && !member.is_streaming())
+        .min_by_key(rank)
+        .cloned()
 }
 
 fn pinned(headers: &HeaderMap) -> Option<BackendId> {
-    let cookies = headers.get_all(COOKIE).into_iter().filter_map(|value| value.to_str().ok());
-    cookies
-        .flat_map(|cookies| cookies.split(';'))
-        .find_map(|cookie| BackendId::parse(cookie.trim().strip_prefix(PIN_COOKIE)?))
+    let mut pins = credentials::cookies(headers).filter(|cookie| cookie.name() == PIN_COOKIE);
+    pins.find_map(|cookie| BackendId::parse(cookie.value()))
 }
 
 impl Passthrough {
-    pub fn would_skip_login(&self, request: &RequestHeader) -> bool {
-        self.member.ignores_passwords()
-            && self.caller.origin.starts_with("https:")
-            && request.headers.contains_key(http::header::AUTHORIZATION)
+    /// For a request that names no query.
+    pub fn to(member: Arc<Member>, caller: Arc<Caller>) -> Box<Self> {
+        Box::new(Self { caller, member, cancels: None, renames: None })
+    }
+
+    /// The backend has answered this request with a success.
+    pub fn note_success(&self, driver: &Driver, request: &RequestHeader) {
+        if let Some(id) = self.cancels {
+            cancel::acknowledged(
+                driver,
+                id,
+                &self.member,
+                &self.caller.for_cluster(&request.headers),
+                &self.caller,
+            );
+        }
+        if let Class::Segment { id, is_ack: true } = classify(&request.method, request.uri.path(), None) {
+            driver.queries.holds.release(
+                HoldKind::Segment,
+                short_digest(id.as_bytes()),
+                self.member.backend.id,
+            );
+        }
     }
 
     pub fn adapt_request(&self, request: &mut RequestHeader) -> Result<()> {
@@ -175,7 +203,11 @@ impl Passthrough {
         if opens_a_page && pinned(&request.headers) != Some(backend_id) {
             response.append_header(
                 SET_COOKIE,
-                format!("{PIN_COOKIE}{}; Path=/; HttpOnly; SameSite=Lax", backend_id.as_str()),
+                Cookie::build((PIN_COOKIE, backend_id.as_str()))
+                    .path("/")
+                    .http_only(true)
+                    .same_site(SameSite::Lax)
+                    .to_string(),
             )?;
         }
         Ok(())

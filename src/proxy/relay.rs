@@ -8,16 +8,17 @@ use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
 
 use super::body_writer::BodyWriter;
-use super::caller::Caller;
 use super::codec::{Encoder, PlainBody};
 use super::{Gateway, headers};
 use crate::digest::short_digest;
 use crate::engine::page::{Conversion, Head, HeadError, MAX_HEAD, Opening, Tail, UriField};
-use crate::engine::{BaseUrl, Engine, Fault, QueryId};
-use crate::fleet::Member;
+use crate::engine::{BaseUrl, Engine};
+use crate::fleet::{Fleet, Member};
+use crate::identity::Caller;
 use crate::inbound::reply;
 use crate::link::UrlState;
-use crate::query::{Outcome, Stage};
+use crate::query::HoldKind;
+use crate::query::driver::polls::{self, PageFacts};
 use crate::telemetry::METRICS;
 use crate::upstream::{CallError, Reply};
 
@@ -39,139 +40,6 @@ pub struct Relay<'e> {
     translated_from: Option<Engine>,
     is_compressible: bool,
     pub page: Option<PageFacts>,
-}
-
-pub struct PageFacts {
-    pub id: QueryId,
-    /// The backend of the next poll; `None` on the last page.
-    pub next: Option<Arc<Member>>,
-    pub mishap: Option<Mishap>,
-}
-
-/// What keeps a page of a retryable query from going out as it is.
-pub enum Mishap {
-    Failed(String),
-    OtherColumns,
-}
-
-impl Gateway {
-    /// For a reply that is a page unless its status says otherwise.
-    pub(super) async fn open_page<'e>(
-        &self,
-        reply: Reply<'e>,
-        from: &'e Arc<Member>,
-        caller: &Caller,
-        mut url: UrlState,
-    ) -> Result<Relay<'e>, CallError> {
-        let mut relay = Relay::plain(reply, from)?;
-        if relay.body.reply.status != StatusCode::OK {
-            return Ok(relay);
-        }
-        let mut held = Vec::new();
-        let (mut mishap, mut opening) = (None, Opening::default());
-        url.stalled_since = None;
-        if url.retryable {
-            while !opening.finds_rows(&held) && !relay.body.is_done() && held.len() < MAX_HELD {
-                held.extend_from_slice(relay.body.read().await?.unwrap_or_default());
-            }
-            let columns = opening.columns(&held);
-            if url.columns.zip(columns).is_some_and(|(seen, now)| seen != now) {
-                mishap = Some(Mishap::OtherColumns);
-            }
-            url.retryable = !opening.finds_rows(&held) && relay.body.is_done();
-            url.columns = url.columns.or(columns).filter(|_| url.retryable);
-        }
-        let head = loop {
-            let done = relay.body.is_done();
-            if done || held.len() >= SMALL_PAGE || relay.size.is_some_and(|size| size >= SMALL_PAGE) {
-                match Head::parse(&held) {
-                    Ok(head) => break head,
-                    Err(HeadError::Incomplete) if !done && held.len() < MAX_HEAD => {}
-                    Err(_) => return Err(NOT_A_PAGE),
-                }
-            }
-            held.extend_from_slice(relay.body.read().await?.unwrap_or_default());
-        };
-
-        let next = head.next_uri().map(|uri| self.leads_to(uri, from, caller));
-        relay.start = pointed_at_segue(&head, &held, next.as_ref().unwrap_or(from), caller, &url);
-        let original_size = if relay.body.is_done() { Some(held.len()) } else { relay.size };
-        relay.size = original_size.map(|size| size - held.len() + relay.start.len());
-
-        let headers = relay.body.reply.headers();
-        let framed = headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRANSFER_ENCODING);
-        if next.is_none() || !framed {
-            let tail = relay.tail.insert(Box::default());
-            tail.feed(&held);
-            if relay.body.is_done() && !tail.is_whole() {
-                return Err(CallError::Dropped);
-            }
-            if let Some(name) = tail.error_name().filter(|_| url.retryable) {
-                let may_do_better =
-                    Fault::of_error(name).is_some() || (url.has_second_chance && !Fault::is_deliberate(name));
-                mishap = may_do_better.then(|| Mishap::Failed(name.to_owned()));
-            }
-        }
-        if url.translated_from.is_some() || url.spools {
-            let conversion = relay.conversion.insert(Box::new(Conversion::new(url.translated_from)));
-            relay.start =
-                conversion.feed(&relay.start, &mut self.relink(from, caller)).map_err(|_| NOT_A_PAGE)?;
-            relay.size = relay.body.is_done().then_some(relay.start.len());
-        }
-        (relay.translated_from, relay.is_compressible) = (url.translated_from, true);
-        relay.page = Some(PageFacts { id: head.id, next, mishap });
-        Ok(relay)
-    }
-
-    /// Points a segment's URI at Segue if it leads to the coordinator. One that leads to storage is signed.
-    fn relink(&self, from: &Member, caller: &Caller) -> impl FnMut(&str, bool) -> Option<String> {
-        let mut is_fetched_here = false;
-        move |uri, is_ack| {
-            let (authority, target) = (BaseUrl::split(uri)?.0, target_on(from, uri));
-            let is_own = (from.backend.url().has_authority(authority) || caller.has_authority(authority))
-                && target.starts_with("/v1/spooled/");
-            if !is_ack {
-                is_fetched_here = is_own;
-            } else if let Some(id) = target.rsplit('/').next().filter(|_| is_own && is_fetched_here) {
-                self.live.hold(Stage::Segment, short_digest(id.as_bytes()), from.backend.id, true);
-            }
-            is_own.then(|| {
-                [caller.origin.clone(), UrlState::default().on(target, Some(from.backend.id))].concat()
-            })
-        }
-    }
-
-    /// A URI on a host that is no known backend's stays with its issuer, which may just not know the
-    /// name that it is reached by.
-    pub(super) fn leads_to(&self, uri: &str, issuer: &Arc<Member>, caller: &Caller) -> Arc<Member> {
-        let authority =
-            BaseUrl::split(uri).map(|(authority, _)| authority).filter(|found| !caller.has_authority(found));
-        let snapshot = self.fleet.snapshot();
-        authority.and_then(|authority| snapshot.at_authority(authority, issuer)).unwrap_or(issuer).clone()
-    }
-
-    /// Sends the reply, and notes the end of the query if this is its last page. An error leaves the
-    /// body unterminated and closes the connection, so that it cannot pass for complete.
-    pub(super) async fn relay(
-        &self,
-        session: &mut ServerSession,
-        mut relay: Relay<'_>,
-        caller: &Caller,
-    ) -> Result<()> {
-        let encoder = relay.write_header(session, caller, caller.config.compression).await?;
-        let mut relink = self.relink(relay.from, caller);
-        relay.write_body(session, encoder, &mut relink).await?;
-        if let Some(page) = relay.page {
-            METRICS.polls.inc();
-            METRICS.page_bytes_received.inc_by(relay.body.reply.bytes_received() as u64);
-            METRICS.page_bytes_sent.inc_by(session.body_bytes_sent() as u64);
-            if let (None, Some(tail)) = (page.next, relay.tail) {
-                self.live.ended(page.id, relay.from, Outcome::of_last_page(tail.error_name()));
-            }
-        }
-        relay.body.reply.release().await;
-        Ok(())
-    }
 }
 
 impl<'e> Relay<'e> {
@@ -201,6 +69,89 @@ impl<'e> Relay<'e> {
 
     pub fn headers(&self) -> &HeaderMap {
         self.body.reply.headers()
+    }
+
+    /// Reads the start of a reply that is a page, and points its links at Segue. `url` is the poll's state.
+    pub async fn open_page(
+        &mut self,
+        gateway: &Gateway,
+        caller: &Caller,
+        url: &UrlState,
+    ) -> Result<(), CallError> {
+        let mut held = Vec::new();
+        let (mut may_have_rows, mut columns) = (true, None);
+        if url.retryable {
+            let mut opening = Opening::default();
+            while !opening.finds_rows(&held) && !self.body.is_done() && held.len() < MAX_HELD {
+                held.extend_from_slice(self.body.read().await?.unwrap_or_default());
+            }
+            may_have_rows = opening.finds_rows(&held) || !self.body.is_done();
+            columns = opening.columns(&held);
+        }
+        let head = loop {
+            let done = self.body.is_done();
+            if done || held.len() >= SMALL_PAGE || self.size.is_some_and(|size| size >= SMALL_PAGE) {
+                match Head::parse(&held) {
+                    Ok(head) => break head,
+                    Err(HeadError::Incomplete) if !done && held.len() < MAX_HEAD => {}
+                    Err(_) => return Err(NOT_A_PAGE),
+                }
+            }
+            held.extend_from_slice(self.body.read().await?.unwrap_or_default());
+        };
+
+        let next = head.next_uri().map(|uri| leads_to(&gateway.fleet, uri, self.from, caller));
+        let next_url = url.after_page(may_have_rows, columns);
+        self.start = pointed_at_segue(&head, &held, next.as_ref().unwrap_or(self.from), caller, &next_url);
+        let original_size = if self.body.is_done() { Some(held.len()) } else { self.size };
+        self.size = original_size.map(|size| size - held.len() + self.start.len());
+
+        let headers = self.body.reply.headers();
+        let is_framed = headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRANSFER_ENCODING);
+        let mut error_name = None;
+        if next.is_none() || !is_framed {
+            let tail = self.tail.insert(Box::default());
+            tail.feed(&held);
+            if self.body.is_done() && !tail.is_whole() {
+                return Err(CallError::Dropped);
+            }
+            if next_url.retryable {
+                error_name = tail.error_name().map(str::to_owned);
+            }
+        }
+        if url.translated_from.is_some() || url.spools {
+            let conversion = self.conversion.insert(Box::new(Conversion::new(url.translated_from)));
+            self.start = conversion
+                .feed(&self.start, &mut relink(gateway, self.from, caller))
+                .map_err(|_| NOT_A_PAGE)?;
+            self.size = self.body.is_done().then_some(self.start.len());
+        }
+        self.translated_from = url.translated_from;
+        self.is_compressible = true;
+        self.page = Some(PageFacts { id: head.id, next, may_have_rows, columns, error_name });
+        Ok(())
+    }
+
+    /// Sends the reply, and notes the end of the query if this is its last page. An error leaves the body
+    /// unterminated and closes the connection, so that it cannot pass for complete.
+    pub async fn send(
+        mut self,
+        gateway: &Gateway,
+        session: &mut ServerSession,
+        caller: &Caller,
+    ) -> Result<()> {
+        let encoder = self.write_header(session, caller, caller.config.compression).await?;
+        self.write_body(session, encoder, &mut relink(gateway, self.from, caller)).await?;
+        if let Some(page) = &self.page {
+            METRICS.polls.inc();
+            METRICS.page_bytes_received.inc_by(self.body.reply.bytes_received() as u64);
+            METRICS.page_bytes_sent.inc_by(session.body_bytes_sent() as u64);
+            if let (None, Some(tail)) = (&page.next, &self.tail) {
+                polls::last_page_delivered(&gateway.driver, page.id, self.from, tail.error_name());
+            }
+        }
+        self.body.reply.release().await;
+        Ok(())
     }
 
     async fn write_header(
@@ -264,6 +215,41 @@ impl<'e> Relay<'e> {
             return Err(cut_short(CallError::Dropped));
         }
         out.finish(session).await
+    }
+}
+
+/// Points a segment's URI at Segue if it leads to the coordinator. One that leads to storage is signed.
+fn relink(gateway: &Gateway, from: &Member, caller: &Caller) -> impl FnMut(&str, bool) -> Option<String> {
+    let mut is_fetched_here = false;
+    move |uri, is_ack| {
+        let (authority, target) = (BaseUrl::split(uri)?.0, target_on(from, uri));
+        let is_own = (from.backend.url().has_authority(authority) || caller.has_authority(authority))
+            && target.starts_with("/v1/spooled/");
+        if !is_ack {
+            is_fetched_here = is_own;
+        } else if is_own
+            && is_fetched_here
+            && let Some(id) = target.rsplit('/').next()
+        {
+            gateway.driver.queries.holds.take(
+                HoldKind::Segment,
+                short_digest(id.as_bytes()),
+                from.backend.id,
+            );
+        }
+        is_own
+            .then(|| [caller.origin.clone(), UrlState::default().on(target, Some(from.backend.id))].concat())
+    }
+}
+
+/// A URI on a host that is no known backend's stays with its issuer, which may just not know the name that it is
+/// reached by.
+pub fn leads_to(fleet: &Fleet, uri: &str, issuer: &Arc<Member>, caller: &Caller) -> Arc<Member> {
+    match BaseUrl::split(uri) {
+        Some((authority, _)) if !caller.has_authority(authority) => {
+            fleet.snapshot().at_authority(authority, issuer).unwrap_or(issuer).clone()
+        }
+        _ => issuer.clone(),
     }
 }
 

@@ -1,25 +1,59 @@
-//! What the dispatcher asks of clusters, on behalf of one caller.
+//! What the driver asks of clusters.
 
 use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::Ticket;
-use crate::engine::QueryId;
+use crate::engine::{Engine, QueryId, QueryStatus, Statement};
 use crate::fleet::Member;
+use crate::identity::{Caller, credentials};
 use crate::upstream::CallError;
 
-pub trait Clusters: Sync {
+#[async_trait::async_trait]
+pub trait Clusters: Send + Sync {
     /// This starts nothing. An error is the backend's fault, and not the statement's.
-    fn post(
+    async fn post(
         &self,
         to: &Arc<Member>,
-        ticket: &Ticket,
-    ) -> impl Future<Output = Result<Posted, CallError>> + Send;
-    /// What a cluster is told of the caller.
-    fn forwarding(&self) -> HeaderMap;
-    /// Returns at once, and goes on trying for a while.
-    fn cancel(&self, on: &Arc<Member>, id: QueryId, headers: &HeaderMap);
+        statement: &Statement,
+        caller: &Caller,
+    ) -> Result<Posted, CallError>;
+
+    /// Success means only that the cluster took the request. Without `access`, Segue uses its own login.
+    async fn cancel(&self, on: &Member, id: QueryId, access: Option<&Access>) -> Result<(), CallError>;
+
+    async fn status(
+        &self,
+        on: &Member,
+        id: QueryId,
+        access: Option<&Access>,
+    ) -> Result<QueryStatus, CallError>;
+}
+
+/// The means to act on a run as its own client could. It never leaves this process.
+pub struct Access {
+    pub caller: Arc<Caller>,
+    /// The target of one of the run's own URIs.
+    pub target: Option<Box<str>>,
+    login: Box<[(HeaderName, HeaderValue)]>,
+}
+
+impl Access {
+    /// `headers` are those of a request of the client's, as a cluster gets them.
+    pub fn new(caller: &Arc<Caller>, headers: &HeaderMap, target: Option<&str>) -> Self {
+        let names_user = |name: &HeaderName| {
+            let mut families = Engine::ALL.iter().map(|engine| engine.headers());
+            families.any(|names| name == names.user || name == names.original_user)
+        };
+        let login = headers.iter().filter(|(name, _)| names_user(name) || credentials::may_be_secret(name));
+        // A clone of a header would keep the whole request's buffer alive.
+        let login = login.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?)));
+        Self { caller: caller.clone(), target: target.map(Into::into), login: login.collect() }
+    }
+
+    pub fn headers(&self) -> HeaderMap {
+        self.login.iter().cloned().collect()
+    }
 }
 
 /// A cluster's whole reply to a statement.
@@ -41,6 +75,18 @@ pub struct FirstPage {
 }
 
 impl Posted {
+    /// The backend that has the query. A dispatcher may have passed it on to another.
+    pub fn holder(&self) -> &Arc<Member> {
+        let next = self.page.as_ref().and_then(|page| page.next.as_ref());
+        next.map_or(&self.from, |(holder, _)| holder)
+    }
+
+    /// A server refuses a malformed request with the same status, and before it checks any login.
+    pub fn says_statement_is_empty(&self) -> bool {
+        self.status == StatusCode::BAD_REQUEST
+            && memchr::memmem::find(&self.body, b"statement is empty").is_some()
+    }
+
     pub fn refuses_login(&self) -> bool {
         matches!(self.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
     }

@@ -1,40 +1,21 @@
 //! What becomes of each query: where it runs, when, and whether it runs again.
+//!
+//! `machine` decides, and does no I/O. `queries` keeps the live queries and carries out the actions that need no
+//! waiting. `driver` serves requests, and does all that must wait for a cluster or the database.
 
-mod bequest;
-mod cancel;
 mod clusters;
-mod consequences;
-mod dispatch;
-mod drain;
-mod entry;
-mod failover;
-mod journal;
-mod line;
-mod locate;
-mod logins;
-mod plan;
-mod shadow;
-mod sharing;
-#[cfg(test)]
-mod simulation;
-mod steps;
-mod streamed;
+pub mod driver;
+mod history;
+mod holds;
+mod machine;
+mod queries;
+mod statements;
 mod table;
-mod ticket;
-mod verdicts;
-mod vetting;
-mod waiting;
 
-pub use cancel::NotCancelled;
-pub use clusters::{Clusters, FirstPage, Posted};
-pub use dispatch::{Answer, Dispatcher, Submission};
-pub use drain::Drain;
-pub use entry::{Account, Ending, Entry, Need, Origin, Outcome, Stage};
-pub use failover::{Poll, Trouble};
-pub use journal::{ABRIDGED_SIZE, Attempt, Event, HistorySink, Shadowed, Started};
-pub use locate::{Locator, NotLocated};
-pub use plan::{Destination, Plan, Planner};
-pub use sharing::{Ledger, Replicator, Report};
-pub use table::LiveQueries;
-pub use ticket::Ticket;
-pub use vetting::{Nature, Preflight};
+pub use clusters::{Access, Clusters, FirstPage, Posted};
+pub use driver::{Answer, Driver, Peers};
+pub use history::{ABRIDGED_SIZE, Attempt, HistoryEvent, HistorySink, Shadowed, Started};
+pub use holds::{Hold, HoldKind};
+pub use machine::{Details, Ending, Outcome, PollError, Progress, Query, State, Step};
+pub use queries::Queries;
+pub use statements::Claim;

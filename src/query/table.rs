@@ -1,277 +1,300 @@
-//! The live queries of all instances, as far as this one knows.
+//! The live queries of all instances, as far as this one knows, with what each holds here.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
-use dashmap::DashMap;
+use dashmap::Entry;
 use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::line::Line;
-use super::ticket::Tickets;
-use super::{Ending, Entry, Event, HistorySink, Outcome, Stage};
-use crate::clock::{self, Millis, millis};
-use crate::config::Config;
-use crate::engine::QueryId;
-use crate::fleet::{CountedQuery, Fleet, Member};
-use crate::link::BackendId;
-use crate::telemetry::METRICS;
+use super::clusters::Access;
+use super::machine::{Action, Event, Query, State, Step};
+use crate::admission::{Admission, Arrival, Occupancy, Waiting};
+use crate::clock::Millis;
+use crate::engine::{QueryError, QueryId};
+use crate::fleet::CountedQuery;
+use crate::maps::{self, SharedMap};
+use crate::routing::Verdict;
 
-/// Beyond this, queries go unlisted. They still run: their URIs carry their backend's id.
+/// Beyond this, queries go unlisted. They still run, since their URIs carry their backend's id.
 const CAPACITY: usize = 1_000_000;
-/// Late news from another instance must not reopen an ended query.
-const KEEP_ENDED: Millis = 60_000;
-/// Well within the time for which the line holds a place.
-const RENEW_WAITING: Millis = 1500;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
-    Here,
-    Elsewhere,
+/// It has a value once the preflight has ended.
+pub type PendingVerdict = watch::Receiver<Option<Result<Verdict, QueryError>>>;
+
+pub struct Table {
+    slots: SharedMap<QueryId, Slot>,
+    /// `DashMap::len` would lock every shard.
+    count: AtomicUsize,
+    /// The queries of which other instances are still to be told.
+    unshared: Mutex<Vec<QueryId>>,
+    admission: Arc<Admission>,
+    abandoned_after: Millis,
+}
+
+enum Slot {
+    /// Under the id that the client saw first.
+    Query(Live),
+    /// A later step of the query with this first id.
+    StepOf(QueryId),
+}
+
+struct Live {
+    query: Query,
+    /// One for each of its steps.
+    held: Vec<Held>,
+    is_unshared: bool,
+    /// How many of its steps were closed when this instance last said that any was open.
+    closed_when_shared: Option<usize>,
+}
+
+/// What one step holds on this instance. Dropping a part gives it back.
+#[derive(Default)]
+pub struct Held {
+    place: Place,
+    /// Only for a query that was submitted here. Other instances count their own.
+    pub load: Option<CountedQuery>,
+    pub access: Option<Arc<Access>>,
+    pub preflight: Option<Box<(PendingVerdict, AbortOnDropHandle<()>)>>,
 }
 
 #[derive(Default)]
-struct Slot {
-    entry: Entry,
-    /// When it last changed, or was given to the other instances.
-    renewed: Millis,
-    journalled: Millis,
-    unshared: bool,
-    shared_as_open: bool,
-    /// Only for a query submitted here; another instance counts its own.
-    load: Option<CountedQuery>,
+enum Place {
+    #[default]
+    None,
+    /// With the time at which the queue last heard of its client.
+    InQueue(Box<Waiting>, Millis),
+    OnBackend(Occupancy),
 }
 
-pub struct LiveQueries {
-    slots: DashMap<QueryId, Slot>,
-    /// `DashMap::len` would lock every shard.
-    count: AtomicUsize,
-    unshared: Mutex<Vec<QueryId>>,
-    /// The later steps of each query that has any, by its first id.
-    pub(super) steps: DashMap<QueryId, Vec<QueryId>>,
-    pub(super) abandoned_after: Millis,
-    pub(super) fleet: Arc<Fleet>,
-    pub(super) tickets: Tickets,
-    pub line: Arc<Line>,
-    pub journal: Arc<dyn HistorySink>,
-}
-
-impl LiveQueries {
-    pub fn new(config: &Config, fleet: Arc<Fleet>, journal: Arc<dyn HistorySink>) -> Self {
+impl Table {
+    pub fn new(admission: Arc<Admission>, abandoned_after: Millis) -> Self {
         Self {
-            slots: DashMap::new(),
+            slots: maps::shared(),
             count: AtomicUsize::new(0),
             unshared: Mutex::default(),
-            steps: DashMap::new(),
-            abandoned_after: millis(config.timeouts.abandoned_query),
-            tickets: Tickets::new(config.limits.kept_statements),
-            line: Arc::new(Line::new(fleet.clone())),
-            fleet,
-            journal,
+            admission,
+            abandoned_after,
         }
     }
 
-    pub fn get(&self, id: QueryId) -> Option<Entry> {
-        self.slots.get(&id).map(|slot| slot.entry.clone())
+    /// Reads the query that has a step with this id. `read` must not use the table.
+    pub fn read<T>(&self, id: QueryId, read: impl FnOnce(&Query) -> T) -> Option<T> {
+        self.with_live(id, |live| read(&live.query))
     }
 
     /// `read` must not use the table.
-    pub fn for_each(&self, mut read: impl FnMut(QueryId, &Entry)) {
-        self.slots.iter().for_each(|slot| read(*slot.key(), &slot.entry));
-    }
-
-    pub fn owner(&self, id: QueryId) -> Option<Arc<Member>> {
-        let backend_id = self.slots.get(&id)?.entry.backend?;
-        self.fleet.snapshot().by_id(backend_id).cloned()
-    }
-
-    /// Call before the reply reaches the client, which may act on it at once.
-    pub(super) fn submitted(&self, id: QueryId, owner: &Member, entry: Entry) {
-        METRICS.submitted.with_label_values(&[&owner.group, owner.name()]).inc();
-        self.note(id, Entry { backend: Some(owner.backend.id), ..entry });
-        if let Some(mut slot) = self.slots.get_mut(&id).filter(|slot| slot.entry.is_open()) {
-            slot.load = Some(owner.backend.count_query());
-        }
-    }
-
-    /// `owner` answered a poll of the query, which may have begun anywhere. True if it has been withdrawn.
-    pub fn polled(&self, id: QueryId, owner: &Member, fixed: bool) -> bool {
-        let (now, backend) = (clock::now(), Some(owner.backend.id));
-        if let Some(mut slot) = self.slots.get_mut(&id) {
-            let is_fresh = now - slot.journalled < self.abandoned_after / 10;
-            let entry = &mut slot.entry;
-            if is_fresh && entry.polled && entry.fixed >= fixed && entry.backend == backend {
-                entry.seen = now;
-                return entry.end == Some(Ending::Withdrawn);
+    pub fn for_each(&self, mut read: impl FnMut(&Query)) {
+        for slot in &self.slots {
+            if let Slot::Query(live) = &*slot {
+                read(&live.query);
             }
         }
-        self.note(id, Entry { backend, polled: true, fixed, ..Entry::default() }).end
-            == Some(Ending::Withdrawn)
     }
 
-    pub fn ended(&self, id: QueryId, owner: &Member, outcome: Outcome) {
-        let end = Some(Ending::Ended(outcome));
-        self.note(id, Entry { backend: Some(owner.backend.id), end, ..Entry::default() });
+    /// Gives `use_held` what a step holds, unless it has an outcome or is closed.
+    pub fn with_held<T>(&self, id: QueryId, use_held: impl FnOnce(&mut Held) -> T) -> Option<T> {
+        self.with_live(id, |live| live.held_by(id).map(use_held))?
     }
 
-    pub fn transaction_used(&self, digest: u64) {
-        let id = QueryId::internal('t', digest);
-        if self.slots.contains_key(&id) {
-            self.note(id, Entry::default());
+    fn with_live<T>(&self, id: QueryId, work: impl FnOnce(&mut Live) -> T) -> Option<T> {
+        let first = match &mut *self.slots.get_mut(&id)? {
+            Slot::Query(live) => return Some(work(live)),
+            Slot::StepOf(first) => *first,
+        };
+        match &mut *self.slots.get_mut(&first)? {
+            Slot::Query(live) => Some(work(live)),
+            Slot::StepOf(_) => None,
         }
     }
 
-    /// Something that needs its backend began or ended.
-    pub fn hold(&self, stage: Stage, digest: u64, backend: BackendId, is_open: bool) {
-        let end = (!is_open).then_some(Ending::Ended(Outcome::Finished));
-        self.note(
-            QueryId::internal('t', digest),
-            Entry { stage, backend: Some(backend), end, ..Entry::default() },
-        );
-    }
-
-    pub fn holder(&self, stage: Stage, digest: u64) -> Option<BackendId> {
-        self.slots
-            .get(&QueryId::internal('t', digest))
-            .filter(|slot| slot.entry.stage == stage)?
-            .entry
-            .backend
-    }
-
-    pub fn close(&self, id: QueryId, ending: Ending) {
-        self.note(id, Entry { end: Some(ending), ..Entry::default() });
-    }
-
-    /// Records what has just happened here, and returns all that is known of the entry.
-    pub(super) fn note(&self, id: QueryId, news: Entry) -> Entry {
-        self.learn(id, Entry { seen: clock::now(), ..news }, Source::Here)
-    }
-
-    pub(super) fn learn(&self, id: QueryId, news: Entry, source: Source) -> Entry {
-        let now = clock::now();
-        let mut slot = match self.slots.entry(id) {
-            dashmap::Entry::Occupied(slot) => slot.into_ref(),
-            _ if self.count.load(Ordering::Relaxed) >= CAPACITY || now - news.seen > self.abandoned_after => {
-                return news;
+    /// Changes the query that has a step with this id, or a new one. Returns its first id, with the actions.
+    /// `hold` is then given what that step holds.
+    pub fn change(
+        &self,
+        id: QueryId,
+        change: impl FnOnce(&mut Query) -> Vec<Action>,
+        hold: impl FnOnce(&mut Held),
+    ) -> (QueryId, Vec<Action>) {
+        let mut first = id;
+        let mut entry = self.slots.entry(id);
+        if let Entry::Occupied(slot) = &entry
+            && let Slot::StepOf(of) = slot.get()
+        {
+            first = *of;
+            drop(entry);
+            entry = self.slots.entry(first);
+        }
+        let work = |live: &mut Live| {
+            let actions = change(&mut live.query);
+            self.follow(live, &actions);
+            if let Some(held) = live.held_by(id) {
+                hold(held);
             }
-            dashmap::Entry::Vacant(slot) => {
+            actions
+        };
+        let actions = match entry {
+            Entry::Occupied(mut slot) => match slot.get_mut() {
+                Slot::Query(live) => work(live),
+                Slot::StepOf(_) => work(&mut self.new_live(first)),
+            },
+            Entry::Vacant(slot) => {
+                let mut live = self.new_live(first);
+                let actions = work(&mut live);
+                if !live.held.is_empty() && self.count.load(Ordering::Relaxed) < CAPACITY {
+                    self.count.fetch_add(1, Ordering::Relaxed);
+                    slot.insert(Slot::Query(live));
+                }
+                actions
+            }
+        };
+        (first, actions)
+    }
+
+    fn new_live(&self, id: QueryId) -> Live {
+        let query = Query::new(id, self.abandoned_after);
+        Live { query, held: Vec::new(), is_unshared: false, closed_when_shared: None }
+    }
+
+    /// Files a step under its query's first id. Returns what was known of the step while it stood alone.
+    pub fn file_under(&self, step: QueryId, first: QueryId) -> Option<Query> {
+        if step == first {
+            return None;
+        }
+        match self.slots.insert(step, Slot::StepOf(first)) {
+            Some(Slot::Query(live)) => Some(live.query),
+            Some(Slot::StepOf(_)) => None,
+            None => {
                 self.count.fetch_add(1, Ordering::Relaxed);
-                slot.insert(Slot::default())
-            }
-        };
-        let before = (slot.renewed != 0).then(|| slot.entry.clone());
-        slot.entry.absorb(news);
-        let after = slot.entry.clone();
-        self.line.follow(id, before.as_ref(), Some(&after));
-
-        let summary = |entry: &Entry| {
-            (entry.origin.is_some(), entry.backend, entry.polled, entry.fixed, entry.end.clone())
-        };
-        let changed = before.as_ref().map(summary) != Some(summary(&after));
-        let renew_after =
-            if after.stage == Stage::Waiting { RENEW_WAITING } else { self.abandoned_after / 10 };
-        let is_news = changed || now - slot.renewed >= renew_after;
-        // The log must never end on this instance's word that an ended query is open.
-        let must_share = (source == Source::Here && is_news) || (slot.shared_as_open && !after.is_open());
-        if is_news {
-            slot.renewed = now;
-        }
-        if must_share && !std::mem::replace(&mut slot.unshared, true) {
-            self.unshared.lock().push(id);
-        }
-        let is_due = source == Source::Here && now - slot.journalled >= self.abandoned_after / 10;
-        if is_due {
-            slot.journalled = now;
-        }
-        if !after.is_open() {
-            slot.load = None;
-            if !after.is_segues_own() {
-                slot.entry.origin = None;
+                None
             }
         }
-        drop(slot);
-
-        let first = after.origin.as_ref().map_or(id, |origin| origin.first);
-        let is_just_submitted = before.is_none() && after.origin.is_some();
-        if is_due && after.is_open() && after.stage.is_query() && !is_just_submitted {
-            self.journal.record(first, Event::Seen);
-        }
-        if changed && after.stage.is_query() {
-            self.draw_consequences(id, &before.unwrap_or_default(), &after, source);
-            self.settle_steps(first, id, &after);
-        }
-        after
     }
 
-    /// The entries that have changed since the last call; with `all`, also every open one.
-    pub(super) fn take_unshared(&self, all: bool) -> Vec<QueryId> {
+    /// Keeps what a query holds in step with its states. It runs under the query's lock, so changes keep their order.
+    fn follow(&self, live: &mut Live, actions: &[Action]) {
+        let steps = live.query.steps();
+        live.held.reserve_exact(steps.len() - live.held.len());
+        live.held.resize_with(steps.len(), Held::default);
+        for (step, held) in steps.iter().zip(&mut live.held) {
+            held.follow(step, &self.admission);
+        }
+        // The log must never end on this instance's word that a closed step is open.
+        let has_closed_more =
+            live.closed_when_shared.is_some_and(|closed| closed < closed_steps(&live.query));
+        if has_closed_more || actions.iter().any(|action| matches!(action, Action::Share)) {
+            self.mark_unshared(live);
+        }
+    }
+
+    fn mark_unshared(&self, live: &mut Live) {
+        if !std::mem::replace(&mut live.is_unshared, true) {
+            self.unshared.lock().push(live.query.id());
+        }
+    }
+
+    /// The queries that have changed since the last call. With `all`, also every one that is open.
+    pub fn take_unshared(&self, all: bool) -> Vec<QueryId> {
         let mut ids = std::mem::take(&mut *self.unshared.lock());
         if all {
-            ids.reserve_exact(self.count.load(Ordering::Relaxed));
-            self.for_each(|id, entry| ids.extend(entry.is_open().then_some(id)));
+            self.for_each(|query| ids.extend(query.steps().iter().any(Step::is_open).then_some(query.id())));
             ids.sort_unstable();
             ids.dedup();
         }
         ids
     }
 
-    /// For an id from `take_unshared`.
-    pub(super) fn share(&self, id: QueryId) -> Option<(QueryId, Entry)> {
-        let mut slot = self.slots.get_mut(&id)?;
-        (slot.unshared, slot.shared_as_open) = (false, slot.entry.is_open());
-        slot.renewed = clock::now();
-        Some((id, slot.entry.clone()))
+    /// Reads a query from `take_unshared`, to tell other instances of it.
+    pub fn share(&self, id: QueryId, read: impl FnOnce(&Query)) {
+        self.with_live(id, |live| {
+            let closed = closed_steps(&live.query);
+            live.is_unshared = false;
+            live.closed_when_shared = (closed < live.query.steps().len()).then_some(closed);
+            read(&live.query);
+        });
     }
 
-    /// The database did not take them.
-    pub(super) fn still_unshared(&self, ids: Vec<QueryId>) {
+    /// Other instances are to be told of these after all.
+    pub fn still_unshared(&self, ids: &[QueryId]) {
         for id in ids {
-            if self.slots.get_mut(&id).is_some_and(|mut slot| !std::mem::replace(&mut slot.unshared, true)) {
-                self.unshared.lock().push(id);
-            }
+            self.with_live(*id, |live| self.mark_unshared(live));
         }
     }
 
-    /// The proofs of the queries whose statements may yet be sent.
-    pub(super) fn needed_tickets(&self) -> HashSet<u64> {
-        let mut needed = HashSet::new();
-        self.for_each(|_, entry| {
-            let origin = entry.origin.as_ref().filter(|_| entry.is_open() && !entry.fixed);
-            needed.extend(origin.map(|origin| origin.proof));
+    /// Gives every query a tick, and forgets those that are over.
+    pub fn tick(&self, now: Millis, mut act: impl FnMut(Action)) {
+        let mut later_steps = Vec::new();
+        self.slots.retain(|id, slot| match slot {
+            Slot::StepOf(first) => {
+                later_steps.push((*id, *first));
+                true
+            }
+            Slot::Query(live) => {
+                // An ending that no other instance has heard of is kept through an outage of the database.
+                let is_owed = live.is_unshared && now - live.query.seen() < self.abandoned_after;
+                let keep = is_owed || !live.query.can_be_forgotten(now);
+                if keep {
+                    live.query.handle(Event::Tick { is_urgent: false }, now).into_iter().for_each(&mut act);
+                } else {
+                    self.count.fetch_sub(1, Ordering::Relaxed);
+                }
+                keep
+            }
         });
-        needed
-    }
-
-    /// Forgets queries that ended a while ago, and those whose clients have gone.
-    pub(super) fn expire(&self) {
-        let now = clock::now();
-        self.slots.retain(|id, slot| {
-            let is_spent = !slot.entry.is_open() && !slot.entry.is_segues_own() && !slot.unshared;
-            let keep = now - slot.entry.seen < self.abandoned_after
-                && !(is_spent && now - slot.renewed > KEEP_ENDED);
-            if !keep {
-                self.line.follow(*id, Some(&slot.entry), None);
+        for (id, first) in later_steps {
+            if !self.slots.contains_key(&first) && self.slots.remove(&id).is_some() {
                 self.count.fetch_sub(1, Ordering::Relaxed);
             }
-            keep
-        });
+        }
         let mut unshared = std::mem::take(&mut *self.unshared.lock());
         unshared.retain(|id| self.slots.contains_key(id));
         self.unshared.lock().append(&mut unshared);
-        self.steps.retain(|_, steps| {
-            steps.retain(|id| self.slots.contains_key(id));
-            !steps.is_empty()
-        });
-        self.tickets.keep_only(&self.needed_tickets(), now);
     }
 
-    /// Never returns.
-    pub async fn expire_regularly(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(Duration::from_millis((self.abandoned_after / 10).clamp(10, 5000) as u64))
-                .await;
-            self.expire();
+    pub fn is_empty(&self) -> bool {
+        self.count.load(Ordering::Relaxed) == 0
+    }
+}
+
+fn closed_steps(query: &Query) -> usize {
+    query.steps().iter().filter(|step| !step.is_open()).count()
+}
+
+impl Live {
+    fn held_by(&mut self, id: QueryId) -> Option<&mut Held> {
+        let is_wanted = |step: &Step| step.id == id && step.is_open() && step.outcome().is_none();
+        self.held.get_mut(self.query.steps().iter().position(is_wanted)?)
+    }
+}
+
+impl Held {
+    fn follow(&mut self, step: &Step, admission: &Arc<Admission>) {
+        match (&step.state, step.backend, &step.details) {
+            (State::Preflight | State::Queued, _, Some(details)) => {
+                if !matches!(self.place, Place::InQueue(..)) {
+                    let arrival = Arrival {
+                        id: step.id,
+                        route: details.route.clone(),
+                        arrived: details.arrived,
+                        is_unverified: details.is_unverified,
+                    };
+                    self.place = Place::InQueue(Box::new(admission.join(arrival)), 0);
+                }
+                if let Place::InQueue(waiting, told) = &mut self.place
+                    && std::mem::replace(told, step.seen) != step.seen
+                {
+                    waiting.attend(step.seen);
+                }
+            }
+            (State::Posted | State::Running, Some(backend), details) => {
+                if !matches!(&self.place, Place::OnBackend(held) if held.is_for(backend, details.is_some())) {
+                    self.place = Place::OnBackend(admission.occupy(backend, step.route()));
+                }
+            }
+            // The cluster may still be asked for its outcome.
+            (State::Stopped(None), ..) => *self = Self { access: self.access.take(), ..Self::default() },
+            _ => *self = Self::default(),
         }
     }
 }

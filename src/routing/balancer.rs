@@ -57,6 +57,22 @@ pub fn pick<'s>(
     }
 }
 
+/// Those that `pick` chooses among by chance. `None` if the balancer leaves nothing to chance.
+pub fn could_pick<'s>(group: &Group, mut eligible: Vec<&'s Arc<Member>>) -> Option<Vec<&'s Arc<Member>>> {
+    match group.settings.balancer {
+        Balancer::RoundRobin | Balancer::UserHash => return None,
+        Balancer::LeastLoaded if group.members.len() <= WHOLE_GROUP => {
+            let cost = |member: &Member, fraction| {
+                (f64::from(member.backend.load()) + fraction) / f64::from(member.weight)
+            };
+            let best_at_worst = eligible.iter().map(|member| cost(member, 1.0)).fold(f64::MAX, f64::min);
+            eligible.retain(|member| cost(member, 0.0) < best_at_worst);
+        }
+        Balancer::LeastLoaded | Balancer::Random => {}
+    }
+    Some(eligible)
+}
+
 fn lowest<'s>(eligible: &[&'s Arc<Member>], mut cost: impl FnMut(&Member) -> f64) -> Option<&'s Arc<Member>> {
     let scored = eligible.iter().map(|member| (cost(member) / f64::from(member.weight), *member));
     scored.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, member)| member)

@@ -1,6 +1,5 @@
 //! Whether a backend can take a statement, and if not, why.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -21,8 +20,8 @@ pub struct Wanted<'a> {
     pub avoid: &'a [(BackendId, Millis)],
     /// It can be run again, so it may go to a backend in doubt.
     pub retryable: bool,
-    /// The queries on each backend. Without it, limits don't apply.
-    pub running: Option<&'a HashMap<BackendId, u32>>,
+    /// Counts the queries on a backend. Without it, limits don't apply.
+    pub running: Option<&'a (dyn Fn(BackendId) -> u32 + Sync)>,
     /// It came over TLS with credentials, which its backend must check.
     pub has_login: bool,
     /// For groups that match catalogs.
@@ -72,7 +71,7 @@ impl fmt::Display for Ineligible {
     }
 }
 
-pub type Verdict<'s> = (&'s Arc<Member>, Result<Readiness, Ineligible>);
+pub type Judgement<'s> = (&'s Arc<Member>, Result<Readiness, Ineligible>);
 
 /// `members` are some or all of the group's.
 pub fn judge<'s>(
@@ -80,7 +79,7 @@ pub fn judge<'s>(
     members: impl IntoIterator<Item = &'s Arc<Member>>,
     required: Option<Engine>,
     wanted: &Wanted,
-) -> Vec<Verdict<'s>> {
+) -> Vec<Judgement<'s>> {
     let needed = if group.settings.match_catalogs { wanted.catalogs } else { &[] };
     let missing =
         |member: &Member| member.catalogs().map(|has| needed.iter().find(|name| !has.contains(*name)));
@@ -103,12 +102,9 @@ pub fn judge<'s>(
     let has_sound_one = verdicts.len() < group.members.len()
         || verdicts.iter().any(|(_, verdict)| matches!(verdict, Ok(Readiness::Ready(_))));
     for (member, verdict) in &mut verdicts {
-        let full_at = group.settings.max_running_per_backend.filter(|limit| {
-            wanted
-                .running
-                .and_then(|running| running.get(&member.backend.id))
-                .is_some_and(|count| count >= limit)
-        });
+        let is_reached =
+            |limit: &u32| wanted.running.is_some_and(|running| running(member.backend.id) >= *limit);
+        let full_at = group.settings.max_running_per_backend.filter(is_reached);
         match (&verdict, full_at) {
             (Ok(Readiness::JustStarted), _) => *verdict = Err(Ineligible::JustStarted),
             (Ok(Readiness::DueForTrial), _) if has_sound_one && wanted.is_probe => {

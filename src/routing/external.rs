@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Decision, Incoming};
+use super::{Decision, Submission};
 use crate::config::{ExternalSettings, RoutingSettings};
 use crate::sql::{self, Facts};
 
@@ -48,11 +48,11 @@ struct Answer {
 impl ExternalRouter {
     pub fn question(
         &self,
-        incoming: &Incoming,
+        submission: &Submission,
         facts: &Facts,
         routing: &RoutingSettings,
     ) -> reqwest::RequestBuilder {
-        let client = incoming.client();
+        let client = submission.client();
         let is_masked =
             |text: &String| *sql::without_secrets(text.as_bytes(), &sql::Context::NONE) != *text.as_bytes();
         let prepares_secret = client.prepared_statements().values().any(is_masked);
@@ -61,7 +61,7 @@ impl ExternalRouter {
             .iter()
             .any(|(name, value)| sql::property_without_secrets(name, value) != *value);
         let mut headers = HeaderMap::new();
-        for (name, value) in &incoming.headers {
+        for (name, value) in submission.headers() {
             let is_credential = ["authorization", "cookie"].contains(&name.as_str())
                 || name.as_str().ends_with("-extra-credential")
                 || (prepares_secret && name.as_str().ends_with("-prepared-statement"))
@@ -73,7 +73,7 @@ impl ExternalRouter {
                 headers.append(name, value.clone());
             }
         }
-        let body = describe(incoming, facts, &routing.token_user_field);
+        let body = describe(submission, facts, &routing.token_user_field);
         self.client.post(&self.settings.url.0).headers(headers).json(&body).timeout(self.settings.timeout)
     }
 
@@ -105,25 +105,25 @@ impl ExternalRouter {
     }
 }
 
-fn describe(incoming: &Incoming, facts: &Facts, token_field: &str) -> Value {
-    let client = incoming.client();
+fn describe(submission: &Submission, facts: &Facts, token_field: &str) -> Value {
+    let client = submission.client();
     let mut parameters: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    incoming.parameters().for_each(|(name, value)| parameters.entry(name).or_default().push(value));
+    submission.parameters().for_each(|(name, value)| parameters.entry(name).or_default().push(value));
     // It lets its holder read the query's results.
     let has_slug = parameters.remove("slug").is_some();
-    let sql = if incoming.sql.len() < MAX_BODY { &incoming.sql[..] } else { b"" };
+    let sql = if submission.statement.sql.len() < MAX_BODY { &submission.statement.sql[..] } else { b"" };
     let masked = client.with_context(|context| sql::without_secrets(sql, context));
     json!({
         "contentType": "application/json",
         "remoteUser": null,
-        "method": incoming.method.as_str(),
-        "requestURI": incoming.uri.path(),
-        "queryString": incoming.uri.query().filter(|_| !has_slug),
+        "method": submission.statement.method.as_str(),
+        "requestURI": submission.statement.path(),
+        "queryString": submission.statement.query_string().filter(|_| !has_slug),
         "session": null,
-        "remoteAddr": incoming.address,
-        "remoteHost": incoming.address,
+        "remoteAddr": submission.caller.address,
+        "remoteHost": submission.caller.address,
         "parameters": parameters,
-        "trinoRequestUser": {"user": incoming.user(token_field), "userInfo": null},
+        "trinoRequestUser": {"user": crate::identity::claimed_user(&client, token_field), "userInfo": null},
         "trinoQueryProperties": {
             "body": String::from_utf8_lossy(&masked),
             "queryType": facts.kind.name,
@@ -134,7 +134,7 @@ fn describe(incoming: &Incoming, facts: &Facts, token_field: &str) -> Value {
             "catalogs": facts.catalogs,
             "schemas": facts.schema_names(),
             "catalogSchemas": facts.schemas.iter().map(|parts| parts.join(".")).collect::<Vec<_>>(),
-            "isNewQuerySubmission": incoming.method == http::Method::POST,
+            "isNewQuerySubmission": submission.statement.method == http::Method::POST,
             "isQueryParsingSuccessful": facts.problem.is_none(),
             "errorMessage": facts.problem,
         },

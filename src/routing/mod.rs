@@ -1,18 +1,24 @@
-//! From a statement to a group, and from a group to a backend.
+//! From a submission to a plan with its reasons, and from a group to a backend.
 
 mod balancer;
 mod catalogs;
 mod choice;
 mod eligibility;
 mod external;
-mod incoming;
 mod mvel;
+mod planner;
+mod preflight;
+mod route;
 mod router;
 mod rules;
+mod submission;
+mod verdicts;
 
-pub use catalogs::needed_catalogs;
-pub use choice::{NoBackend, choose, find_group, full_reason, note_on_group, survey};
+pub use choice::{NoBackend, choose, find_group, full_reason, possible_choices, survey};
 pub use eligibility::{Ineligible, Wanted};
-pub use incoming::{Incoming, Statement};
+pub use planner::{Destination, Plan, Planner, Victim};
+pub use preflight::{Nature, Verdict};
+pub use route::{Need, Route};
 pub use router::{Decision, Router};
 pub use rules::{Rules, WatchedRules};
+pub use submission::{RuleInput, Streaming, Submission, example_submission};

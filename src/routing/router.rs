@@ -5,13 +5,10 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue};
 
 use super::external::ExternalRouter;
-use super::{Incoming, Statement, WatchedRules};
+use super::{RuleInput, Submission, WatchedRules};
 use crate::config::{Config, SelectorSettings};
 use crate::sql::Facts;
 use crate::telemetry::METRICS;
-
-/// A larger request is read off the threads that serve queries.
-const READ_IN_PLACE: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Decision {
@@ -55,13 +52,13 @@ impl Router {
         Ok(Arc::new(Self { rules: rules.map(WatchedRules::watched), external, config }))
     }
 
-    pub async fn decide(self: &Arc<Self>, incoming: &Incoming) -> (Facts, Decision) {
+    pub async fn decide(self: &Arc<Self>, submission: &Submission) -> (Facts, Decision) {
         let refused = |why| (Facts::default(), Decision { refusal: Some(why), ..Decision::default() });
-        if let Some(problem) = incoming.client().problem() {
+        if let Some(problem) = submission.client().problem() {
             return refused(problem);
         }
         let Some(Reading { facts, mut decision, selected, question }) =
-            self.read_wherever_it_fits(incoming).await
+            self.read_wherever_it_fits(submission).await
         else {
             return refused("routing failed".to_owned());
         };
@@ -83,7 +80,7 @@ impl Router {
         }
         decision.group.take_if(|group| group.is_empty());
         if decision.group.is_none() {
-            (decision.group, decision.reason) = match (selected, incoming.client().routing_group()) {
+            (decision.group, decision.reason) = match (selected, submission.client().routing_group()) {
                 (Some(index), _) => {
                     (Some(routing.selectors[index].group.clone()), format!("routing.selectors[{index}]"))
                 }
@@ -94,37 +91,38 @@ impl Router {
         (facts, decision)
     }
 
-    async fn read_wherever_it_fits(self: &Arc<Self>, incoming: &Incoming) -> Option<Reading> {
-        let size = incoming.sql.len() + incoming.headers.values().map(HeaderValue::len).sum::<usize>();
-        if size <= READ_IN_PLACE && !incoming.client().has_packed_statements() {
-            return Some(self.read(incoming));
+    async fn read_wherever_it_fits(self: &Arc<Self>, submission: &Submission) -> Option<Reading> {
+        let size = submission.statement.sql.len()
+            + submission.statement.headers.values().map(HeaderValue::len).sum::<usize>();
+        if size <= crate::blocking::SMALL && !submission.client().has_packed_statements() {
+            return Some(self.read(submission));
         }
-        let (router, incoming) = (self.clone(), incoming.clone());
-        crate::blocking::run(size, move || router.read(&incoming)).await
+        let (router, submission) = (self.clone(), submission.clone());
+        crate::blocking::run(size, move || router.read(&submission)).await
     }
 
     /// Does all the work whose cost grows with the request.
-    fn read(&self, incoming: &Incoming) -> Reading {
-        let (facts, routing) = (incoming.facts(), &self.config.routing);
+    fn read(&self, submission: &Submission) -> Reading {
+        let (facts, routing) = (submission.facts(), &self.config.routing);
         let mut decision = Decision::default();
         if let Some(rules) = &self.rules {
-            decision =
-                rules.current.load().decide(&Statement::new(incoming, &facts, &routing.token_user_field));
+            decision = rules.current.load().decide(&RuleInput::new(submission, &facts));
             decision.reason = format!("rules: {}", decision.fired.join(", "));
         }
         let selected = match decision.group.as_deref() {
-            None | Some("") => routing.selectors.iter().position(|selector| selects(selector, incoming)),
+            None | Some("") => routing.selectors.iter().position(|selector| selects(selector, submission)),
             Some(_) => None,
         };
         let question =
-            self.external.as_ref().map(|external| Box::new(external.question(incoming, &facts, routing)));
+            self.external.as_ref().map(|external| Box::new(external.question(submission, &facts, routing)));
         Reading { facts, decision, selected, question }
     }
 }
 
-fn selects(selector: &SelectorSettings, incoming: &Incoming) -> bool {
-    let client = incoming.client();
-    let texts = [(&selector.user, client.user()), (&selector.source, client.text(&client.names().source))];
+fn selects(selector: &SelectorSettings, submission: &Submission) -> bool {
+    let client = submission.client();
+    let user = Some((*submission.principal.user).into());
+    let texts = [(&selector.user, user), (&selector.source, client.text(&client.names().source))];
     let mut tests =
         texts.iter().filter_map(|(regex, text)| Some((regex.as_ref()?, text.as_deref().unwrap_or_default())));
     tests.all(|(regex, text)| regex.is_match(text).unwrap_or(false))

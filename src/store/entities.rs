@@ -100,7 +100,7 @@ entity!(batch, "segue_live_batch", {
     pub entries: Vec<u8>,
 });
 
-entity!(ticket, "segue_live_statement", {
+entity!(sealed_statement, "segue_live_statement", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub proof: i64,
     pub written: i64,

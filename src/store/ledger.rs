@@ -8,10 +8,10 @@ use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder, QuerySelect};
 
 use super::Store;
-use super::entities::{batch, instance, ticket};
+use super::entities::{batch, instance, sealed_statement};
 use super::pool::begin_writing;
 use crate::clock::Millis;
-use crate::query::{Ledger, Report};
+use crate::replication::{Ledger, Report};
 
 const ROWS_A_STATEMENT: usize = 500;
 const BYTES_A_STATEMENT: usize = 512 << 10;
@@ -22,7 +22,7 @@ impl Ledger for Store {
         &self,
         report: &Report,
         batches: &[(i64, Vec<u8>)],
-        tickets: &[(u64, Vec<u8>)],
+        statements: &[(u64, Vec<u8>)],
     ) -> Result<()> {
         let (instance, written) = (report.instance, report.renewed);
         let row = instance::Model { id: instance, renewed: written, report: serde_json::to_string(report)? };
@@ -39,14 +39,18 @@ impl Ledger for Store {
                 (rows, bytes) = if fits { (rows, bytes) } else { (0, next.len()) };
                 fits
             };
-            for tickets in tickets.chunk_by(fits).collect::<Vec<_>>() {
-                let rows = tickets.iter().cloned().map(|(proof, sealed)| {
-                    ticket::Model { proof: proof.cast_signed(), written, sealed }.into_active_model()
+            for statements in statements.chunk_by(fits).collect::<Vec<_>>() {
+                let rows = statements.iter().cloned().map(|(proof, sealed)| {
+                    sealed_statement::Model { proof: proof.cast_signed(), written, sealed }
+                        .into_active_model()
                 });
-                let keep = OnConflict::column(ticket::Column::Proof)
-                    .update_column(ticket::Column::Written)
+                let keep = OnConflict::column(sealed_statement::Column::Proof)
+                    .update_column(sealed_statement::Column::Written)
                     .to_owned();
-                ticket::Entity::insert_many(rows).on_conflict(keep).exec_without_returning(&db).await?;
+                sealed_statement::Entity::insert_many(rows)
+                    .on_conflict(keep)
+                    .exec_without_returning(&db)
+                    .await?;
             }
             let renew = OnConflict::column(instance::Column::Id)
                 .update_columns([instance::Column::Renewed, instance::Column::Report])
@@ -74,26 +78,27 @@ impl Ledger for Store {
         Ok(rows.into_iter().map(|row| (row.sequence, row.entries)).collect())
     }
 
-    async fn ticket(&self, proof: u64) -> Result<Option<Vec<u8>>> {
-        let row =
-            self.with(async |db| Ok(ticket::Entity::find_by_id(proof.cast_signed()).one(&db).await?)).await?;
+    async fn statement(&self, proof: u64) -> Result<Option<Vec<u8>>> {
+        let row = self
+            .with(async |db| Ok(sealed_statement::Entity::find_by_id(proof.cast_signed()).one(&db).await?))
+            .await?;
         Ok(row.map(|row| row.sealed))
     }
 
-    async fn purge(&self, before: Millis, needed: &HashSet<u64>, reports_before: Millis) -> Result<()> {
+    async fn purge(&self, before: Millis, needed: &HashSet<u64>, instances: &[i64]) -> Result<()> {
         let work = self.with(async |db| {
             batch::Entity::delete_many().filter(batch::Column::Written.lt(before)).exec(&db).await?;
             instance::Entity::delete_many()
-                .filter(instance::Column::Renewed.lt(reports_before))
+                .filter(instance::Column::Id.is_in(instances.to_vec()))
                 .exec(&db)
                 .await?;
-            let old = ticket::Entity::find().filter(ticket::Column::Written.lt(before));
+            let old = sealed_statement::Entity::find().filter(sealed_statement::Column::Written.lt(before));
             let mut old: Vec<i64> =
-                old.select_only().column(ticket::Column::Proof).into_tuple().all(&db).await?;
+                old.select_only().column(sealed_statement::Column::Proof).into_tuple().all(&db).await?;
             old.retain(|proof| !needed.contains(&proof.cast_unsigned()));
             for proofs in old.chunks(ROWS_A_STATEMENT) {
-                ticket::Entity::delete_many()
-                    .filter(ticket::Column::Proof.is_in(proofs.to_vec()))
+                sealed_statement::Entity::delete_many()
+                    .filter(sealed_statement::Column::Proof.is_in(proofs.to_vec()))
                     .exec(&db)
                     .await?;
             }

@@ -57,8 +57,8 @@ metrics! {
     plan_checks: IntCounterVec = "segue_plan_checks_total" ["verdict"], "Queries by the plan checker's verdict: native, java, fallback or unavailable.";
     retries_on_java: IntCounter = "segue_plan_check_retries_total", "Queries that failed on the native group, and were run on Java.";
     verdicts_reused: IntCounter = "segue_verdicts_reused_total", "Queries routed by a remembered plan check or estimate.";
-    waiting: IntGaugeVec = "segue_queries_waiting" ["group"], "Queries in the waiting line, on all instances.";
-    waiting_time: HistogramVec = "segue_query_wait_seconds" ["group"], "Time in the waiting line, of queries that went on to run.";
+    waiting: IntGaugeVec = "segue_queries_waiting" ["group"], "Queries in the queue, on all instances.";
+    waiting_time: HistogramVec = "segue_query_wait_seconds" ["group"], "Time in the queue, of queries that went on to run.";
     query_time: HistogramVec = "segue_query_duration_seconds" ["group", "outcome"], "Time from a query's arrival to its end.";
     shadow_time: HistogramVec = "segue_shadow_duration_seconds" ["group", "outcome"], "Time of the shadows of this group's queries.";
     shadows_dropped: IntCounterVec = "segue_shadows_dropped_total" ["group"], "Sampled queries that were not shadowed, for want of room or a backend.";
@@ -93,26 +93,7 @@ fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: prometh
     metric
 }
 
-pub struct InFlight(&'static IntGauge);
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
-}
-
 impl Metrics {
-    /// Segue does not stop while the result is kept.
-    pub fn begin_request(&'static self) -> InFlight {
-        self.requests_in_flight.inc();
-        InFlight(&self.requests_in_flight)
-    }
-
-    pub fn open_connection(&'static self) -> InFlight {
-        self.connections.inc();
-        InFlight(&self.connections)
-    }
-
     fn with_process(self) -> Self {
         self.registry.register(Box::new(ProcessCollector::for_self())).expect("metric names are distinct");
         self.build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);

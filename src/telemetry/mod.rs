@@ -5,4 +5,4 @@ mod metrics;
 pub mod traces;
 
 pub use logs::{ACCESS, flush_logs, start_logging};
-pub use metrics::{InFlight, METRICS};
+pub use metrics::METRICS;

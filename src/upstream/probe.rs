@@ -114,39 +114,38 @@ impl<'a> Prober<'a> {
             form.as_bytes(),
         );
         let reply = sending.await.ok()?;
-        reply.headers().get(SET_COOKIE)?.to_str().ok()?.split(';').next()?.parse().ok()
+        let cookie = cookie::Cookie::parse(reply.headers().get(SET_COOKIE)?.to_str().ok()?).ok()?;
+        cookie.stripped().to_string().parse().ok()
     }
 
     pub async fn has_query(&self, id: QueryId) -> Result<bool, CallError> {
         // The status says it all, and the body can run to megabytes.
-        match self.send_get(&format!("/v1/query/{id}"), None).await?.status {
+        match self.send(&Method::GET, &format!("/v1/query/{id}"), None).await?.status {
             StatusCode::OK => Ok(true),
             StatusCode::GONE | StatusCode::NOT_FOUND => Ok(false),
             status => Err(CallError::Status(status)),
         }
     }
 
-    pub async fn cancel(&self, id: QueryId) -> Result<(), CallError> {
-        let (target, headers) = (format!("/v1/query/{id}"), |forwarding| self.all_headers(forwarding));
-        let reply =
-            self.transport.send((self.endpoint, Role::Segue), &Method::DELETE, &target, headers, b"").await?;
-        if reply.status.is_success() { Ok(()) } else { Err(CallError::Status(reply.status)) }
-    }
-
     pub async fn get(&self, target: &str, cookie: Option<&HeaderValue>) -> Result<Vec<u8>, CallError> {
-        let reply = self.send_get(target, cookie).await?;
+        let reply = self.send(&Method::GET, target, cookie).await?;
         let status = reply.status;
         let body = reply.read_to_end(MAX_ANSWER).await?;
         if status == StatusCode::OK { Ok(body) } else { Err(CallError::Status(status)) }
     }
 
-    async fn send_get(&self, target: &str, cookie: Option<&HeaderValue>) -> Result<Reply<'a>, CallError> {
+    pub async fn send(
+        &self,
+        method: &Method,
+        target: &str,
+        cookie: Option<&HeaderValue>,
+    ) -> Result<Reply<'a>, CallError> {
         let headers = |forwarding| {
             let mut headers = self.all_headers(forwarding);
             headers.extend(cookie.map(|cookie| (COOKIE, cookie.clone())));
             headers
         };
-        self.transport.send((self.endpoint, Role::Segue), &Method::GET, target, headers, b"").await
+        self.transport.send((self.endpoint, Role::Segue), method, target, headers, b"").await
     }
 
     fn all_headers(&self, forwarding: Forwarding) -> HeaderMap {

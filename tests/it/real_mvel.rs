@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use segue::config::Dialect;
-use segue::routing::{Incoming, Rules, Statement};
+use segue::routing::{RuleInput, Rules, example_submission};
 
 use crate::support::*;
 
@@ -60,9 +60,8 @@ h = new java.util.HashSet(); h.add("a"); /* again */ result.put("routingGroup", 
 fn ours(script: &str) -> String {
     let file = json!({"name": "r", "condition": "true", "actions": [script]}).to_string();
     let rules = Rules::parse(&file, Path::new(script), Some(Dialect::TrinoGateway)).unwrap();
-    let (method, uri, headers, sql, origin) = Default::default();
-    let incoming = Incoming { method, uri, headers, sql, origin, address: [127, 0, 0, 1].into() };
-    let decision = rules.decide(&Statement::new(&incoming, &incoming.facts(), ""));
+    let submission = example_submission("/", &[], "").unwrap();
+    let decision = rules.decide(&RuleInput::new(&submission, &submission.facts()));
     decision.refusal.map(|_| "throws".to_owned()).or(decision.group).unwrap_or("null".to_owned())
 }
 

@@ -107,7 +107,7 @@ async fn the_line_is_bounded_and_a_stranger_cannot_fill_it() {
     let known = [client.submit("SELECT 1").await, client.submit("SELECT 1").await];
     assert_contains(
         &client.run("SELECT 1").await.error(),
-        "QUERY_QUEUE_FULL: Segue: the waiting line of group 'adhoc' is full",
+        "QUERY_QUEUE_FULL: Segue: the queue of group 'adhoc' is full",
     );
     for query in known.into_iter().chain([unverified]) {
         assert_contains(&query.finish().await.error(), "waited for 2s in group 'adhoc' (queue_timeout)");

@@ -89,7 +89,10 @@ export function queryPage({ mayEdit }, id) {
   const notice = h("p", { class: "soft", role: "status" });
   /** @param {string} text @param {string} about @param {Record<string, string?>} which */
   const cancel = (text, about, which) => button(text, "", () => confirm(`${text}?`, `This stops ${about}. A write may have committed already.`, text, async () => {
-    notice.textContent = `Queries cancelled: ${(await post("/api/v1/cancel", which)).cancelled}`;
+    /** @type {{cancelled: number, notCancelled: {id: string, reason: string}[]}} */
+    const { cancelled, notCancelled } = await post("/api/v1/cancel", which);
+    const refusals = notCancelled.slice(0, 10).map((one) => h("span", "problem", ` ${one.id} is not cancelled: ${one.reason}.`));
+    notice.replaceChildren(`Queries cancelled: ${cancelled}`, ...refusals, notCancelled.length > 10 ? ` Nor are ${notCancelled.length - 10} more.` : "");
     await page.refresh();
   }));
   const page = live(async () => {

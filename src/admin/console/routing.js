@@ -4,13 +4,20 @@ import { form } from "./forms.js";
 
 /**
  * @typedef {{kind: string, onlyReads: boolean, tables: string[], fired: string[], problems: string[], reason: string, group: string?,
- *   backend: string?, refusal: string?, candidates: {name: string, group: string, load: number, eligible: boolean, why: string}[]}} Explanation
+ *   possibleBackends: string[], waits: string?, refusal: string?, candidates: {name: string, group: string, load: number, eligible: boolean, why: string}[]}} Explanation
  */
 
 /** @param {Explanation} found */
+function verdict({ refusal, waits, possibleBackends }) {
+  if (refusal) return pill("bad", "refused");
+  if (waits) return pill("warn", "would wait");
+  if (possibleBackends.length > 3) return pill("good", `goes to one of ${possibleBackends.length} backends`);
+  return pill("good", possibleBackends.length > 0 ? `goes to ${possibleBackends.join(" or ")}` : "answered by Segue");
+}
+
+/** @param {Explanation} found */
 function explanation(found) {
-  const verdict = found.refusal ? pill("bad", "refused") : pill("good", `goes to ${found.backend}`);
-  return card("Answer", verdict, found.refusal && h("p", "problem", found.refusal),
+  return card("Answer", verdict(found), found.refusal && h("p", "problem", found.refusal), found.waits && h("p", "warn", found.waits),
     facts([["Group", found.group], ["Why", found.reason], ["Rules that fired", found.fired.join(", ")], ["Statement", found.kind + (found.onlyReads ? ", only reads" : "")],
       ["Tables", found.tables.join(", ")], ["Problems", found.problems.join("; ")]]),
     found.candidates.length > 0 && table(found.candidates, [

@@ -14,8 +14,8 @@ use super::certificates::Certificates;
 use super::listeners::Accepting;
 use super::upgrade::{self, Successor};
 use crate::admin::Admin;
-use crate::routing::Router;
-use crate::store::HistoryWriter;
+use crate::app::App;
+use crate::inbound::ACTIVITY;
 use crate::telemetry::{self, METRICS};
 
 /// How long requests in flight may take to end.
@@ -29,8 +29,7 @@ const STEP: Duration = Duration::from_millis(50);
 
 pub struct Process {
     pub args: Args,
-    pub admin: Arc<Admin>,
-    pub history: Arc<HistoryWriter>,
+    pub app: App,
     pub certificates: Certificates,
     pub accepting: Accepting,
 }
@@ -51,20 +50,20 @@ impl Process {
             signal(SignalKind::user_defined2())?,
         ];
         if upgrade::is_successor() {
-            upgrade::inherit(self.admin.live.clone());
-            self.admin.fleet.wait_until_ready().await;
+            upgrade::inherit(self.app.driver.queries.clone());
+            self.app.fleet.wait_until_ready().await;
             // It fails if the old process has given up on this one.
             upgrade::announce_ready()?;
         }
         std::thread::spawn(|| server.run(RunArgs { shutdown_signal: Box::new(Never) }));
         METRICS.configuration_broken.set(0);
-        let attending = tokio::spawn(attend(self.admin.clone(), self.certificates.clone()));
+        let attending = tokio::spawn(attend(self.app.admin.clone(), self.certificates.clone()));
         let successor = loop {
             tokio::select! {
                 _ = terminate.recv() => break None,
                 _ = interrupt.recv() => break None,
                 _ = hang_up.recv() => tokio::task::block_in_place(|| self.reload()),
-                _ = replace.recv() => match Successor::start(&self.accepting.descriptors, &self.admin.live).await {
+                _ = replace.recv() => match Successor::start(&self.accepting.descriptors, &self.app.driver.queries).await {
                     Ok(successor) => break Some(successor),
                     Err(error) => {
                         METRICS.upgrades_failed.inc();
@@ -80,9 +79,9 @@ impl Process {
             }
             None => self.stop().await,
         }
-        let sharing = &self.admin.planner.dispatcher.sharing;
+        self.app.driver.stop().await;
         let (flushed, signed_off) =
-            tokio::join!(persist(|| self.history.flush()), persist(|| sharing.sign_off()));
+            tokio::join!(persist(|| self.app.history.flush()), persist(|| self.app.replicator.sign_off()));
         if let Err(error) = flushed {
             tracing::warn!("the history that was waiting is lost: {error}");
         }
@@ -119,29 +118,24 @@ impl Process {
 
     /// Names the settings that it could not apply. All that can fail comes before any change.
     fn apply_file(&self) -> anyhow::Result<Vec<&'static str>> {
-        let Admin { config: running, fleet, planner, .. } = &*self.admin;
         let mut config = self.args.config()?;
-        let fixed = config.keep_fixed(&running.load());
+        let fixed = config.keep_fixed(&self.app.config.load());
         let config = Arc::new(config);
-        let router = Router::new(config.clone())?;
-        fleet.reconfigure(&config);
-        planner.router.store(router);
-        planner.dispatcher.verdicts.forget_all();
+        self.app.reconfigure(config.clone())?;
         self.certificates.refresh(&config);
-        running.store(config);
         Ok(fixed)
     }
 
     async fn stop(&self) {
         tracing::info!("stopping once the requests in flight have ended");
-        self.admin.is_stopping.store(true, Ordering::Relaxed);
+        self.app.admin.is_stopping.store(true, Ordering::Relaxed);
         notify(&[NotifyState::Stopping]);
-        let delay = self.admin.config.load().timeouts.stop_delay;
+        let delay = self.app.config.load().timeouts.stop_delay;
         sleep(delay).await;
         self.accepting.queries.send_replace(true);
         let deadline = Instant::now() + GRACE;
         sleep(STEP).await;
-        while METRICS.requests_in_flight.get() > 0 && Instant::now() < deadline {
+        while ACTIVITY.requests() > 0 && Instant::now() < deadline {
             sleep(STEP).await;
         }
     }
@@ -154,16 +148,16 @@ impl Process {
         let deadline = Instant::now() + GRACE;
         let (mut busy_at, mut connections) = (Instant::now(), 0);
         loop {
-            successor.tell(&self.admin.live).await;
+            successor.tell(&self.app.driver.queries).await;
             // A connection is not counted until its TLS handshake has ended.
             sleep(STEP * 4).await;
-            let before = std::mem::replace(&mut connections, METRICS.connections.get());
-            let is_busy = METRICS.requests_in_flight.get() > 0 || connections != before;
+            let before = std::mem::replace(&mut connections, ACTIVITY.connections());
+            let is_busy = ACTIVITY.requests() > 0 || connections != before;
             busy_at = if is_busy { Instant::now() } else { busy_at };
             if busy_at.elapsed() >= if connections == 0 { QUIET / 5 } else { QUIET }
                 || Instant::now() > deadline
             {
-                return successor.tell(&self.admin.live).await;
+                return successor.tell(&self.app.driver.queries).await;
             }
         }
     }
@@ -182,8 +176,8 @@ async fn attend(admin: Arc<Admin>, certificates: Certificates) {
         admin.fleet.wait_until_ready().await;
         notify(&[NotifyState::Ready, NotifyState::Status("serving")]);
         while let Some(limit) = sd_notify::watchdog_enabled() {
-            // It takes the lock that every new query needs, and so falls silent if that is stuck.
-            admin.live.line.waiting("");
+            // It takes the locks that new queries need, and so falls silent if one is stuck.
+            admin.driver.queries.admission.upkeep();
             notify(&[NotifyState::Watchdog]);
             sleep(limit / 3).await;
         }

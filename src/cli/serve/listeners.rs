@@ -24,7 +24,6 @@ use crate::admin::AdminListener;
 use crate::config::Config;
 use crate::inbound::{self, ConnectionLimit};
 use crate::proxy::{Connections, Gateway};
-use crate::telemetry::METRICS;
 
 /// `ADDRESS=DESCRIPTOR`, separated by spaces.
 pub const INHERITED: &str = "SEGUE_LISTENERS";
@@ -165,7 +164,7 @@ impl<A: ServerApp + Send + Sync + 'static> ServerApp for Counted<A> {
         let is_trusted = self.config.load().trusted_proxies.iter().any(|network| network.contains(&peer));
         match self.limit.admit(peer, is_trusted) {
             Ok(_admitted) => {
-                let _open = METRICS.open_connection();
+                let _open = inbound::ACTIVITY.open_connection();
                 self.app.process_new(stream, shutdown).await
             }
             Err(refusal) => {

@@ -1,4 +1,4 @@
-//! Puts the modules together and runs them.
+//! `segue serve`: prepares the host, and runs the gateway as a process.
 
 mod certificates;
 mod lifecycle;
@@ -8,27 +8,17 @@ mod upgrade;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use arc_swap::ArcSwap;
-use tokio::sync::oneshot;
 
-use crate::admin::{self, Admin, AdminListener, Sessions};
+use crate::app::App;
 use crate::config::{self, BackendSettings, Config, DatabaseUrl};
 use crate::engine::BaseUrl;
-use crate::fleet::{Fleet, SavedCopy};
-use crate::proxy::Gateway;
-use crate::query::{Dispatcher, LiveQueries, Locator, Planner, Replicator};
-use crate::routing::Router;
-use crate::store::{FleetSync, HistoryWriter, Store};
-use crate::{compat, private_file, telemetry};
+use crate::fleet::SavedCopy;
+use crate::{private_file, telemetry};
 use certificates::Certificates;
 use lifecycle::Process;
 use listeners::Listeners;
-
-/// After this, the fleet starts from its copy on disk.
-const WAIT_FOR_DATABASE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -85,7 +75,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let headers = traces.headers.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
         telemetry::traces::start(&traces.url.0, headers, traces.sample).context("traces")?;
     }
-    let router = Router::new(config.clone())?;
     let (listeners, certificates) = (Listeners::open(&config)?, Certificates::load(&config)?);
     prepare_host(&config)?;
 
@@ -95,14 +84,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .thread_name("control")
         .enable_all()
         .build()?;
-    let (admin, history) = control.block_on(async { start_background_work(&config, router) });
-    let admin_listener = AdminListener::new(
-        admin::router(admin.clone(), compat::routes()),
-        control.handle().clone(),
-        admin.config.clone(),
-    );
-    let gateway = Gateway::new(admin.config.clone(), admin.planner.clone(), Box::new(admin_listener.clone()));
-    let (server, accepting) = listeners.serve(&admin.config, &certificates, gateway, admin_listener);
+    let app = App::new(&config)?;
+    let (gateway, admin) = control.block_on(async { app.start() });
+    let (server, accepting) = listeners.serve(&app.config, &certificates, gateway, admin);
 
     let scheme = |tls: &Option<_>| if tls.is_some() { "https" } else { "http" };
     let (queries, operators) = (scheme(&config.tls), scheme(&config.admin.tls));
@@ -112,7 +96,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         config.admin.listen,
         config.database
     );
-    control.block_on(Process { args, admin, history, certificates, accepting }.run(server))
+    control.block_on(Process { args, app, certificates, accepting }.run(server))
 }
 
 fn prepare_host(config: &Config) -> anyhow::Result<()> {
@@ -141,59 +125,4 @@ fn prepare_host(config: &Config) -> anyhow::Result<()> {
         }
     }
     super::descriptors::make_room()
-}
-
-fn start_background_work(config: &Arc<Config>, router: Arc<Router>) -> (Arc<Admin>, Arc<HistoryWriter>) {
-    let fleet = Arc::new(Fleet::new(config));
-    let store = Arc::new(Store::new(config.database.clone(), Box::new(compat::QueryHistoryTable)));
-    let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
-    let live = Arc::new(LiveQueries::new(config, fleet.clone(), history.clone()));
-    let address = format!("{}:{}", gethostname::gethostname().display(), config.listen.port());
-    let sharing = Arc::new(Replicator::new(live.clone(), store.clone(), address));
-    let sync = Arc::new(FleetSync::new(
-        store.clone(),
-        fleet.clone(),
-        SavedCopy::new(&config.state_dir, &config.database),
-    ));
-    tokio::spawn(live.clone().expire_regularly());
-    tokio::spawn(live.line.clone().review_regularly());
-    tokio::spawn(history.clone().run());
-    tokio::spawn(crate::notifications::watch(config.clone(), fleet.clone(), store.clone()));
-    tokio::spawn(watch_fleet(fleet.clone(), sync.clone(), sharing.clone()));
-    let planner = Arc::new(Planner {
-        fleet: fleet.clone(),
-        router: ArcSwap::new(router),
-        locator: Locator::new(fleet.clone(), live.clone()),
-        dispatcher: Arc::new(Dispatcher::new(live.clone(), sharing)),
-    });
-    tokio::spawn(planner.dispatcher.shadows.clone().run(live.clone()));
-    let sessions = Arc::new(Sessions::new(&config.state_dir, store.clone()));
-    tokio::spawn(sessions.clone().share_sign_outs());
-    let config = Arc::new(ArcSwap::new(config.clone()));
-    (
-        Arc::new(Admin {
-            config,
-            fleet,
-            live,
-            planner,
-            store,
-            sync,
-            sessions,
-            passwords: Default::default(),
-            is_stopping: false.into(),
-        }),
-        history,
-    )
-}
-
-async fn watch_fleet(fleet: Arc<Fleet>, sync: Arc<FleetSync>, sharing: Arc<Replicator>) {
-    let (tried, database_tried) = oneshot::channel::<()>();
-    tokio::spawn(sync.run(|| drop(tried)));
-    let catch_up = async {
-        let _ = database_tried.await;
-        sharing.exchange().await
-    };
-    let _ = tokio::time::timeout(WAIT_FOR_DATABASE, catch_up).await;
-    tokio::spawn(sharing.run());
-    fleet.monitor().await;
 }

@@ -1,8 +1,11 @@
 //! The list of what Segue passes to clusters. Anything else, such as `PUT /v1/info/state`, stops here.
 
 pub(crate) mod headers;
+mod hop;
 pub(super) mod session;
+pub(super) mod statement;
 
+pub use hop::end_to_end;
 use http::Method;
 
 use crate::engine::QueryId;
@@ -15,7 +18,7 @@ pub enum Class<'a> {
     FollowUp(QueryId, FollowUp),
     /// The first poll of a statement that Segue refused, with the encoded error.
     Refused(QueryId, &'a str),
-    /// A poll, heartbeat or cancel of a query in Segue's waiting line.
+    /// A poll, heartbeat or cancel of a query in Segue's queue.
     Waiting(QueryId),
     /// A request that names a query by its bare id.
     About {

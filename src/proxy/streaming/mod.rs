@@ -5,21 +5,22 @@ mod query;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
-use super::caller::Caller;
 use super::relay::Relay;
 use super::{Gateway, headers};
 use crate::engine::streaming::{Request, StreamingEngine};
 use crate::engine::{Engine, ErrorKind, QueryError};
 use crate::fleet::{Health, Member};
+use crate::identity::Caller;
 use crate::inbound::reply::{finish, respond, while_client_waits, write_body, write_header};
 use crate::inbound::{BodyError, Refusal, read_body};
-use crate::routing::Incoming;
+use crate::routing::Submission;
 use crate::upstream::{CallError, Connection, Endpoint, Reply};
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,8 +30,9 @@ struct Exchange<'a> {
     caller: &'a Caller,
     engine: Engine,
     protocol: &'static dyn StreamingEngine,
-    /// With the body as its `sql`.
-    incoming: Incoming,
+    /// Its `sql` is the text of the query, once that has been read from the body.
+    submission: Submission,
+    body: Bytes,
 }
 
 enum Failure {
@@ -77,66 +79,65 @@ fn unanswered(who: &str, cause: &CallError) -> Failure {
     Failure::Refused(status, format!("{who} did not answer ({cause}), and may have acted on the request"))
 }
 
-impl Gateway {
-    /// False if the request is no streaming engine's.
-    pub(super) async fn serve_streaming(&self, session: &mut ServerSession, caller: &Caller) -> Result<bool> {
-        let (method, uri) = (session.req_header().method.clone(), session.req_header().uri.clone());
-        let found = Engine::all_streaming()
-            .find_map(|(engine, protocol)| Some((engine, protocol, protocol.classify(&method, uri.path())?)));
-        let Some((engine, protocol, request)) = found else { return Ok(false) };
-        let served = async {
-            self.check_is_served(engine, &request).await?;
-            let body = read_body(
+/// False if the request is no streaming engine's.
+pub(super) async fn serve(
+    gateway: &Gateway,
+    session: &mut ServerSession,
+    caller: &Arc<Caller>,
+) -> Result<bool> {
+    let (method, uri) = (session.req_header().method.clone(), session.req_header().uri.clone());
+    let found = Engine::all_streaming()
+        .find_map(|(engine, protocol)| Some((engine, protocol, protocol.classify(&method, uri.path())?)));
+    let Some((engine, protocol, request)) = found else { return Ok(false) };
+    let served = async {
+        check_is_served(gateway, engine, &request).await?;
+        let body = read_body(
+            session,
+            caller.config.limits.statement_size,
+            caller.config.timeouts.client,
+            &gateway.body_memory,
+        )
+        .await?;
+        let submission = Submission::new(session.req_header(), Bytes::new(), caller);
+        let exchange = Exchange { gateway, caller, engine, protocol, submission, body: body.bytes.clone() };
+        match request {
+            Request::Query => query::serve(exchange, session).await,
+            Request::Cancel => exchange.cancel(session).await,
+            Request::Lookup => exchange.look_up(session).await,
+            Request::Management(service, path) => exchange.manage(session, service, path).await,
+        }
+    };
+    match served.await {
+        Ok(()) => {}
+        Err(Failure::Broken(error)) => return Err(error),
+        Err(Failure::Refused(status, message)) => {
+            let headers =
+                HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+            respond(
                 session,
-                caller.config.limits.statement_size,
-                caller.config.timeouts.client,
-                &self.body_memory,
+                status,
+                headers,
+                protocol.error(status, &format!("Segue: {message}")).to_string().as_bytes(),
             )
             .await?;
-            let incoming = caller.incoming(session.req_header(), body.bytes.clone());
-            let exchange = Exchange { gateway: self, caller, engine, protocol, incoming };
-            match request {
-                Request::Query => exchange.query(session).await,
-                Request::Cancel => exchange.cancel(session).await,
-                Request::Lookup => exchange.look_up(session).await,
-                Request::Management(service, path) => exchange.manage(session, service, path).await,
-            }
-        };
-        match served.await {
-            Ok(()) => {}
-            Err(Failure::Broken(error)) => return Err(error),
-            Err(Failure::Refused(status, message)) => {
-                let headers =
-                    HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-                respond(
-                    session,
-                    status,
-                    headers,
-                    protocol.error(status, &format!("Segue: {message}")).to_string().as_bytes(),
-                )
-                .await?;
-            }
         }
-        Ok(true)
     }
+    Ok(true)
+}
 
-    /// Refuses a request that nothing here could serve, before its body is read.
-    async fn check_is_served(&self, engine: Engine, request: &Request<'_>) -> Result<(), Failure> {
-        self.fleet.wait_until_ready().await;
-        let snapshot = self.fleet.snapshot();
-        if let Request::Management(..) = request {
-            if !snapshot.routing.engines.get(&engine).is_some_and(|settings| settings.management) {
-                let message = format!("the management proxy is off (engines.{engine}.management)");
-                return Err(Failure::Refused(StatusCode::NOT_FOUND, message));
-            }
-        } else if !snapshot.known().any(|member| member.engine == Some(engine)) {
-            return Err(Failure::Refused(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("no backend runs {engine}"),
-            ));
+/// Refuses a request that nothing here could serve, before its body is read.
+async fn check_is_served(gateway: &Gateway, engine: Engine, request: &Request<'_>) -> Result<(), Failure> {
+    gateway.fleet.wait_until_ready().await;
+    let snapshot = gateway.fleet.snapshot();
+    if let Request::Management(..) = request {
+        if !snapshot.routing.engines.get(&engine).is_some_and(|settings| settings.management) {
+            let message = format!("the management proxy is off (engines.{engine}.management)");
+            return Err(Failure::Refused(StatusCode::NOT_FOUND, message));
         }
-        Ok(())
+    } else if !snapshot.known().any(|member| member.engine == Some(engine)) {
+        return Err(Failure::Refused(StatusCode::SERVICE_UNAVAILABLE, format!("no backend runs {engine}")));
     }
+    Ok(())
 }
 
 impl Exchange<'_> {
@@ -150,16 +151,20 @@ impl Exchange<'_> {
         to: &'e Endpoint,
         path: &str,
     ) -> Result<Reply<'e>, CallError> {
-        let Incoming { method, uri, headers, sql, .. } = &self.incoming;
-        let mut headers = self.caller.for_cluster(headers);
+        let statement = &self.submission.statement;
+        let mut headers = statement.headers.clone();
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         headers.extend(self.caller.forwarding());
-        let target = uri.query().map_or(path.to_owned(), |query| format!("{path}?{query}"));
-        self.gateway.fleet.transport.send_once(connection, to, method, &target, headers, sql).await
+        let target = statement.query_string().map_or(path.to_owned(), |query| format!("{path}?{query}"));
+        self.gateway
+            .fleet
+            .transport
+            .send_once(connection, to, &statement.method, &target, headers, &self.body)
+            .await
     }
 
     async fn send_to<'m>(&self, member: &'m Member) -> Result<Reply<'m>, CallError> {
-        self.send(&member.backend.endpoint, self.incoming.uri.path()).await
+        self.send(&member.backend.endpoint, self.submission.statement.path()).await
     }
 
     async fn pass_on(
@@ -169,7 +174,7 @@ impl Exchange<'_> {
         from: &Arc<Member>,
     ) -> Result<(), Failure> {
         let relay = Relay::plain(reply, from).map_err(|cause| unanswered(from.name(), &cause))?;
-        Ok(self.gateway.relay(session, relay.compressible(), self.caller).await?)
+        Ok(relay.compressible().send(self.gateway, session, self.caller).await?)
     }
 
     fn members(&self) -> Vec<Arc<Member>> {
@@ -178,7 +183,9 @@ impl Exchange<'_> {
             .known()
             .filter(|member| member.engine == Some(self.engine) && !member.health.is_down())
             // The address of a removed backend may be somebody else's by now, and the request has credentials.
-            .filter(|member| !member.retired || self.gateway.live.line.has_queries_on(member.backend.id))
+            .filter(|member| {
+                !member.retired || self.gateway.driver.queries.admission.running_on(member.backend.id) > 0
+            })
             .cloned()
             .collect()
     }

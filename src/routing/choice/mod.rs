@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::eligibility::{Verdict, judge, required_engine};
+use super::eligibility::{Judgement, judge, required_engine};
 use super::{Ineligible, Wanted, balancer};
 use crate::engine::{Engine, ErrorKind, QueryError};
 use crate::fleet::{Group, Member, Readiness, Snapshot};
@@ -83,14 +83,14 @@ pub fn choose<'s>(
     Err(NoBackend { group: group.name.clone(), reasons: reasons.collect() })
 }
 
-fn ready<'s>(verdicts: &[Verdict<'s>]) -> impl Iterator<Item = (&'s Arc<Member>, Readiness)> {
+fn ready<'s>(verdicts: &[Judgement<'s>]) -> impl Iterator<Item = (&'s Arc<Member>, Readiness)> {
     verdicts.iter().filter_map(|(member, verdict)| Some((*member, *verdict.as_ref().ok()?)))
 }
 
 /// One that is due for a trial, or else the balancer's pick, which one that is warming up may sit out.
 fn preferred<'s>(
     group: &Group,
-    verdicts: &[Verdict<'s>],
+    verdicts: &[Judgement<'s>],
     wanted: &Wanted,
     rng: &mut Rng,
 ) -> Option<&'s Arc<Member>> {
@@ -122,13 +122,23 @@ pub fn survey<'s>(
     verdicts.map(|(member, verdict)| (member, verdict.err()))
 }
 
-/// What to add to the reason why a group was `asked` for.
-pub fn note_on_group(snapshot: &Snapshot, asked: Option<&str>) -> &'static str {
-    if asked.is_some_and(|name| snapshot.group(name).is_none()) {
-        "; no such group, so the default"
-    } else {
-        ""
+/// The backends that `choose` could have given by chance in place of `chosen`, which is among them.
+pub fn possible_choices<'s>(
+    snapshot: &'s Snapshot,
+    chosen: &'s Arc<Member>,
+    wanted: &Wanted,
+) -> Vec<&'s Arc<Member>> {
+    let Some(group) = snapshot.group(&chosen.group) else { return vec![chosen] };
+    let verdicts = judge(group, &group.members, chosen.engine, wanted);
+    if ready(&verdicts).any(|(_, readiness)| readiness == Readiness::DueForTrial) {
+        return vec![chosen];
     }
+    let eligible = ready(&verdicts).map(|(member, _)| member).collect();
+    let is_warming_up = |readiness| matches!(readiness, Readiness::Ready(share) if share < 1.0);
+    if ready(&verdicts).any(|(_, readiness)| is_warming_up(readiness)) {
+        return eligible;
+    }
+    balancer::could_pick(group, eligible).unwrap_or_else(|| vec![chosen])
 }
 
 /// Carries on from why the statement went to its group, to why it went to `chosen`.

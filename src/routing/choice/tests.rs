@@ -1,5 +1,3 @@
-use std::collections::HashMap;
-
 use super::*;
 use crate::clock::Millis;
 use crate::fleet::tests::snapshot;
@@ -118,7 +116,7 @@ fn a_full_group_does_not_fall_back() {
     let groups = "groups: {adhoc: {max_running_per_backend: 2, fallback: [spare]}}";
     let snapshot = fleet("a; s: group: spare", groups, &[]);
     let route = |count| {
-        let running = HashMap::from([(snapshot.named("a").unwrap().backend.id, count)]);
+        let running = |backend| if backend == snapshot.named("a").unwrap().backend.id { count } else { 0 };
         route(
             &snapshot,
             None,

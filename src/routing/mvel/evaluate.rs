@@ -10,7 +10,7 @@ use super::methods::{self, MAX_ARGUMENTS};
 use super::value::{NULL, Type, Value, WRONG_TYPE};
 use super::{Script, Thrown};
 use crate::engine::ClientHeaders;
-use crate::routing::{Incoming, Statement};
+use crate::routing::{RuleInput, Submission};
 use crate::sql::Facts;
 
 /// Of all loops in one script together, since a client's text can decide their length.
@@ -18,8 +18,8 @@ const MAX_TURNS: u32 = 20_000;
 
 /// What all the rules for one statement see and share.
 pub struct Scope<'a> {
-    statement: &'a Statement<'a>,
-    pub(super) incoming: &'a Incoming,
+    input: &'a RuleInput<'a>,
+    pub(super) submission: &'a Submission,
     pub(super) facts: &'a Facts,
     pub(super) client: ClientHeaders<'a>,
     result: OnceCell<Value<'a>>,
@@ -44,24 +44,24 @@ struct Frame<'a, 's> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(statement: &'a Statement<'a>) -> Self {
-        let (incoming, facts) = (statement.incoming, statement.facts);
+    pub fn new(input: &'a RuleInput<'a>) -> Self {
+        let (submission, facts) = (input.submission, input.facts);
         Self {
-            statement,
-            incoming,
+            input,
+            submission,
             facts,
-            client: incoming.client(),
+            client: submission.client(),
             result: OnceCell::new(),
             state: OnceCell::new(),
         }
     }
 
     pub(super) fn user(&self) -> Option<&'a str> {
-        self.statement.user()
+        self.input.user()
     }
 
     pub(super) fn body(&self) -> &'a str {
-        self.statement.text()
+        self.input.text()
     }
 
     pub fn holds(&self, condition: &'a Script) -> Result<bool, Thrown> {
@@ -99,7 +99,7 @@ impl<'a> Frame<'a, '_> {
         match node {
             Node::Text(text) => Ok(text.as_str().into()),
             Node::Object(kind) => Ok(Value::Object(*kind)),
-            Node::Header(name) => Ok(self.scope.incoming.header(name).into()),
+            Node::Header(name) => Ok(self.scope.submission.header(name).into()),
             _ => self.evaluate_compound(node),
         }
     }

@@ -5,19 +5,19 @@ use super::methods::{Method, Risk, methods};
 use super::value::{Type, Value, WRONG_TYPE};
 
 pub static METHODS: &[Method] = methods! { |scope, this|
-    Request "getHeader"(name: Text) -> Text GivesNull scope.incoming.header(name.text()?);
-    Request "getMethod"() -> Text Safe scope.incoming.method.as_str();
-    Request "getRequestURI"() -> Text Safe scope.incoming.uri.path();
-    Request "getQueryString"() -> Text GivesNull scope.incoming.uri.query();
+    Request "getHeader"(name: Text) -> Text GivesNull scope.submission.header(name.text()?);
+    Request "getMethod"() -> Text Safe scope.submission.statement.method.as_str();
+    Request "getRequestURI"() -> Text Safe scope.submission.statement.path();
+    Request "getQueryString"() -> Text GivesNull scope.submission.statement.query_string();
     Request "getParameter"(name: Text) -> Text GivesNull
-        scope.incoming.parameters().find(|(key, _)| name.text() == Ok(key)).map(|(_, value)| value);
-    Request "getRemoteAddr"() -> Text Safe scope.incoming.address.to_string();
-    Request "getRemoteHost"() -> Text Safe scope.incoming.address.to_string();
-    Request "getContentType"() -> Text GivesNull scope.incoming.header("content-type");
-    Request "getContentLength"() -> Number Safe scope.incoming.sql.len();
-    Request "getScheme"() -> Text Safe scope.incoming.origin.split(':').next();
-    Request "getServerName"() -> Text Safe scope.incoming.server().map(|url| url.host);
-    Request "getServerPort"() -> Number Safe scope.incoming.server().map(|url| i64::from(url.port));
+        scope.submission.parameters().find(|(key, _)| name.text() == Ok(key)).map(|(_, value)| value);
+    Request "getRemoteAddr"() -> Text Safe scope.submission.caller.address.to_string();
+    Request "getRemoteHost"() -> Text Safe scope.submission.caller.address.to_string();
+    Request "getContentType"() -> Text GivesNull scope.submission.header("content-type");
+    Request "getContentLength"() -> Number Safe scope.submission.statement.sql.len();
+    Request "getScheme"() -> Text Safe scope.submission.caller.origin.split(':').next();
+    Request "getServerName"() -> Text Safe scope.submission.server().map(|url| url.host);
+    Request "getServerPort"() -> Number Safe scope.submission.server().map(|url| i64::from(url.port));
 
     User "getUser"() -> Optional Safe Value::optional(scope.user());
     User "userExistsAndEquals"(name: Any) -> Boolean Safe scope.user().is_some_and(|user| name.text() == Ok(user));
@@ -35,7 +35,7 @@ pub static METHODS: &[Method] = methods! { |scope, this|
         let name = name.text()?;
         scope.facts.tables.iter().any(|table| is_named(table, name))
     };
-    Query "isNewQuerySubmission"() -> Boolean Safe scope.incoming.method == http::Method::POST;
+    Query "isNewQuerySubmission"() -> Boolean Safe scope.submission.statement.method == http::Method::POST;
     Query "isQueryParsingSuccessful"() -> Boolean Safe scope.facts.problem.is_none();
     Query "getErrorMessage"() -> Optional Safe Value::optional(scope.facts.problem);
     Query "errorMessage"() -> Optional Safe Value::optional(scope.facts.problem);

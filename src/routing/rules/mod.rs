@@ -7,7 +7,7 @@ mod watch;
 pub use watch::WatchedRules;
 
 use super::mvel::{Scope, Script, Thrown};
-use super::{Decision, Statement};
+use super::{Decision, RuleInput};
 use crate::config::Dialect;
 use crate::telemetry::METRICS;
 
@@ -46,8 +46,8 @@ impl Rules {
         self.rules.iter().map(|rule| rule.name.as_str())
     }
 
-    pub fn decide(&self, statement: &Statement) -> Decision {
-        let (scope, mut decision, mut firing) = (Scope::new(statement), Decision::default(), Vec::new());
+    pub fn decide(&self, input: &RuleInput) -> Decision {
+        let (scope, mut decision, mut firing) = (Scope::new(input), Decision::default(), Vec::new());
         for rule in &self.rules {
             firing.clear();
             let result = rule.holds(&scope, &mut firing).and_then(|_| {

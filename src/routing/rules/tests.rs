@@ -3,26 +3,23 @@ use std::path::Path;
 use proptest::prelude::*;
 
 use super::*;
-use crate::routing::Incoming;
 
 fn load(text: &str, dialect: Option<Dialect>) -> Result<Rules, String> {
     Rules::parse(text, Path::new("rules.yml"), dialect).map_err(|problems| problems.to_string())
 }
 
 fn decide(text: &str, dialect: Option<Dialect>) -> Decision {
-    let incoming = Incoming {
-        method: http::Method::POST,
-        uri: http::Uri::from_static("/v1/statement?x=1"),
-        headers: crate::engine::request::headers::tests::headers(&[
+    let submission = crate::routing::example_submission(
+        "/v1/statement?x=1",
+        &[
             ("X-Trino-Catalog", "hive"),
             ("X-Trino-Source", "dbt"),
             ("Authorization", "Bearer e30.eyJlbWFpbCI6ImFAYiJ9.x"),
-        ]),
-        sql: r#"INSERT INTO web."A.b" SELECT * FROM tpch.tiny.nation"#.into(),
-        address: [10, 0, 0, 1].into(),
-        origin: "https://presto.example".to_owned(),
-    };
-    load(text, dialect).unwrap().decide(&Statement::new(&incoming, &incoming.facts(), "email"))
+        ],
+        r#"INSERT INTO web."A.b" SELECT * FROM tpch.tiny.nation"#,
+    )
+    .unwrap();
+    load(text, dialect).unwrap().decide(&RuleInput::new(&submission, &submission.facts()))
 }
 
 fn rule(name: &str, more: &str, condition: &str) -> String {

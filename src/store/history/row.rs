@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::masking::{Texts, storable};
 use crate::engine::{ClientHeaders, QueryId};
 use crate::fleet::Member;
-use crate::query::{ABRIDGED_SIZE, Attempt, Event, Outcome, Shadowed, Started};
+use crate::query::{ABRIDGED_SIZE, Attempt, HistoryEvent, Outcome, Shadowed, Started};
 pub(super) use crate::store::entities::query::Model as Row;
 use crate::store::entities::{attempt, shadow};
 
@@ -24,7 +24,7 @@ pub(super) struct Batch {
 
 /// One row for each query that the events speak of. The rows are in order of id, so that two
 /// instances lock them in the same order.
-pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
+pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>) -> Batch {
     let (mut rows, mut attempts, mut shadows) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for (id, at, event) in events {
         let id = id.as_str().to_owned();
@@ -32,13 +32,13 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
             rows.entry(id.clone()).or_insert_with(|| Row { query_id: id, created: at, ..Row::default() });
         row.seen_at = at;
         match event {
-            Event::Started(started) => describe(row, &started),
-            Event::Refused(started, error) => {
+            HistoryEvent::Started(started) => describe(row, &started),
+            HistoryEvent::Refused(started, error) => {
                 describe(row, &started);
                 (row.ended, row.outcome, row.error_name) =
                     (Some(at), Some("failed".to_owned()), Some(error.to_owned()));
             }
-            Event::Attempted(attempt) => {
+            HistoryEvent::Attempted(attempt) => {
                 let Attempt { id, step, began, owner, reason, failure } = *attempt;
                 let new = attempt::Model {
                     attempt_id: id.to_string(),
@@ -55,7 +55,7 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
                     place(row, &owner);
                 }
             }
-            Event::Shadowed(shadowed) => {
+            HistoryEvent::Shadowed(shadowed) => {
                 let Shadowed { began, owner, outcome, millis, rows } = *shadowed;
                 let new = shadow::Model {
                     query_id: row.query_id.clone(),
@@ -69,13 +69,13 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, Event)>) -> Batch {
                 };
                 shadows.insert(new.query_id.clone(), new);
             }
-            Event::Ended(outcome) if row.ended.is_none() => {
+            HistoryEvent::Ended(outcome) if row.ended.is_none() => {
                 (row.ended, row.outcome) = (Some(at), Some(outcome.code().to_owned()));
                 if let Outcome::Failed(name) = outcome {
                     row.error_name = Some(short(&name));
                 }
             }
-            Event::Ended(_) | Event::Seen => {}
+            HistoryEvent::Ended(_) | HistoryEvent::Seen => {}
         }
     }
     Batch {

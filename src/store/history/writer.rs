@@ -11,7 +11,7 @@ use super::row::{Batch, Row, rows_of};
 use crate::clock::{Millis, millis};
 use crate::config::HistorySettings;
 use crate::engine::QueryId;
-use crate::query::{ABRIDGED_SIZE, Event, HistorySink};
+use crate::query::{ABRIDGED_SIZE, HistoryEvent, HistorySink};
 use crate::store::{Store, StoreError};
 use crate::telemetry::METRICS;
 
@@ -34,7 +34,7 @@ pub struct HistoryWriter {
 
 #[derive(Default)]
 struct Waiting {
-    events: VecDeque<(QueryId, i64, Event)>,
+    events: VecDeque<(QueryId, i64, HistoryEvent)>,
     bytes: usize,
     /// The time up to which the allowance for refusals is spent.
     refusals_until: Millis,
@@ -52,19 +52,21 @@ impl Waiting {
 }
 
 impl HistorySink for HistoryWriter {
-    fn record(&self, id: QueryId, event: Event) {
+    fn record(&self, id: QueryId, event: HistoryEvent) {
         let (at, mut waiting) = (crate::clock::now(), self.waiting.lock());
         // Long statements may fill only three quarters of the buffer, so that they push out nobody else's.
         let is_short_of_room = waiting.bytes + size(&event) > self.settings.buffer / 4 * 3;
         let event = match event {
-            Event::Started(started) if is_short_of_room && !started.is_abridged && started.is_long() => {
+            HistoryEvent::Started(started)
+                if is_short_of_room && !started.is_abridged && started.is_long() =>
+            {
                 METRICS.history_abridged.inc();
-                Event::Started(started.abridged())
+                HistoryEvent::Started(started.abridged())
             }
             event => event,
         };
         let size = size(&event);
-        if matches!(event, Event::Refused(..)) && !waiting.has_allowance_for_refusal(size, at) {
+        if matches!(event, HistoryEvent::Refused(..)) && !waiting.has_allowance_for_refusal(size, at) {
             return METRICS.refusals_unrecorded.inc();
         }
         if waiting.bytes + size > self.settings.buffer {
@@ -181,7 +183,7 @@ impl HistoryWriter {
     }
 
     /// Also says whether it took the last.
-    fn take_batch(&self) -> (Vec<(QueryId, i64, Event)>, bool) {
+    fn take_batch(&self) -> (Vec<(QueryId, i64, HistoryEvent)>, bool) {
         let mut waiting = self.waiting.lock();
         let (mut events, mut bytes) = (Vec::new(), 0);
         while events.len() < BATCH_EVENTS
@@ -198,14 +200,14 @@ impl HistoryWriter {
 }
 
 /// About the memory that it holds.
-fn size(event: &Event) -> usize {
-    const QUEUE_SLOT: usize = 2 * size_of::<(QueryId, i64, Event)>();
+fn size(event: &HistoryEvent) -> usize {
+    const QUEUE_SLOT: usize = 2 * size_of::<(QueryId, i64, HistoryEvent)>();
     let started = match event {
-        Event::Started(started) | Event::Refused(started, _) => started,
-        Event::Attempted(_) | Event::Shadowed(_) => return QUEUE_SLOT + 512,
-        Event::Seen | Event::Ended(_) => return QUEUE_SLOT,
+        HistoryEvent::Started(started) | HistoryEvent::Refused(started, _) => started,
+        HistoryEvent::Attempted(_) | HistoryEvent::Shadowed(_) => return QUEUE_SLOT + 512,
+        HistoryEvent::Seen | HistoryEvent::Ended(_) => return QUEUE_SLOT,
     };
     let headers: usize = started.headers.values().map(|value| 128 + value.len()).sum();
-    let texts = started.user.as_ref().map_or(0, String::len) + started.reason.len();
+    let texts = started.user.as_ref().map_or(0, |user| user.len()) + started.reason.len();
     QUEUE_SLOT + size_of_val(&**started) + started.sql.len() + headers + texts
 }

@@ -28,6 +28,14 @@ impl SimQuery {
         self.started && !self.ended
     }
 
+    fn state(&self) -> &'static str {
+        match self.error {
+            Some(_) => "FAILED",
+            None if self.ended => "FINISHED",
+            None => "RUNNING",
+        }
+    }
+
     fn setting(&self, name: &str, default: usize) -> usize {
         let value = self
             .sql
@@ -59,9 +67,14 @@ impl Coordinator {
         match (seen.method.as_str(), segments.as_slice(), query) {
             ("POST", ["statement"], _) => self.accept(state, seen, &origin),
             ("GET", ["query", _], Some(query)) if query.started => {
-                axum::Json(json!({"queryId": id, "on": self.name})).into_response()
+                let mut status = json!({"queryId": id, "on": self.name, "state": query.state()});
+                if let Some(name) = &query.error {
+                    status["errorCode"] = json!({"name": name});
+                }
+                axum::Json(status).into_response()
             }
             ("GET", ["query", _], _) => StatusCode::GONE.into_response(),
+            ("DELETE", ["query", _], Some(query)) if !query.started => StatusCode::NO_CONTENT.into_response(),
             ("DELETE", ["query", _], None)
             | ("DELETE", ["stage", _] | ["statement", _, "partialCancel", ..], Some(_)) => {
                 StatusCode::NO_CONTENT.into_response()
@@ -165,6 +178,8 @@ impl Coordinator {
                 tail(state, query.error.as_deref())
             ));
         }
+        // As the engines, it has finished once it has given its last rows, with a page still to come.
+        query.ended = token + 1 == wait + pages;
         let partial_cancel = match self.engine {
             Engine::Trino => {
                 format!("{origin}/v1/statement/executing/partialCancel/{id}/1/{}/{token}", slug(id))

@@ -1,0 +1,61 @@
+//! `segue instance`.
+
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Method;
+use serde_json::json;
+
+use super::admin_api::{AdminApi, table};
+use crate::replication::Instance;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    api: AdminApi,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show every instance that a drain waits for
+    List,
+    /// Stop drains from waiting for an instance that is gone for good
+    Forget {
+        /// As `segue instance list` shows it
+        name: String,
+        /// Forget it even if something accepts connections at its address
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
+    match action {
+        Action::List => {
+            let instances: Vec<Instance> =
+                serde_json::from_value(api.call(Method::GET, "/api/v1/instances", String::new())?)?;
+            api.print(&instances, || describe(&instances))
+        }
+        Action::Forget { name, force } => {
+            let path =
+                format!("/api/v1/instances/{}?force={force}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
+            api.call(Method::DELETE, &path, String::new())?;
+            api.print(&json!({"forgotten": name}), || format!("Forgot {name}."))
+        }
+    }
+}
+
+fn describe(instances: &[Instance]) -> String {
+    let rows = instances.iter().map(|instance| {
+        let seconds = (crate::clock::now() - instance.last_seen).max(0).unsigned_abs() / 1000;
+        [
+            instance.name.clone(),
+            instance.state.clone() + if instance.is_answering { " (this one)" } else { "" },
+            format!("{} ago", humantime::format_duration(Duration::from_secs(seconds))),
+            instance.version.clone().unwrap_or_else(|| "0.1.0".to_owned()),
+        ]
+    });
+    table(["NAME", "STATE", "LAST SEEN", "VERSION"], rows)
+}

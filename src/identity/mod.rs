@@ -1,0 +1,8 @@
+//! Who is calling: their address, their user and their credentials.
+
+mod caller;
+pub mod credentials;
+mod principal;
+
+pub use caller::{Caller, client_address, is_forwarding_header};
+pub use principal::{Principal, claimed_user};

@@ -1,0 +1,101 @@
+//! Segue's own calls about runs: to learn what has become of one, and to cancel one.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::time::{sleep, timeout};
+
+use super::Driver;
+use crate::engine::{QueryId, QueryStatus};
+use crate::fleet::Member;
+use crate::query::Access;
+use crate::query::machine::{Check, Event, Purpose};
+use crate::query::queries::Discard;
+use crate::upstream::CallError;
+
+const CHECKS_AT_ONCE: usize = 32;
+const DISCARDS_AT_ONCE: usize = 2000;
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A cluster takes a moment to stop a query, so it is asked after each of these pauses.
+const MILLIS_BEFORE_ASKING: [u64; 4] = [0, 50, 250, 1000];
+/// A coordinator that stays out of reach for longer gives the query up by itself.
+const SECONDS_BEFORE_DISCARDS: [u64; 4] = [0, 2, 10, 30];
+
+/// Never returns.
+pub(super) async fn make_checks(driver: &Driver) {
+    let mut checks = driver.queries.checks.receiver.lock().await;
+    let checks = futures::stream::poll_fn(|context| checks.poll_recv(context));
+    checks.for_each_concurrent(CHECKS_AT_ONCE, |it| async move { drop(check(driver, it).await) }).await;
+}
+
+/// Never returns.
+pub(super) async fn discard_runs(driver: &Driver) {
+    let mut discards = driver.queries.discards.receiver.lock().await;
+    let discards = futures::stream::poll_fn(|context| discards.poll_recv(context));
+    discards.for_each_concurrent(DISCARDS_AT_ONCE, |it| discard(driver, it)).await;
+}
+
+async fn discard(driver: &Driver, Discard { step, backend, access }: Discard) {
+    for seconds in SECONDS_BEFORE_DISCARDS {
+        sleep(Duration::from_secs(seconds)).await;
+        match cancel(driver, &backend, step, access.as_ref()).await {
+            Err(cause) if cause.is_transient() => {}
+            _ => return,
+        }
+    }
+}
+
+/// Tells the query what its cluster says. The error is why the cluster did not take a cancel.
+pub(super) async fn check(driver: &Driver, mut check: Check) -> Result<(), CallError> {
+    let backend = driver.fleet.snapshot().by_id(check.backend).cloned().ok_or(CallError::Unreachable)?;
+    // A streaming engine's query lasts as long as its connection, which the instance that has it closes.
+    if backend.is_streaming() || (backend.health.is_down() && check.purpose == Purpose::Silence) {
+        return Ok(());
+    }
+    let Some(access) = driver.queries.table.with_held(check.step, |held| held.access.clone()) else {
+        return Ok(());
+    };
+    let mut taken = Ok(());
+    if check.purpose == Purpose::Cancel {
+        taken = cancel(driver, &backend, check.step, access.as_deref()).await;
+        check.purpose = if taken.is_ok() { Purpose::AfterCancel } else { Purpose::Silence };
+    }
+    let tries = if check.purpose == Purpose::Silence { 1 } else { MILLIS_BEFORE_ASKING.len() };
+    let mut status = None;
+    for millis in &MILLIS_BEFORE_ASKING[..tries] {
+        sleep(Duration::from_millis(*millis)).await;
+        let ask = |access| driver.clusters.status(&backend, check.step, access);
+        status = as_client_or_segue(access.as_deref(), ask).await.ok();
+        if status != Some(QueryStatus::Active) {
+            break;
+        }
+    }
+    driver.queries.handle(check.step, Event::Checked { check, status });
+    taken
+}
+
+async fn cancel(
+    driver: &Driver,
+    backend: &Member,
+    id: QueryId,
+    access: Option<&Access>,
+) -> Result<(), CallError> {
+    as_client_or_segue(access, |access| driver.clusters.cancel(backend, id, access)).await
+}
+
+/// A cluster may deny Segue's own login what it allows a query's user, and that user's login may have expired.
+async fn as_client_or_segue<'a, T, F>(
+    access: Option<&'a Access>,
+    call: impl Fn(Option<&'a Access>) -> F,
+) -> Result<T, CallError>
+where
+    F: Future<Output = Result<T, CallError>>,
+{
+    let result = timeout(CALL_TIMEOUT, call(access)).await.unwrap_or(Err(CallError::TimedOut));
+    match result {
+        Err(CallError::Status(status)) if access.is_some() && status.is_client_error() => {
+            timeout(CALL_TIMEOUT, call(None)).await.unwrap_or(Err(CallError::TimedOut))
+        }
+        result => result,
+    }
+}

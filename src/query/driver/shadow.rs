@@ -1,0 +1,148 @@
+//! Mirrors a sample of a group's reads to another group. A client never waits for it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::clock;
+use crate::config::ShadowSettings;
+use crate::engine::{Statement, translation};
+use crate::fleet::{Member, Snapshot};
+use crate::query::{Details, HistoryEvent, Outcome, Queries, Query, Shadowed};
+use crate::routing::{self, Wanted};
+use crate::telemetry::METRICS;
+use crate::upstream::Role;
+
+const QUEUE: usize = 64;
+const MAX_STATEMENT: usize = 1 << 20;
+/// A shadow is cancelled this soon after its query.
+const WATCH_PERIOD: Duration = Duration::from_millis(200);
+
+pub(super) struct Shadows {
+    sender: mpsc::Sender<Shadow>,
+    queue: tokio::sync::Mutex<mpsc::Receiver<Shadow>>,
+    running: TaskTracker,
+    stopping: CancellationToken,
+}
+
+struct Shadow {
+    details: Arc<Details>,
+    settings: ShadowSettings,
+    /// With no user and no credential.
+    session: HeaderMap,
+    sql: Bytes,
+}
+
+impl Default for Shadows {
+    fn default() -> Self {
+        let (sender, queue) = mpsc::channel(QUEUE);
+        Self { sender, queue: queue.into(), running: TaskTracker::new(), stopping: CancellationToken::new() }
+    }
+}
+
+impl Shadows {
+    /// Call once a cluster has accepted the statement's caller.
+    pub fn offer(&self, fleet: &Snapshot, details: &Arc<Details>, statement: &Statement) {
+        let Some(settings) = &fleet.routing.of_group(&details.route.group).shadow else { return };
+        if details.route.writes || !details.may_be_shadowed || fastrand::f64() >= settings.sample {
+            return;
+        }
+        match self.sender.try_reserve() {
+            Ok(place) if statement.sql.len() <= MAX_STATEMENT => place.send(Shadow {
+                details: details.clone(),
+                settings: settings.clone(),
+                session: statement.client().without_credentials(),
+                sql: statement.sql.clone(),
+            }),
+            _ => METRICS.shadows_dropped.with_label_values(&[&details.route.group]).inc(),
+        }
+    }
+
+    /// Never returns.
+    pub async fn run(&self, queries: &Arc<Queries>) {
+        let mut queue = self.queue.lock().await;
+        // Each running shadow holds a clone of its group's value.
+        let mut places = HashMap::<String, Arc<()>>::new();
+        while let Some(shadow) = queue.recv().await {
+            let group = &shadow.details.route.group;
+            let place = places.entry(group.clone()).or_default();
+            let has_room =
+                Arc::strong_count(place) <= shadow.settings.max_running && !self.stopping.is_cancelled();
+            let Some(backend) = shadow.backend(&queries.fleet.snapshot()).filter(|_| has_room) else {
+                METRICS.shadows_dropped.with_label_values(&[group]).inc();
+                continue;
+            };
+            let (place, queries, stopping) = (place.clone(), queries.clone(), self.stopping.clone());
+            self.running.spawn(async move {
+                shadow.run(&queries, backend, stopping).await;
+                drop(place);
+            });
+        }
+    }
+
+    /// Returns once every shadow has been cancelled.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.running.close();
+        self.running.wait().await;
+    }
+}
+
+impl Shadow {
+    /// A shadow does not fall back to another group.
+    fn backend(&self, fleet: &Snapshot) -> Option<Arc<Member>> {
+        let wanted = Wanted {
+            is_probe: true,
+            has_login: false,
+            avoid: &[],
+            ..self.details.route.wanted(clock::now())
+        };
+        let group = fleet.group(&self.settings.group)?;
+        let member = routing::choose(fleet, group, &wanted, &mut fastrand::Rng::new()).ok()?;
+        member.group.eq_ignore_ascii_case(&group.name).then(|| member.clone())
+    }
+
+    async fn run(&self, queries: &Queries, backend: Arc<Member>, stopping: CancellationToken) {
+        let (began, _load) = (clock::now(), backend.backend.count_query());
+        let prober = queries.fleet.prober(&backend);
+        let mut headers = prober.headers();
+        headers.extend(translation::for_engine(self.session.clone(), backend.engine));
+        let runner = queries.fleet.runner(&backend, Role::Segue, headers, prober.forwarding());
+        let stop = async {
+            tokio::select! {
+                () = tokio::time::sleep(self.settings.timeout) => {}
+                () = stopping.cancelled() => {}
+                () = self.until_query_is_cancelled(queries) => {}
+            }
+        };
+        let (outcome, rows) = match runner.count_rows_until(&self.sql, stop).await {
+            Ok(Some(Ok(rows))) => (Outcome::Finished, Some(rows)),
+            Ok(Some(Err(failure))) => (Outcome::Failed(failure.error_name), None),
+            Ok(None) => (Outcome::Cancelled, None),
+            Err(cause) => (Outcome::Failed(cause.to_string()), None),
+        };
+        let millis = clock::now() - began;
+        let labels = [self.details.route.group.as_str(), outcome.code()];
+        METRICS.shadow_time.with_label_values(&labels).observe(millis as f64 / 1000.0);
+        let shadowed = Shadowed { began, owner: backend.clone(), outcome, millis, rows };
+        queries.history.record(self.details.first, HistoryEvent::Shadowed(Box::new(shadowed)));
+    }
+
+    async fn until_query_is_cancelled(&self, queries: &Queries) {
+        let is_cancelled = |query: &Query| match query.outcome() {
+            Some(Outcome::Finished) => false,
+            Some(Outcome::Cancelled) => true,
+            Some(Outcome::Failed(name)) => name.starts_with("ADMINISTRATIVELY_"),
+            None => query.is_cancel_requested(),
+        };
+        while queries.table.read(self.details.first, is_cancelled) != Some(true) {
+            tokio::time::sleep(WATCH_PERIOD).await;
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What history is told.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::{Details, Outcome};
+use crate::clock::Millis;
+use crate::engine::{ClientHeaders, Engine, QueryId, Statement};
+use crate::fleet::Member;
+use crate::identity::Principal;
+
+/// It is told on the threads that serve queries, so it never waits.
+pub trait HistorySink: Send + Sync {
+    /// `id` is the one that the client saw first.
+    fn record(&self, id: QueryId, event: HistoryEvent);
+}
+
+pub enum HistoryEvent {
+    Started(Box<Started>),
+    /// Segue refused the statement, with the error of this name.
+    Refused(Box<Started>, &'static str),
+    Attempted(Box<Attempt>),
+    Shadowed(Box<Shadowed>),
+    /// Its client is still polling.
+    Seen,
+    Ended(Outcome),
+}
+
+/// All that is kept of a statement that no cluster has accepted, and of its session.
+pub const ABRIDGED_SIZE: usize = 4096;
+
+pub struct Started {
+    pub sql: Bytes,
+    pub user: Option<Arc<str>>,
+    pub family: Option<Engine>,
+    /// Without credentials.
+    pub headers: HeaderMap,
+    /// Part of the statement or of its headers has been left out.
+    pub is_abridged: bool,
+    /// `None` if it is to be taken from `sql`.
+    pub fingerprint: Option<u64>,
+    /// The digest of its transaction's id.
+    pub transaction: Option<u64>,
+    pub group: Option<String>,
+    /// `None` if it waits, or Segue refused it.
+    pub owner: Option<Arc<Member>>,
+    /// Why it went where it did.
+    pub reason: String,
+}
+
+impl Started {
+    /// For a statement that has no route.
+    pub fn new(statement: &Statement, principal: &Principal, reason: String) -> Box<Self> {
+        let client = statement.client();
+        Box::new(Self {
+            sql: statement.sql.clone(),
+            user: (!principal.user.is_empty()).then(|| principal.user.clone()),
+            family: client.family,
+            headers: client.without_credentials(),
+            is_abridged: false,
+            fingerprint: None,
+            transaction: None,
+            group: None,
+            owner: None,
+            reason,
+        })
+    }
+
+    pub fn of(statement: &Statement, details: &Details, reason: String) -> Box<Self> {
+        let mut started = Self::new(statement, &details.route.principal, reason);
+        started.fingerprint = Some(details.fingerprint);
+        started.group = Some(details.route.group.clone()).filter(|group| !group.is_empty());
+        started
+    }
+
+    pub fn on(mut self: Box<Self>, owner: &Arc<Member>) -> Box<Self> {
+        self.owner = Some(owner.clone());
+        self
+    }
+
+    /// True if `abridged` would leave something out.
+    pub fn is_long(&self) -> bool {
+        self.sql.len() > ABRIDGED_SIZE || self.has_long_session()
+    }
+
+    fn has_long_session(&self) -> bool {
+        self.headers.values().map(HeaderValue::len).sum::<usize>() > ABRIDGED_SIZE
+            || ClientHeaders::new(&self.headers).has_packed_statements()
+    }
+
+    /// Keeps the start of the statement, and the headers that are short.
+    pub fn abridged(mut self: Box<Self>) -> Box<Self> {
+        self.is_abridged |= self.is_long();
+        if self.sql.len() > ABRIDGED_SIZE {
+            self.sql = Bytes::copy_from_slice(crate::sql::start_of(&self.sql, ABRIDGED_SIZE));
+        }
+        if self.has_long_session() {
+            let names = ClientHeaders::new(&self.headers).names();
+            self.headers.remove(&names.prepared_statement);
+            let is_short = |name: &HeaderName| {
+                self.headers.get_all(name).iter().map(HeaderValue::len).sum::<usize>() <= ABRIDGED_SIZE / 8
+            };
+            let short = self.headers.iter().filter(|(name, _)| is_short(name));
+            self.headers = short.map(|(name, value)| (name.clone(), value.clone())).collect();
+        }
+        self
+    }
+}
+
+/// A copy of the query, run on another group.
+pub struct Shadowed {
+    pub began: Millis,
+    pub owner: Arc<Member>,
+    pub outcome: Outcome,
+    pub millis: Millis,
+    pub rows: Option<u64>,
+}
+
+/// One run of a query that waited or was run again.
+pub struct Attempt {
+    pub id: QueryId,
+    pub step: u32,
+    pub began: Millis,
+    pub owner: Arc<Member>,
+    pub reason: Option<String>,
+    pub failure: Option<String>,
+}

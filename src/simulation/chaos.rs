@@ -1,0 +1,382 @@
+//! A load under every fault at once. The clients and the coordinators check at each step that:
+//!
+//! - no write starts twice, or after Segue has acknowledged its cancel;
+//! - a client's rows are those of one run, each once and in order;
+//! - nothing needs a backend that is drained;
+//! - every failure has a cause that really happened;
+//! - what history and an operator are told of a write is what its cluster did.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+
+use super::client::{Page, waiting_id};
+use super::coordinators::{Coordinator, Denies, ROWS};
+use super::world::{World, pause, wait};
+use crate::clock;
+use crate::engine::QueryId;
+use crate::query::Outcome;
+
+const BACKENDS: [&str; 3] = ["a", "b", "c"];
+const CLIENTS: u32 = 16;
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(8);
+
+type Tally = BTreeMap<&'static str, u32>;
+
+struct Chaos {
+    world: Arc<World>,
+    tally: Mutex<Tally>,
+    /// A digest of every reply and its time.
+    transcript: Mutex<DefaultHasher>,
+    /// The text and first id of each write that no instance was out of touch for.
+    writes: Mutex<Vec<(String, QueryId)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Habit {
+    Ordinary,
+    /// As trino-python-client with its first parameterised query.
+    NeverFetchesLastPage,
+    Cancels,
+    IsCancelledByOperator,
+    /// It makes the URL of its write look like that of a read.
+    EditsUrl,
+}
+
+/// The faults so far, to tell afterwards whether any touched a query.
+#[derive(Clone, Copy)]
+struct Faults {
+    crashes: u32,
+    gaps: u32,
+}
+
+impl Chaos {
+    fn count(&self, what: &'static str) {
+        *self.tally.lock().entry(what).or_default() += 1;
+    }
+
+    /// A fault that is under way is left out, so that it counts as one that came later.
+    fn faults(&self) -> Faults {
+        let state = self.world.state.lock();
+        let is_amid_crash = state.coordinators.values().any(|it| it.is_down || it.fails_with.is_some());
+        Faults { crashes: state.crashes - u32::from(is_amid_crash), gaps: state.gaps - state.open_gaps }
+    }
+
+    fn crashes_since(&self, before: Faults) -> u32 {
+        self.world.state.lock().crashes - before.crashes
+    }
+
+    fn had_gap_since(&self, before: Faults) -> bool {
+        self.world.state.lock().gaps > before.gaps
+    }
+
+    /// Repeats a request whose reply does not come, on either instance.
+    async fn request(&self, user: &str, sql: &str, url: Option<&str>) -> Page {
+        loop {
+            let instance = self.world.any_instance();
+            let request = async {
+                match url {
+                    Some(url) => instance.get(url).await,
+                    None => instance.post(user, sql).await,
+                }
+            };
+            match tokio::time::timeout(CLIENT_TIMEOUT, request).await {
+                Ok(Some(page)) if url.is_none() || fastrand::u32(..30) > 0 => {
+                    (format!("{page:?}"), clock::now()).hash(&mut *self.transcript.lock());
+                    return page;
+                }
+                _ => self.count("requests repeated"),
+            }
+        }
+    }
+
+    async fn run_query(&self, user: &str, number: u32) {
+        let is_write = fastrand::u32(..3) == 0;
+        let sql = format!("{} {number}", if is_write { "INSERT INTO t VALUES" } else { "SELECT" });
+        let habit = match fastrand::u32(..12) {
+            0 => Habit::NeverFetchesLastPage,
+            1 => Habit::Cancels,
+            2 => Habit::IsCancelledByOperator,
+            3 if is_write => Habit::EditsUrl,
+            _ => Habit::Ordinary,
+        };
+        let before = self.faults();
+        let page = self.request(user, &sql, None).await;
+        let first = page.id;
+        let operator = async {
+            if habit == Habit::IsCancelledByOperator {
+                pause(0..800).await;
+                let cancel = tokio::time::timeout(CLIENT_TIMEOUT * 2, async {
+                    self.world.any_instance().cancel(first).await
+                });
+                return cancel.await.ok().flatten().flatten();
+            }
+            None
+        };
+        let ((), told) = tokio::join!(self.follow(user, &sql, page, habit, before), operator);
+        match told {
+            Some(Ok(())) => {
+                self.count("cancelled by an operator");
+                let has_committed = self.world.state.lock().writes.get(&sql) == Some(&true);
+                assert!(
+                    !has_committed || self.had_gap_since(before),
+                    "an operator was told that {sql} was cancelled"
+                );
+            }
+            Some(Err(why)) if why.contains("did not take the cancel") => self.count("cancels refused"),
+            _ => {}
+        }
+        if is_write && !self.had_gap_since(before) {
+            self.writes.lock().push((sql, first));
+        }
+    }
+
+    async fn follow(&self, user: &str, sql: &str, mut page: Page, habit: Habit, before: Faults) {
+        let is_write = sql.starts_with("INSERT");
+        let (mut rows, mut run) = (0, None);
+        while let Some(mut url) = page.next {
+            if habit == Habit::EditsUrl {
+                url = url.replace(".w", "").replace(".m", "") + ".m";
+            }
+            if habit == Habit::Cancels
+                && fastrand::u32(..3) == 0
+                && self.cancel(user, sql, &url, before).await
+            {
+                return self.count("cancelled by a client");
+            }
+            page = self.request(user, sql, Some(&url)).await;
+            let leaves_wait = page.next.as_deref().is_some_and(|next| waiting_id(next).is_none());
+            if leaves_wait && waiting_id(&url).is_some_and(|id| id.as_str().starts_with("segue")) {
+                self.count("runs again");
+            }
+            if let Some(row) = page.row {
+                assert_eq!((row, page.id), (rows, *run.get_or_insert(page.id)), "{sql} has a wrong row");
+                rows += 1;
+            }
+            if habit == Habit::NeverFetchesLastPage && rows == ROWS {
+                return self.count("last pages never fetched");
+            }
+        }
+        let Some(error) = page.error else {
+            assert_eq!(rows, ROWS, "{sql} lacks rows");
+            assert!(!is_write || self.world.state.lock().writes[sql]);
+            return self.count("finished");
+        };
+        let (crashes, had_gap) = (self.crashes_since(before), self.had_gap_since(before));
+        let was_cancelled = matches!(habit, Habit::Cancels | Habit::IsCancelledByOperator);
+        self.count(match () {
+            () if was_cancelled && error.to_lowercase().contains("cancel") => "failed: cancelled",
+            () if crashes > 0 && is_write => "failed: a write met a fault",
+            () if crashes > 0 && rows > 0 => "failed: a read had delivered rows",
+            () if crashes > 1 && (error.contains("second crash") || error == "REMOTE_HOST_GONE") => {
+                "failed: two crashes"
+            }
+            () if had_gap && (error.contains("this instance does not") || error == "REMOTE_HOST_GONE") => {
+                "failed: not shared"
+            }
+            () => panic!("{sql} failed after {rows} rows, {crashes} crashes and a gap ({had_gap}): {error}"),
+        });
+    }
+
+    /// True if the cancel is acknowledged.
+    async fn cancel(&self, user: &str, sql: &str, url: &str, before: Faults) -> bool {
+        let instance = self.world.any_instance();
+        if tokio::time::timeout(CLIENT_TIMEOUT, instance.delete(url)).await != Ok(Some(true)) {
+            return false;
+        }
+        if waiting_id(url).is_some() {
+            // Its poll may have crossed the cancel.
+            let after = self.request(user, sql, Some(url)).await;
+            if let Some(next) = after.next.as_deref().filter(|next| waiting_id(next).is_none()) {
+                self.request(user, sql, Some(next)).await;
+            }
+            let has_started = self.world.state.lock().writes.contains_key(sql);
+            assert!(!has_started || self.had_gap_since(before), "{sql} started after its cancel");
+        }
+        true
+    }
+
+    async fn crash(&self, name: &str, lasts: Range<u64>, forgets: bool, error: Option<&'static str>) {
+        self.world.coordinator(name, |it| (it.is_down, it.fails_with) = (error.is_none(), error));
+        self.world.state.lock().crashes += 1;
+        pause(lasts).await;
+        self.world.coordinator(name, |it| {
+            (it.is_down, it.fails_with) = (false, None);
+            it.runs.retain(|_, _| !forgets);
+        });
+    }
+
+    async fn drain_and_restart(&self, name: &str) {
+        self.world.state.lock().inactive.insert(name.to_owned());
+        for _ in 0..40 {
+            pause(100..500).await;
+            let instance = self.world.any_instance();
+            if let Ok(Some(drain)) = tokio::time::timeout(CLIENT_TIMEOUT, instance.drain(name)).await
+                && drain.drained
+            {
+                self.world.coordinator(name, |it| it.is_drained = true);
+                self.count("drains");
+                pause(2000..6000).await;
+                self.world.coordinator(name, |it| {
+                    *it = Coordinator { denies: it.denies, ..Coordinator::default() }
+                });
+                break;
+            }
+        }
+        self.world.state.lock().inactive.remove(name);
+    }
+
+    async fn trouble_coordinators(&self) {
+        loop {
+            pause(500..4000).await;
+            let name = BACKENDS[fastrand::usize(..BACKENDS.len())];
+            match fastrand::u32(..5) {
+                0 => self.crash(name, 500..12_000, true, None).await,
+                1 => self.crash(name, 50..8000, false, None).await,
+                2 => self.crash(name, 50..300, false, Some("REMOTE_HOST_GONE")).await,
+                _ => self.drain_and_restart(name).await,
+            }
+            self.count("faults and restarts of coordinators");
+        }
+    }
+
+    async fn trouble_instances(&self) {
+        loop {
+            pause(1000..20_000).await;
+            let number = fastrand::usize(..2);
+            // The long ones outlast the memory of ended queries.
+            let lasts = pause(if fastrand::u32(..8) == 0 { 61_000..80_000 } else { 100..10_000 });
+            let what = match fastrand::u32(..4) {
+                0 => {
+                    self.world.restart_instance(number).await;
+                    "kills of instances"
+                }
+                1 => {
+                    self.world.cut_off(&[0, 1], lasts).await;
+                    "outages of the database"
+                }
+                2 => {
+                    self.world.cut_off(&[number], lasts).await;
+                    "instances cut off"
+                }
+                _ => {
+                    self.world.suspend(number, lasts).await;
+                    "instances suspended"
+                }
+            };
+            self.count(what);
+        }
+    }
+
+    async fn run(&self, queries: u32) {
+        self.world.coordinator("b", |it| it.denies = Denies::SeguesLogin);
+        self.world.coordinator("c", |it| {
+            it.denies = if fastrand::u32(..4) == 0 { Denies::Everyone } else { Denies::Nothing }
+        });
+        let next = AtomicU32::new(0);
+        let clients = join_all((0..CLIENTS).map(async |client| {
+            let user = format!("user{}", client % 5);
+            while next.load(Ordering::Relaxed) < queries {
+                self.run_query(&user, next.fetch_add(1, Ordering::Relaxed)).await;
+                pause(0..500).await;
+            }
+        }));
+        tokio::select! {
+            biased;
+            _ = clients => {}
+            _ = async { tokio::join!(self.trouble_coordinators(), self.trouble_instances()) } => {}
+            () = wait(3_600_000 + u64::from(queries) * 1000) => panic!("the clients never finished"),
+        }
+    }
+
+    async fn check_the_end(&self) {
+        self.world.state.lock().is_cut_off = [false; 2];
+        (0..2).for_each(|number| self.world.instance(number).set_suspended(false));
+        wait(240_000).await;
+        for (sql, id) in self.writes.lock().iter() {
+            let has_committed = self.world.state.lock().writes.get(sql) == Some(&true);
+            match self.world.outcome(*id) {
+                Some(Outcome::Finished) => assert!(has_committed, "history says that {sql} finished"),
+                Some(Outcome::Cancelled) => assert!(!has_committed, "history says that {sql} was cancelled"),
+                Some(Outcome::Failed(_)) | None => {}
+            }
+        }
+        assert!(self.world.state.lock().tables.statements.is_empty(), "a statement was never deleted");
+        for number in 0..2 {
+            let instance = self.world.instance(number);
+            assert!(instance.driver.queries.table.is_empty(), "a query was never forgotten");
+            assert!(!instance.driver.queries.admission.upkeep(), "a place was never given back");
+        }
+    }
+}
+
+/// Returns the tally and a digest of the transcript. The clock and the random numbers belong to the thread.
+fn simulate(seed: u64, queries: u32) -> (Tally, u64) {
+    let run = async move {
+        fastrand::seed(seed);
+        let limits = "max_running_per_backend: 5, max_running_per_user: 3, queue_timeout: 1h";
+        let world = World::start_with(&BACKENDS, limits, "timeouts: {abandoned_query: 2m}").await;
+        let chaos =
+            Chaos { world, tally: Mutex::default(), transcript: Mutex::default(), writes: Mutex::default() };
+        chaos.run(queries).await;
+        chaos.check_the_end().await;
+        (chaos.tally.into_inner(), chaos.transcript.into_inner().finish())
+    };
+    let runtime =
+        || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let thread = std::thread::Builder::new().name(format!("SIMULATION_SEED={seed}"));
+    thread
+        .spawn(move || runtime().block_on(run))
+        .unwrap()
+        .join()
+        .expect("the seed that its thread names has failed")
+}
+
+#[test]
+fn no_fault_repeats_a_row_or_a_write() {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
+    let (first, seeds) = (setting("SIMULATION_SEED", 1), setting("SIMULATION_SEEDS", 64));
+    let queries = setting("SIMULATED_QUERIES", 250) as u32;
+    let (next, total) = (AtomicU64::new(first), Mutex::new(Tally::new()));
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                    .take_while(|seed| *seed < first + seeds);
+                for (what, count) in seeds.flat_map(|seed| simulate(seed, queries).0) {
+                    *total.lock().entry(what).or_default() += count;
+                }
+            });
+        }
+    });
+    let total = total.into_inner();
+    println!("simulated: {}", serde_json::json!(total));
+    for what in [
+        "runs again",
+        "drains",
+        "requests repeated",
+        "cancelled by a client",
+        "cancelled by an operator",
+        "cancels refused",
+        "last pages never fetched",
+        "kills of instances",
+        "outages of the database",
+        "instances cut off",
+        "instances suspended",
+    ] {
+        assert!(total.contains_key(what) || seeds < 64, "no seed had any {what}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_replies_at_the_same_times() {
+    let [first, again, other] = [7, 7, 8].map(|seed| simulate(seed, 150));
+    assert_eq!(first, again);
+    assert_ne!(first.1, other.1);
+}

@@ -1,0 +1,10 @@
+//! Two real instances, with the database, the coordinators and the clients simulated around them. The clock moves
+//! only when all is idle, and a seed decides everything else.
+
+mod chaos;
+mod client;
+mod coordinators;
+mod database;
+mod instance;
+mod scenes;
+mod world;
