@@ -21,7 +21,7 @@ groups:
         expr: max by (group) (segue_queries_waiting) > 0
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "The line of group {{ $labels.group }} has not emptied for 15 minutes"}
+        annotations: {summary: "The queue of group {{ $labels.group }} has not emptied for 15 minutes"}
       - alert: SegueManyRetries
         expr: sum by (backend) (increase(segue_query_retries_total[10m])) > 20
         for: 5m

@@ -11,17 +11,18 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from harness import SCRIPTS, Bench, free_port, wait_until
 
-SIMULATED_QUERIES = 100_000
+SIMULATION_SEEDS = 1000
 
 
 class Fleet:
-    def __init__(self, bench: Bench, engine: str) -> None:
+    def __init__(self, bench: Bench, engine: str, builds: Sequence[Bench] = (), settings: str = "") -> None:
+        """`builds` have the binaries of the two instances."""
         self.bench, self.engine, self.database = bench, engine, bench.mariadb()
         self.etc = bench.folder / f"etc-{engine}"
         (self.etc / "catalog").mkdir(parents=True)
@@ -36,7 +37,7 @@ class Fleet:
             f"{{name: {name}, url: 'http://127.0.0.1:{port}'}}" for name, port in self.ports.items()
         )
         config = f"database: mysql://root@127.0.0.1:{self.database.port}/test\nbackends: [{backends}]"
-        self.instances = [bench.segue(config) for _ in range(2)]
+        self.instances = [build.segue(f"{config}\n{settings}") for build in builds or [bench, bench]]
         self.balancer = bench.nginx_proxy(self.instances[0].port, others=[self.instances[1].port])
 
     def sql(self, statement: str) -> list[str]:
@@ -146,7 +147,7 @@ def run_presto(bench: Bench) -> None:
 def simulate(bench: Bench) -> None:
     """The test fails at the first step that breaks an invariant."""
     test = ["cargo", "test", "--quiet", "--lib", "no_fault_repeats", "--", "--nocapture"]
-    environment = os.environ | {"SIMULATED_QUERIES": str(SIMULATED_QUERIES)}
+    environment = os.environ | {"SIMULATION_SEEDS": str(SIMULATION_SEEDS)}
     output = subprocess.check_output(test, cwd=SCRIPTS.parent, env=environment, text=True)
     for what, count in json.loads(output.split("simulated: ")[1].splitlines()[0]).items():
         bench.report(what, count)

@@ -14,11 +14,9 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 SECONDS = int(os.environ.get("FUZZ_SECONDS", "600"))
 # Beside these, each parser's own strings and those of its tests are seeds and words.
 SOURCES = {
-    "paths": ["src/engine/*.rs"],
-    "headers": ["src/inbound/*.rs", "src/proxy/headers.rs", "src/proxy/caller.rs", "src/engine/*.rs"],
-    "pages": [
-        f"src/engine/{name}.rs" for name in ["page", "opening", "tail", "conversion", "nested", "crossing"]
-    ],
+    "paths": ["src/engine/*.rs", "src/engine/request/mod.rs", "src/link/*.rs"],
+    "headers": ["src/inbound/*.rs", "src/proxy/headers.rs", "src/identity/*.rs", "src/engine/request/*.rs"],
+    "pages": ["src/engine/page/*.rs", "src/engine/translation/*.rs"],
     "sql": ["src/sql/*.rs"],
     "rules": [
         "src/routing/mvel/*.rs",

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
+LAST_RELEASE = "fb672e0"
 QUERY_ID = "20261231_100953_00013_j85aw"
 PAGES = f"/v1/statement/executing/{QUERY_ID}/y6e87ea21c269f876fcc058d2075704ff31452666"
 # They compress about as well as real rows do.
@@ -207,6 +208,22 @@ class Bench:
         start = [str(SCRIPTS / "engines"), "start", name, str(port)]
         subprocess.run(start, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
         return port
+
+
+def earlier_binary() -> Path:
+    """That of the last release. It is built from its commit, unless SEGUE_EARLIER names it."""
+    if "SEGUE_EARLIER" in os.environ:
+        return Path(os.environ["SEGUE_EARLIER"])
+    source = Path(os.environ.get("SEGUE_CACHE", Path.home() / ".cache/segue")) / f"release-{LAST_RELEASE}"
+    binary = source / "target/release/segue"
+    if not binary.exists():
+        source.mkdir(parents=True, exist_ok=True)
+        files = subprocess.check_output(["git", "archive", LAST_RELEASE], cwd=SCRIPTS.parent)
+        subprocess.run(["tar", "-x"], input=files, cwd=source, check=True)
+        subprocess.run(
+            ["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=source, check=True
+        )
+    return binary
 
 
 def one_backend(port: int) -> str:

@@ -1,25 +1,23 @@
-"""This build beside an earlier release, whose binary SEGUE_EARLIER names. The two take turns."""
+"""This build beside the last release. The two take turns."""
 
-import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import prestodb  # type: ignore[import-untyped]
 import trino
 
 from cpu import LARGE, SMALL, cpu_per_request, wrk
-from harness import Bench, Server, free_port, one_backend, page_url, wait_until
+from harness import Bench, Server, earlier_binary, free_port, one_backend, page_url, wait_until
 from history import LOAD, ORIGIN, statement
 
 ROUNDS = 11
 
 
 def start_both(bench: Bench, port: int, core: int | None) -> list[Server]:
-    earlier = replace(bench, binary=Path(os.environ["SEGUE_EARLIER"]))
+    earlier = replace(bench, binary=earlier_binary())
     settings = f"{'' if core is None else 'threads: 1'}\n{one_backend(port)}"
     return [
         each.segue(f"database: sqlite://{free_port()}.db\n{settings}", core=core) for each in [earlier, bench]
@@ -46,9 +44,6 @@ def seconds_to_read(client: Callable[..., trino.dbapi.Connection], sql: str, seg
 
 
 def run(bench: Bench) -> None:
-    if "SEGUE_EARLIER" not in os.environ:
-        print("  skipped: SEGUE_EARLIER is not set")
-        return
     both = start_both(bench, bench.origin([SMALL, LARGE], core=1).port, core=0)
     compare(
         bench,

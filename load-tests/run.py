@@ -22,11 +22,13 @@ import history
 import latency
 import memory
 import outage
+import queues
 import releases
 import replay
 import scale
 import soak
 import transfer
+import upgrade
 import verdicts
 from harness import Bench
 
@@ -36,6 +38,7 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "latency": latency.run,
     "connections": scale.connections,
     "queries": scale.queries,
+    "queues": queues.run,
     "backends": scale.backends,
     "start-up": scale.start_up,
     "memory": memory.run,
@@ -49,6 +52,7 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "compare": compare.run,
     "chaos-trino": chaos.run_trino,
     "chaos-presto": chaos.run_presto,
+    "upgrade": upgrade.run,
     "simulation": chaos.simulate,
     "abuse": abuse.run,
     "fuzz": fuzzing.run,

@@ -2,6 +2,7 @@
 
 import http.client
 import time
+from collections.abc import Callable
 from statistics import median
 
 from cpu import SMALL, wrk
@@ -42,7 +43,9 @@ def leave_open(segue: Server, count: int) -> None:
             wait_until(lambda: segue.metric("segue_history_waiting_events") == 0)
 
 
-def compare(bench: Bench, small: Server, large: Server, what: str) -> None:
+def compare(
+    bench: Bench, small: Server, large: Server, what: str, before_round: Callable[[], None] = lambda: None
+) -> None:
     """By the CPU of the thread that serves queries, for a POST and its poll."""
     script = bench.folder / "queries.lua"
     script.write_text(LOAD.replace("STATEMENT", statement(777).replace("777", "%d")))
@@ -52,7 +55,11 @@ def compare(bench: Bench, small: Server, large: Server, what: str) -> None:
         requests = wrk(segue.url, 16, 2, f"-s{script}")
         return (segue.cpu_seconds("queries") - before) / requests * 2e6
 
-    rounds = [(cost(small), cost(large)) for _ in range(ROUNDS)]
+    rounds = []
+    for _ in range(ROUNDS):
+        before_round()
+        many = cost(large)
+        rounds.append((cost(small), many))
     bench.report("µs of CPU a query, with the few", median(few for few, _ in rounds))
     bench.report(f"µs of CPU a query, with {what}", median(many for _, many in rounds))
     bench.report("ratio", median(many / few for few, many in rounds), at_most=1.1)

@@ -41,7 +41,7 @@ tests:
       - {alertname: SegueQueriesWaiting, eval_time: 0m}
       - alertname: SegueQueriesWaiting
         eval_time: 18m
-        exp_alerts: [{exp_labels: {severity: warning, group: etl}, exp_annotations: {summary: "The line of group etl has not emptied for 15 minutes"}}]
+        exp_alerts: [{exp_labels: {severity: warning, group: etl}, exp_annotations: {summary: "The queue of group etl has not emptied for 15 minutes"}}]
   - interval: 1m
     input_series:
       - {series: 'segue_query_retries_total{backend="a"}', values: 0+5x20}

@@ -20,8 +20,7 @@ use super::ApiError;
 use super::access::Arrival;
 use crate::config::{Config, Timeouts};
 use crate::inbound::reply::{respond, respond_text};
-use crate::inbound::{self, BodyError, Budget, MAX_ADMIN_BODY, MAX_HEAD};
-use crate::proxy::AdminRoutes;
+use crate::inbound::{self, AdminRoutes, BodyError, Budget, MAX_ADMIN_BODY, MAX_HEAD};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the headers and bodies that are arriving at the admin listener. It is not the query port's budget, so
@@ -91,12 +90,17 @@ impl AdminListener {
 #[async_trait]
 impl ServerApp for AdminListener {
     async fn process_new(self: &Arc<Self>, mut stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
-        let mut is_first = true;
+        let (mut is_first, mut timer) = (true, inbound::IdleTimer::default());
         loop {
             let timeouts @ Timeouts { client, idle, .. } = self.config.load().timeouts;
-            let head =
-                inbound::read_head(&mut stream, if is_first { client } else { idle }, client, &self.memory)
-                    .await?;
+            let head = inbound::read_head(
+                &mut stream,
+                if is_first { client } else { idle },
+                &mut timer,
+                client,
+                &self.memory,
+            )
+            .await?;
             let mut session = ServerSession::new_http1(stream);
             let share = head.give_to(&mut session);
             inbound::set_deadlines(&mut session, &timeouts);

@@ -7,6 +7,8 @@ mod gate;
 mod order;
 mod places;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 pub use gate::{Admission, Occupancy, Permit, Waiting};
 pub use places::Blocked;

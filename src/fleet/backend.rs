@@ -21,7 +21,7 @@ pub struct Backend {
     pub name: String,
     pub id: BackendId,
     pub endpoint: Arc<Endpoint>,
-    /// Wakes submissions that are stuck on it, when probes find it dead.
+    /// Wakes requests that are stuck on it, each time that a probe finds it dead.
     pub went_down: Notify,
     pub outliers: Mutex<OutlierDetector>,
     pub(super) catalogs: ArcSwapOption<BTreeSet<String>>,

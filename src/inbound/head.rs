@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
@@ -17,6 +17,7 @@ use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
 use pingora::time::timeout;
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::budget::FREE;
 use super::reply::refuse_connection;
@@ -80,10 +81,16 @@ impl Head {
 pub async fn read_head(
     stream: &mut Stream,
     idle: Duration,
+    timer: &mut IdleTimer,
     arrival: Duration,
     budget: &Arc<Budget>,
 ) -> Option<Head> {
-    let bytes = timeout(idle, first_bytes(stream)).await.ok()??;
+    let deadline = Instant::now() + idle;
+    let bytes = poll_fn(|context| match first_bytes(stream, context) {
+        Poll::Pending => timer.poll_until(deadline, context).map(|()| None),
+        ready => ready,
+    })
+    .await?;
     if HeadScanner::default().is_whole(&bytes) == Ok(true) {
         return Some(Head { bytes, share: None });
     }
@@ -102,13 +109,32 @@ pub async fn read_head(
 }
 
 /// `None` if the client has gone.
-fn first_bytes(stream: &mut Stream) -> impl Future<Output = Option<BytesMut>> {
-    poll_fn(|context| {
-        let mut space = [MaybeUninit::uninit(); 4096];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        let read = ready!(Pin::new(&mut *stream).poll_read(context, &mut buffer));
-        Poll::Ready(read.ok().map(|()| BytesMut::from(buffer.filled())).filter(|bytes| !bytes.is_empty()))
-    })
+fn first_bytes(stream: &mut Stream, context: &mut Context) -> Poll<Option<BytesMut>> {
+    let mut space = [MaybeUninit::uninit(); 4096];
+    let mut buffer = ReadBuf::uninit(&mut space);
+    let read = ready!(Pin::new(stream).poll_read(context, &mut buffer));
+    Poll::Ready((read.is_ok() && !buffer.filled().is_empty()).then(|| BytesMut::from(buffer.filled())))
+}
+
+/// One timer for all the requests of a connection. Setting one for each would add a hundredth to a poll's cost.
+#[derive(Default)]
+pub struct IdleTimer(Option<Pin<Box<Sleep>>>);
+
+impl IdleTimer {
+    fn poll_until(&mut self, deadline: Instant, context: &mut Context) -> Poll<()> {
+        let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        // It is left set for an earlier request's deadline until that has passed.
+        if sleep.deadline() > deadline {
+            sleep.as_mut().reset(deadline);
+        }
+        while sleep.as_mut().poll(context).is_ready() {
+            if sleep.deadline() == deadline {
+                return Poll::Ready(());
+            }
+            sleep.as_mut().reset(deadline);
+        }
+        Poll::Pending
+    }
 }
 
 async fn read_rest(

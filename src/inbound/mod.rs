@@ -11,6 +11,7 @@ mod http2;
 pub mod reply;
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ pub use activity::{ACTIVITY, Counted};
 pub use body::{Body, BodyError, read_body};
 pub use budget::{Budget, FREE, Share};
 pub use connections::ConnectionLimit;
-pub use head::{Head, HeadScanner, MAX_HEAD, check_head, read_head};
+pub use head::{Head, HeadScanner, IdleTimer, MAX_HEAD, check_head, read_head};
 pub use http2::{FrameScanner, serve_http2};
 
 use crate::clock;
@@ -96,4 +97,10 @@ pub fn peer_of_stream(stream: &pingora::protocols::Stream) -> IpAddr {
 
 fn ip(peer: Option<&pingora::protocols::l4::socket::SocketAddr>) -> IpAddr {
     peer.and_then(|peer| peer.as_inet()).map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical())
+}
+
+/// Answers the query port's paths that are not a cluster's, where presto-gateway's scripts expect its API.
+#[async_trait::async_trait]
+pub trait AdminRoutes: Send + Sync {
+    async fn serve(&self, session: &mut ServerSession, body_memory: &Arc<Budget>) -> pingora::Result<()>;
 }

@@ -39,7 +39,8 @@ async fn within(limit: Option<std::time::Duration>, write: impl Future<Output = 
     written.unwrap_or_else(|_| Error::err(ErrorType::WriteTimedout)).map_err(Error::into_down)
 }
 
-/// Runs `work` unless the client leaves first. The request's body must have been read.
+/// Runs `work` unless the client leaves first. The request's body must have been read. Pin large work first, or
+/// it is copied twice.
 pub async fn while_client_waits<T>(session: &mut ServerSession, work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         biased;

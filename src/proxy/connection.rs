@@ -14,7 +14,7 @@ use pingora::server::configuration::ServerConf;
 
 use super::Gateway;
 use crate::config::{Config, Timeouts};
-use crate::inbound::{Budget, MAX_HEAD, read_head, serve_http2};
+use crate::inbound::{Budget, IdleTimer, MAX_HEAD, read_head, serve_http2};
 
 pub struct Connections {
     proxy: Arc<HttpProxy<Gateway>>,
@@ -44,11 +44,17 @@ impl ServerApp for Connections {
             return None;
         }
         let (mut kept, mut is_first) = (None::<pingora::apps::HttpPersistentSettings>, true);
+        let mut timer = IdleTimer::default();
         loop {
             let Timeouts { client, idle, .. } = self.config.load().timeouts;
-            let head =
-                read_head(&mut stream, if is_first { client } else { idle }, client, &self.header_memory)
-                    .await?;
+            let head = read_head(
+                &mut stream,
+                if is_first { client } else { idle },
+                &mut timer,
+                client,
+                &self.header_memory,
+            )
+            .await?;
             // The session is not kept across an await, where it would add to every idle connection.
             let (serving, share) = {
                 let mut session = ServerSession::new_http1(stream);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
+use tokio::time::Instant;
 
 use super::relay::{Relay, note_failure};
 use super::{Gateway, answer, headers};
@@ -63,7 +64,7 @@ pub async fn serve(
     let header = std::mem::replace(session.req_header_mut(), http::Request::new(()).into_parts().0.into());
     let poll = Poll { id, backend: &backend, link: &link, headers: &header.headers, caller };
     let request = Request { gateway, kind, method: &header.method, poll, backend: &backend };
-    let served = while_client_waits(session, request.serve()).await;
+    let served = while_client_waits(session, pin!(request.serve())).await;
     *session.req_header_mut() = header;
     match served? {
         Ok(Served::Cluster(relay)) => relay.send(gateway, session, caller).await,
@@ -103,7 +104,7 @@ impl<'e> Request<'_, 'e> {
 
     async fn ask(&self) -> Result<Relay<'e>, CallError> {
         let (Poll { link, caller, .. }, fleet, backend) = (&self.poll, &self.gateway.fleet, self.backend);
-        let mut call = pin!(async {
+        let call = pin!(async {
             let headers = |forwarding| {
                 let mut headers = caller.for_cluster(self.poll.headers);
                 if let Some(engine) = link.state.translated_from.and_then(Engine::counterpart) {
@@ -121,13 +122,20 @@ impl<'e> Request<'_, 'e> {
             }
             Ok(relay)
         });
-        let is_down = || fleet.snapshot().by_id(backend.backend.id).is_some_and(|now| now.health.is_down());
-        let reply = loop {
-            match pingora::time::timeout(HUNG, &mut call).await {
-                Ok(reply) => break reply,
-                Err(_) if is_down() => break Err(CallError::TimedOut),
-                Err(_) => {}
+        let began = Instant::now();
+        let is_hung = async {
+            loop {
+                backend.backend.went_down.notified().await;
+                Box::pin(tokio::time::sleep_until(began + HUNG)).await;
+                if fleet.snapshot().by_id(backend.backend.id).is_some_and(|now| now.health.is_down()) {
+                    return;
+                }
             }
+        };
+        let reply = tokio::select! {
+            biased;
+            reply = call => reply,
+            () = is_hung => Err(CallError::TimedOut),
         };
         // The client of a dead backend polls four times a second, and the log has heard of it.
         if let (Err(cause), None) = (&reply, link.state.stalled_since) {

@@ -16,14 +16,16 @@ use pingora::{Error, ErrorSource, ErrorType, OrErr, Result};
 
 use super::passthrough::{self, Passthrough};
 use super::relay::note_failure;
-use super::{AdminRoutes, answer, follow_up, login, streaming, submit};
+use super::{answer, follow_up, login, streaming, submit};
 use crate::config::Config;
 use crate::engine::QueryError;
 use crate::engine::request::{Class, classify};
 use crate::fleet::Fleet;
 use crate::identity::Caller;
 use crate::inbound::reply::{refuse, respond_text};
-use crate::inbound::{self, ACTIVITY, BodyError, Budget, Counted, MAX_ADMIN_BODY, MAX_HEAD, Refusal};
+use crate::inbound::{
+    self, ACTIVITY, AdminRoutes, BodyError, Budget, Counted, MAX_ADMIN_BODY, MAX_HEAD, Refusal,
+};
 use crate::link::{BackendId, SENT_TO};
 use crate::query::Driver;
 use crate::upstream::{CallError, Role};
@@ -216,11 +218,13 @@ impl Gateway {
             return Ok(true);
         };
         let request = session.req_header();
-        if self.has_come_round(&request.headers) {
+        let class = classify(&request.method, request.uri.path(), request.uri.query());
+        // Only probes and statements say where they were sent.
+        if !matches!(class, Class::FollowUp(..)) && self.has_come_round(&request.headers) {
             let message = "this address is a backend of this Segue, so the request has come round in a loop";
             return respond_text(session, StatusCode::LOOP_DETECTED, message).await.map(|()| true);
         }
-        match classify(&request.method, request.uri.path(), request.uri.query()) {
+        match class {
             Class::FollowUp(id, kind) => follow_up::serve(self, session, &caller, id, kind).await?,
             // The rest are boxed so that a poll doesn't pay for the size of their futures.
             Class::Submit => Box::pin(submit::serve(self, session, &caller)).await?,

@@ -19,18 +19,6 @@ mod relay;
 mod streaming;
 mod submit;
 
-use std::sync::Arc;
-
-use pingora::protocols::http::ServerSession;
-
 pub use calls::Calls;
 pub use connection::Connections;
 pub use hooks::Gateway;
-
-use crate::inbound::Budget;
-
-/// Answers the paths that are not a cluster's, where presto-gateway's scripts expect its API.
-#[async_trait::async_trait]
-pub trait AdminRoutes: Send + Sync {
-    async fn serve(&self, session: &mut ServerSession, body_memory: &Arc<Budget>) -> pingora::Result<()>;
-}

@@ -1,5 +1,6 @@
 //! New statements.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -34,7 +35,7 @@ pub async fn serve(gateway: &Gateway, session: &mut ServerSession, caller: &Arc<
         Err(BodyError::Refused(refusal)) => return reply::refuse(session, refusal).await,
         Ok(body) => {
             let submission = Submission::new(session.req_header(), body.bytes.clone(), caller);
-            while_client_waits(session, submit::submit(&gateway.driver, submission)).await?
+            while_client_waits(session, pin!(submit::submit(&gateway.driver, submission))).await?
         }
     };
     answer::send(session, caller, answer).await

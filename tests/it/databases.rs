@@ -14,7 +14,7 @@ async fn suite(kind: Kind) {
     history::queries_are_recorded_and_found(&database).await;
     history::a_query_may_end_elsewhere_or_never(&database).await;
     replay::a_shadow_gets_reads_without_their_credentials_and_delays_nobody(&database).await;
-    waiting::two_instances_share_a_line_and_a_drain(&database).await;
+    waiting::two_instances_share_a_queue_and_a_drain(&database).await;
     old_gateway::its_tables_open_with_nothing_lost(&database).await;
     released_state::every_releases_state_opens_whole(&database).await;
     state::an_instance_runs_on_a_newer_schema(&database).await;

@@ -14,9 +14,9 @@ const TYPES: &str = r#"SELECT 9223372036854775807, -9223372036854775807, CAST(1 
 
 async fn compare(family: Engine) {
     let other = family.counterpart().unwrap();
-    let (Some(own), Some(crossed)) = (real(family).await, real(other).await) else { return };
+    let (Some(own), Some(translated)) = (real(family).await, real(other).await) else { return };
     let segue =
-        Segue::start(&format!("probes: {{timeout: 60s}}\nbackends: [{{name: real, url: '{crossed}'}}]"))
+        Segue::start(&format!("probes: {{timeout: 60s}}\nbackends: [{{name: real, url: '{translated}'}}]"))
             .await;
     let mut scenario: Value =
         serde_json::from_slice(&std::fs::read(project_file("tests/clients/scenario.json")).unwrap()).unwrap();

@@ -195,3 +195,48 @@ async fn every_query_sees_one_whole_version_of_the_rules() {
     }
     assert!(a.requests("POST /v1/statement").is_empty() && !b.requests("POST /v1/statement").is_empty());
 }
+
+#[tokio::test]
+async fn an_explanation_says_what_a_real_query_would_meet() {
+    let (a, b, etl) = (Sim::start("a", Trino), Sim::start("b", Trino), Sim::start("etl1", Trino));
+    let settings = "routing: {selectors: [{user: loader, group: etl}]}
+groups: {etl: {max_running_per_backend: 1, max_waiting: 1}}\n";
+    let segue =
+        Segue::on(&(settings.to_owned() + &backends(&[(&a, ""), (&b, ""), (&etl, "group: etl")]))).await;
+    let explain = async |user: &str| {
+        let found: Value = serde_json::from_str(
+            &segue.post_ok("/api/v1/route", json!({"sql": "SELECT 1", "user": user})).await,
+        )
+        .unwrap();
+        let why = |field: &str| found[field].as_str().unwrap_or_default().to_owned();
+        (found["backend"].clone(), found["possibleBackends"].clone(), why("waits"), why("refusal"))
+    };
+    let none = String::new;
+    assert_eq!(explain("ann").await, (Value::Null, json!(["a", "b"]), none(), none()));
+    assert_eq!(explain("loader ").await, (json!("etl1"), json!(["etl1"]), none(), none()));
+
+    let loader = segue.client(Trino).with("user", "loader");
+    loader.submit("SELECT 1").await;
+    let (backend, _, waits, refusal) = explain("loader").await;
+    assert_eq!((backend, refusal), (Value::Null, none()));
+    assert_contains(
+        &loader.submit("SELECT 1").await.page["warnings"].to_string(),
+        &format!("waiting, as {waits}\""),
+    );
+    let (.., refusal) = explain("loader").await;
+    assert_eq!(loader.run("SELECT 1").await.error(), format!("QUERY_QUEUE_FULL: Segue: {refusal}"));
+}
+
+#[tokio::test]
+async fn a_group_that_falls_back_takes_its_turn_among_the_other_groups_queries() {
+    let (main, spare) = (Sim::start("main", Trino), Sim::start("spare", Trino));
+    let settings = "groups: {adhoc: {fallback: [spare]}, spare: {max_running_per_backend: 1}}\n";
+    let segue = Segue::on(&(settings.to_owned() + &backends(&[(&main, ""), (&spare, "group: spare")]))).await;
+    segue.post_ok("/gateway/backend/deactivate/main", "").await;
+    let own = segue.client(Trino).with("routing-group", "spare");
+    let running = own.submit("SELECT 0").await;
+    let (first, second) = (segue.client(Trino).submit("SELECT 1").await, own.submit("SELECT 2").await);
+    running.finish().await;
+    tokio::join!(second.finish(), first.finish());
+    assert_eq!(spare.state().started, ["SELECT 0", "SELECT 1", "SELECT 2"]);
+}

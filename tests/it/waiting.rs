@@ -1,4 +1,4 @@
-//! The waiting line and draining, over the wire.
+//! The queue and draining, over the wire.
 
 use reqwest::Method;
 
@@ -81,7 +81,7 @@ async fn a_waiting_query_is_cancelled_by_its_url_its_id_or_kill_query_and_only_b
 }
 
 #[tokio::test]
-async fn the_first_id_cancels_a_query_that_has_left_the_line() {
+async fn the_first_id_cancels_a_query_that_has_left_the_queue() {
     let (sim, segue, running) = full(Trino, "").await;
     let mut query = ann(&segue, Trino).submit("SELECT 1 pages=9").await;
     running.finish().await;
@@ -93,7 +93,7 @@ async fn the_first_id_cancels_a_query_that_has_left_the_line() {
 }
 
 #[tokio::test]
-async fn the_line_is_bounded_and_a_stranger_cannot_fill_it() {
+async fn the_queue_is_bounded_and_a_stranger_cannot_fill_it() {
     let (sim, segue, _running) = full(Trino, "max_waiting: 3, queue_timeout: 2s").await;
     let (client, stranger) =
         (ann(&segue, Trino), segue.client(Trino).header("authorization", "Basic YW5uOng="));
@@ -145,7 +145,7 @@ async fn a_waiting_query_outlives_its_instance_unless_only_its_post_had_a_secret
     );
 }
 
-pub async fn two_instances_share_a_line_and_a_drain(database: &database::Database) {
+pub async fn two_instances_share_a_queue_and_a_drain(database: &database::Database) {
     let sim = Sim::start("a", Trino);
     let config = format!(
         "{}\ngroups: {{adhoc: {{max_running_per_user: 1}}}}\n{}",

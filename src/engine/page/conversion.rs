@@ -1,4 +1,4 @@
-//! Rewrites the inside of a page as it streams past, for a crossed or a spooled query. It holds one row at a time.
+//! Rewrites the inside of a page as it streams past, for a translated or a spooled query. It holds one row at a time.
 
 use serde_json::Value;
 

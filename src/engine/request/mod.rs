@@ -104,14 +104,22 @@ pub fn classify<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Clas
 /// `None` for a path that the cluster could decode or normalise into another one.
 fn segments<'a, 'b>(path: &'a str, buffer: &'b mut [&'a str; 8]) -> Option<&'b [&'a str]> {
     let path = path.strip_prefix('/')?;
-    let mut count = 0;
-    for segment in path.strip_suffix('/').unwrap_or(path).split('/') {
-        let plain = segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.@=".contains(&byte));
-        if !plain || matches!(segment, "" | "." | "..") {
+    let path = path.strip_suffix('/').unwrap_or(path);
+    // With no early exit, the compiler checks many bytes at once.
+    let is_plain =
+        |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'-' | b'.' | b'/' | b'=' | b'@' | b'_');
+    if !path.bytes().fold(true, |all, byte| all & is_plain(byte)) {
+        return None;
+    }
+    let (mut count, mut start) = (0, 0);
+    for end in memchr::memchr_iter(b'/', path.as_bytes()).chain([path.len()]) {
+        let segment = &path[start..end];
+        if matches!(segment, "" | "." | "..") {
             return None;
         }
         *buffer.get_mut(count)? = segment;
         count += 1;
+        start = end + 1;
     }
     Some(&buffer[..count])
 }

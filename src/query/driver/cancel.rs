@@ -1,6 +1,7 @@
 //! Cancels that Segue carries out itself. It reports a query as cancelled only if no cluster has started it, or if
 //! its cluster says so.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -108,11 +109,11 @@ pub async fn by_operator(
     while Instant::now() < deadline && ids.iter().any(|id| outcome(*id).is_none()) {
         sleep(Duration::from_millis(50)).await;
     }
-    let result = |id: QueryId| match (outcome(id), refusals.iter().find(|(refused, _)| *refused == id)) {
+    let result = |id: QueryId| match (outcome(id), refusals.get(&id)) {
         (Some(Outcome::Cancelled), _) => Ok(()),
         (Some(Outcome::Finished), _) => Err("it finished first".to_owned()),
         (Some(Outcome::Failed(name)), _) => Err(format!("it failed first, with {name}")),
-        (None, Some((_, cause))) => {
+        (None, Some(cause)) => {
             Err(format!("its cluster did not take the cancel ({cause}); Segue keeps trying"))
         }
         (None, None) => Err("its cluster has not said that it has stopped".to_owned()),
@@ -121,7 +122,7 @@ pub async fn by_operator(
 }
 
 /// Withdraws the queries that no cluster has started, and tells the clusters of the rest. Returns the refusals.
-async fn cancel(driver: &Driver, ids: &[QueryId]) -> Vec<(QueryId, CallError)> {
+async fn cancel(driver: &Driver, ids: &[QueryId]) -> HashMap<QueryId, CallError> {
     let queries = &driver.queries;
     let current = |id: QueryId| queries.table.read(id, |query| query.current().cloned()).flatten();
     for id in ids {

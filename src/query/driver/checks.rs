@@ -52,9 +52,13 @@ pub(super) async fn check(driver: &Driver, mut check: Check) -> Result<(), CallE
     if backend.is_streaming() || (backend.health.is_down() && check.purpose == Purpose::Silence) {
         return Ok(());
     }
-    let Some(access) = driver.queries.table.with_held(check.step, |held| held.access.clone()) else {
+    let Some(mut access) = driver.queries.table.with_held(check.step, |held| held.access.clone()) else {
         return Ok(());
     };
+    // The address of a removed backend may be somebody else's by now, so it gets no credentials unasked.
+    if backend.retired && check.purpose == Purpose::Silence {
+        access = None;
+    }
     let mut taken = Ok(());
     if check.purpose == Purpose::Cancel {
         taken = cancel(driver, &backend, check.step, access.as_deref()).await;

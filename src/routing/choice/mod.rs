@@ -58,9 +58,9 @@ pub fn choose<'s>(
     rng: &mut Rng,
 ) -> Result<&'s Arc<Member>, NoBackend> {
     let required = required_engine(group, wanted.family);
-    let crossing = required.and_then(Engine::counterpart).filter(|_| group.settings.cross_engines);
+    let translated = required.and_then(Engine::counterpart).filter(|_| group.settings.cross_engines);
     let passes = candidates(snapshot, group).flat_map(|candidate| {
-        [required].into_iter().chain(crossing.map(Some)).map(move |engine| (candidate, engine))
+        [required].into_iter().chain(translated.map(Some)).map(move |engine| (candidate, engine))
     });
     for (candidate, required) in passes {
         if let Some(few) = balancer::shortlist(candidate, wanted, rng)

@@ -36,7 +36,7 @@ pub struct QueryRecord {
     pub reason: Option<String>,
     /// Each run of a query that waited or was run again. Only a single query's record has them.
     pub attempts: Vec<AttemptRecord>,
-    /// False if no cluster has had it: Segue refused it, or it never left the line. Its user is then only a claim.
+    /// False if no cluster has had it: Segue refused it, or it never left the queue. Its user is then only a claim.
     pub reached_cluster: bool,
     /// The same for all statements of one transaction, and null outside any.
     pub transaction: Option<String>,

@@ -92,7 +92,7 @@ impl Client {
         self.submit(sql).await.finish().await
     }
 
-    /// What a plain read is told as it joins the line, which it then leaves.
+    /// What a plain read is told as it joins the queue, which it then leaves.
     pub async fn why_it_waits(&self) -> String {
         let query = self.submit("SELECT 1").await;
         query.send(Method::DELETE).await;
