@@ -64,12 +64,15 @@ async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancell
     if victims.id.is_none() && victims.user.is_none() && victims.fingerprint.is_none() {
         return Err(ApiError::bad_field("id", "expected id, user or fingerprint"));
     }
-    let (results, recorded) = tokio::join!(
+    let (mut results, recorded) = tokio::join!(
         cancel::by_operator(&admin.driver, |query| victims.include(query)),
         admin.store.record_change(&author, &victims)
     );
     if let Err(error) = recorded {
         tracing::warn!("a cancel by {} is not in the record of changes: {error}", author.name);
+    }
+    if let (Some(id), true) = (victims.id, results.is_empty()) {
+        results.push((id, Err("no such query is waiting or running".to_owned())));
     }
     let cancelled = results.iter().filter(|(_, result)| result.is_ok()).count();
     let not_cancelled = results

@@ -94,7 +94,7 @@ impl Queue {
         let running = self.running.get(&route.principal).copied().unwrap_or(0);
         match places.fleet.snapshot().routing.of_group(&route.group).max_running_per_user {
             Some(limit) if running >= limit => Err(Blocked::by_limit(format!(
-                "{} is running {limit} queries in group '{}' (max_running_per_user)",
+                "{} is at the limit of group '{}' (max_running_per_user: {limit})",
                 route.principal.user, route.group
             ))),
             _ => Ok(()),

@@ -62,6 +62,11 @@ impl OutlierDetector {
         self.returned_at = now;
     }
 
+    /// When a probe last found that it was starting, or 0.
+    pub fn last_starting(&self) -> Millis {
+        self.last_starting
+    }
+
     pub fn is_ejected(&self) -> bool {
         self.ejected_at.is_some()
     }

@@ -43,17 +43,14 @@ pub(super) async fn about(
     named: QueryId,
     ends_it: bool,
 ) -> Result<Option<Box<Passthrough>>> {
-    let step = locate::current_step(&gateway.driver, named).await;
-    if let Some(step) = step.as_ref().filter(|step| step.is_in_segues_hands()) {
-        let has_waited = step.is_wait() || step.number() > 0;
-        // A cluster would acknowledge the cancel of a query that is only posted, and then start it.
-        let is_own_user = || {
-            let user = Principal::of(&ClientHeaders::new(&session.req_header().headers));
-            step.route().is_some_and(|route| route.principal == user)
-        };
-        if ends_it && (has_waited || is_own_user()) {
+    let step = locate::current_step(&gateway.driver, named, ends_it).await;
+    if let Some(step) = &step {
+        if ends_it
+            && step.is_cancelled_in_segue(&Principal::of(&ClientHeaders::new(&session.req_header().headers)))
+        {
             return answer::serve_cancel(gateway, session, &caller, step.id).await.map(|()| None);
-        } else if has_waited {
+        }
+        if step.is_in_segues_hands() && step.has_waited() {
             return answer::serve_status(session, step).await.map(|()| None);
         }
     }

@@ -1,6 +1,6 @@
 //! Gives events to live queries, and carries out the actions that need no waiting.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use tokio::sync::mpsc;
 
 use super::clusters::Access;
 use super::history::{Attempt, HistoryEvent, HistorySink};
-use super::holds::Holds;
-use super::machine::{Action, Check, Event, Outcome, Progress, Reply, Source, Step};
+use super::holds::{HoldKind, Holds};
+use super::machine::{Action, Check, Event, Outcome, Progress, Reply, Source, State, Step};
 use super::statements::Statements;
 use super::table::{Held, Table};
 use crate::admission::Admission;
@@ -23,6 +23,9 @@ use crate::telemetry::traces::Span;
 /// A check that finds no room is made again later, and a cluster gives up a discarded run by itself.
 const MAX_WAITING_CALLS: usize = 1000;
 const TICK: Millis = 1000;
+const FOLLOW_RESTART_FOR: Millis = 15_000;
+/// Instances' clocks may differ by this much.
+const CLOCK_MARGIN: Millis = 1000;
 
 /// Makes the `Access` of the client whose request an event came with. It is called only if that is needed.
 pub type Client<'a> = &'a (dyn Fn() -> Access + Sync);
@@ -249,6 +252,39 @@ impl Queries {
         needed
     }
 
+    /// What was on a coordinator before it restarted is gone, and holds nothing.
+    fn follow_restarts(&self, now: Millis) {
+        let snapshot = self.fleet.snapshot();
+        let starts = snapshot
+            .members
+            .iter()
+            .map(|member| (member.backend.id, member.backend.outliers.lock().last_starting()));
+        let starts: HashMap<_, _> = starts.filter(|(_, at)| now - at < FOLLOW_RESTART_FOR).collect();
+        if starts.is_empty() {
+            return;
+        }
+        let is_lost =
+            |backend, seen: Millis| starts.get(&backend).is_some_and(|at| seen + CLOCK_MARGIN < *at);
+        let (mut steps, mut holds) = (Vec::new(), Vec::new());
+        self.table.for_each(|query| {
+            let lost =
+                query.steps().iter().filter(|step| step.backend.is_some_and(|it| is_lost(it, step.seen)));
+            steps.extend(lost.filter(|step| step.state <= State::Running).map(|step| step.id));
+        });
+        self.holds.for_each(|digest, hold| {
+            // Spooled rows outlive their coordinator.
+            if hold.kind == HoldKind::Transaction && !hold.is_released && is_lost(hold.backend, hold.seen) {
+                holds.push((digest, hold.backend));
+            }
+        });
+        for id in steps {
+            self.handle(id, Event::BackendRestarted(id));
+        }
+        for (digest, backend) in holds {
+            self.holds.release(HoldKind::Transaction, digest, backend);
+        }
+    }
+
     /// Gives queries their ticks, and forgets what is over. Never returns.
     pub(super) async fn run(&self) {
         let period = Duration::from_millis((self.abandoned_after / 10).clamp(10, TICK).unsigned_abs());
@@ -261,6 +297,7 @@ impl Queries {
                 }
             });
             if count % 5 == 0 {
+                self.follow_restarts(now);
                 self.holds.expire(now);
                 self.statements.keep_only(&self.needed_statements(), now);
             }

@@ -37,7 +37,7 @@ pub enum NotForgotten {
          queries to a drained backend. Stop it first, or force this if something else listens there"
     )]
     Listening(String, String),
-    #[error("the database is unavailable: {0}")]
+    #[error("{0}")]
     Database(anyhow::Error),
 }
 

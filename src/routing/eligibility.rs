@@ -66,7 +66,7 @@ impl fmt::Display for Ineligible {
             Self::FailedBefore => f.write_str("has just failed this query"),
             Self::JustStarted => f.write_str("has only just started"),
             Self::Ejected => f.write_str("is ejected, after a run of failed queries"),
-            Self::Full(limit) => write!(f, "is running {limit} queries (max_running_per_backend)"),
+            Self::Full(limit) => write!(f, "is at its limit (max_running_per_backend: {limit})"),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{Ineligible, Need, Route, Router, Streaming, Submission, find_group};
 use crate::config::Config;
 use crate::engine::{ErrorKind, QueryError, QueryId, Statement};
 use crate::fleet::{Fleet, Group, Member};
-use crate::identity::Caller;
+use crate::identity::{Caller, Principal};
 use crate::link::transaction::{self, Transaction};
 use crate::sql::Facts;
 
@@ -74,7 +74,11 @@ impl Planner {
     }
 
     /// Also makes the submission's statement what its destination must get.
-    pub async fn plan<F>(&self, submission: &mut Submission, find_victim: impl FnOnce(QueryId) -> F) -> Plan
+    pub async fn plan<F>(
+        &self,
+        submission: &mut Submission,
+        find_victim: impl FnOnce(QueryId, Principal) -> F,
+    ) -> Plan
     where
         F: Future<Output = Result<Victim, QueryError>>,
     {
@@ -135,7 +139,7 @@ impl Draft<'_> {
     async fn choose<F>(
         &mut self,
         asked: Option<&str>,
-        find_victim: impl FnOnce(QueryId) -> F,
+        find_victim: impl FnOnce(QueryId, Principal) -> F,
     ) -> Result<Destination, QueryError>
     where
         F: Future<Output = Result<Victim, QueryError>>,
@@ -152,7 +156,7 @@ impl Draft<'_> {
         }
         if let Some(named) = self.facts.kills.as_ref().and_then(|id| id.parse().ok()) {
             const REASON: &str = "the backend of the query that it kills";
-            match Box::pin(find_victim(named)).await? {
+            match Box::pin(find_victim(named, self.route.principal.clone())).await? {
                 Victim::InSegue => {
                     self.route.reason =
                         "Segue cancels the query that it kills, which no cluster has started".to_owned();

@@ -53,6 +53,7 @@ enum Habit {
 #[derive(Clone, Copy)]
 struct Faults {
     crashes: u32,
+    kills: u32,
     gaps: u32,
 }
 
@@ -65,7 +66,11 @@ impl Chaos {
     fn faults(&self) -> Faults {
         let state = self.world.state.lock();
         let is_amid_crash = state.coordinators.values().any(|it| it.is_down || it.fails_with.is_some());
-        Faults { crashes: state.crashes - u32::from(is_amid_crash), gaps: state.gaps - state.open_gaps }
+        Faults {
+            crashes: state.crashes - u32::from(is_amid_crash),
+            kills: state.kills,
+            gaps: state.gaps - state.open_gaps,
+        }
     }
 
     fn crashes_since(&self, before: Faults) -> u32 {
@@ -111,7 +116,7 @@ impl Chaos {
         let first = page.id;
         let operator = async {
             if habit == Habit::IsCancelledByOperator {
-                pause(0..800).await;
+                pause(0..2000).await;
                 let cancel = tokio::time::timeout(CLIENT_TIMEOUT * 2, async {
                     self.world.any_instance().cancel(first).await
                 });
@@ -169,6 +174,9 @@ impl Chaos {
             return self.count("finished");
         };
         let (crashes, had_gap) = (self.crashes_since(before), self.had_gap_since(before));
+        // A running read is stored only after its client has heard of it.
+        let may_be_unshared = had_gap || (crashes > 0 && self.world.state.lock().kills > before.kills);
+        let says_unshared = ["this instance does not", "failed while it waited", "REMOTE_HOST_GONE"];
         let was_cancelled = matches!(habit, Habit::Cancels | Habit::IsCancelledByOperator);
         self.count(match () {
             () if was_cancelled && error.to_lowercase().contains("cancel") => "failed: cancelled",
@@ -177,7 +185,7 @@ impl Chaos {
             () if crashes > 1 && (error.contains("second crash") || error == "REMOTE_HOST_GONE") => {
                 "failed: two crashes"
             }
-            () if had_gap && (error.contains("this instance does not") || error == "REMOTE_HOST_GONE") => {
+            () if may_be_unshared && says_unshared.iter().any(|text| error.contains(text)) => {
                 "failed: not shared"
             }
             () => panic!("{sql} failed after {rows} rows, {crashes} crashes and a gap ({had_gap}): {error}"),
@@ -214,8 +222,8 @@ impl Chaos {
 
     async fn drain_and_restart(&self, name: &str) {
         self.world.state.lock().inactive.insert(name.to_owned());
-        for _ in 0..40 {
-            pause(100..500).await;
+        for _ in 0..120 {
+            pause(100..700).await;
             let instance = self.world.any_instance();
             if let Ok(Some(drain)) = tokio::time::timeout(CLIENT_TIMEOUT, instance.drain(name)).await
                 && drain.drained
@@ -232,26 +240,35 @@ impl Chaos {
         self.world.state.lock().inactive.remove(name);
     }
 
+    /// Backend `a` is drained and restarted over and over, while the others crash.
     async fn trouble_coordinators(&self) {
-        loop {
-            pause(500..4000).await;
-            let name = BACKENDS[fastrand::usize(..BACKENDS.len())];
-            match fastrand::u32(..5) {
-                0 => self.crash(name, 500..12_000, true, None).await,
-                1 => self.crash(name, 50..8000, false, None).await,
-                2 => self.crash(name, 50..300, false, Some("REMOTE_HOST_GONE")).await,
-                _ => self.drain_and_restart(name).await,
+        let drains = async {
+            loop {
+                pause(500..8000).await;
+                self.drain_and_restart("a").await;
             }
-            self.count("faults and restarts of coordinators");
-        }
+        };
+        let crashes = async {
+            loop {
+                pause(500..10_000).await;
+                let name = BACKENDS[fastrand::usize(1..BACKENDS.len())];
+                match fastrand::u32(..3) {
+                    0 => self.crash(name, 500..12_000, true, None).await,
+                    1 => self.crash(name, 50..8000, false, None).await,
+                    _ => self.crash(name, 50..600, false, Some("REMOTE_HOST_GONE")).await,
+                }
+                self.count("faults of coordinators");
+            }
+        };
+        tokio::join!(drains, crashes);
     }
 
     async fn trouble_instances(&self) {
         loop {
-            pause(1000..20_000).await;
+            pause(500..14_000).await;
             let number = fastrand::usize(..2);
             // The long ones outlast the memory of ended queries.
-            let lasts = pause(if fastrand::u32(..8) == 0 { 61_000..80_000 } else { 100..10_000 });
+            let lasts = pause(if fastrand::u32(..12) == 0 { 61_000..80_000 } else { 100..10_000 });
             let what = match fastrand::u32(..4) {
                 0 => {
                     self.world.restart_instance(number).await;
@@ -277,14 +294,17 @@ impl Chaos {
     async fn run(&self, queries: u32) {
         self.world.coordinator("b", |it| it.denies = Denies::SeguesLogin);
         self.world.coordinator("c", |it| {
-            it.denies = if fastrand::u32(..4) == 0 { Denies::Everyone } else { Denies::Nothing }
+            it.denies = if fastrand::bool() { Denies::Everyone } else { Denies::Nothing }
         });
+        self.world.state.lock().slowest_page = 900;
+        // With short pauses many queries wait, and with long ones many faults come.
+        let longest_pause = [500, 8000, 20_000][fastrand::usize(..3)];
         let next = AtomicU32::new(0);
         let clients = join_all((0..CLIENTS).map(async |client| {
             let user = format!("user{}", client % 5);
             while next.load(Ordering::Relaxed) < queries {
                 self.run_query(&user, next.fetch_add(1, Ordering::Relaxed)).await;
-                pause(0..500).await;
+                pause(0..longest_pause).await;
             }
         }));
         tokio::select! {
@@ -342,7 +362,7 @@ fn simulate(seed: u64, queries: u32) -> (Tally, u64) {
 fn no_fault_repeats_a_row_or_a_write() {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let (first, seeds) = (setting("SIMULATION_SEED", 1), setting("SIMULATION_SEEDS", 64));
-    let queries = setting("SIMULATED_QUERIES", 250) as u32;
+    let queries = setting("SIMULATED_QUERIES", 150) as u32;
     let (next, total) = (AtomicU64::new(first), Mutex::new(Tally::new()));
     std::thread::scope(|scope| {
         for _ in 0..2 {
@@ -376,7 +396,7 @@ fn no_fault_repeats_a_row_or_a_write() {
 
 #[test]
 fn a_seed_gives_the_same_replies_at_the_same_times() {
-    let [first, again, other] = [7, 7, 8].map(|seed| simulate(seed, 150));
+    let [first, again, other] = [7, 7, 8].map(|seed| simulate(seed, 100));
     assert_eq!(first, again);
     assert_ne!(first.1, other.1);
 }

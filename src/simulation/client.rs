@@ -141,7 +141,8 @@ impl Instance {
         }
         pause(0..5).await;
         let reply = self.world.page(backend.name(), id, token, is_awaited.load(Ordering::Relaxed));
-        pause(0..if token < EMPTY_PAGES { 300 } else { 30 }).await;
+        let slowest = self.world.state.lock().slowest_page;
+        pause(0..if token < EMPTY_PAGES { slowest } else { slowest / 3 }).await;
         let (row, error, is_last) = match reply {
             Reply::Page { row, error, is_last } => (row, error, is_last),
             Reply::Gone => return Page::failed(id, "410 Gone".to_owned()),

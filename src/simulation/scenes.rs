@@ -165,7 +165,7 @@ async fn a_query_whose_last_page_is_never_fetched_frees_its_place_in_5_s_and_a_d
 
     world.state.lock().inactive.insert("a".to_owned());
     wait(2000).await;
-    assert_eq!(drain(&world, "a").await[1], format!("query {} of ann", page.id));
+    assert_eq!(drain(&world, "a").await[1], format!("the client of query {} (user ann)", page.id));
     wait(29_000 - (clock::now() - fell_silent) as u64).await;
     assert_eq!(drain(&world, "a").await, [""; 0]);
 }

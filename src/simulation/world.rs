@@ -40,9 +40,12 @@ pub struct State {
     /// The first outcome that history was told of each query.
     pub history: BTreeMap<QueryId, Outcome>,
     pub posts: u64,
+    /// The most milliseconds that a page takes.
+    pub slowest_page: u64,
     /// Deaths, partitions and failures of coordinators so far.
     pub crashes: u32,
-    /// Deaths of instances so far, and the beginnings and ends of their times out of touch.
+    pub kills: u32,
+    /// The beginnings and ends of the times that an instance was cut off or suspended.
     pub gaps: u32,
     /// How many of those times are under way.
     pub open_gaps: u32,
@@ -61,6 +64,7 @@ impl World {
         let world = Arc::new(Self { file, ..Self::default() });
         world.state.lock().coordinators =
             backends.iter().map(|name| (name.to_string(), Coordinator::default())).collect();
+        world.state.lock().slowest_page = 200;
         for number in 0..2 {
             let instance = Instance::boot(&world, number).await;
             world.instances.lock().push(instance);
@@ -80,7 +84,7 @@ impl World {
     pub async fn restart_instance(self: &Arc<Self>, number: usize) {
         let new = Instance::boot(self, number).await;
         std::mem::replace(&mut self.instances.lock()[number], new).kill();
-        self.state.lock().gaps += 1;
+        self.state.lock().kills += 1;
     }
 
     /// Cuts these instances off from the database while `during` runs.

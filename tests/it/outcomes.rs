@@ -100,7 +100,39 @@ async fn a_write_that_its_user_cancels_by_id_before_its_first_poll_never_starts(
     assert_contains(&query.clone().finish().await.error(), "USER_CANCELED");
     assert_eq!(outcome(&segue, &query).await, "cancelled");
     assert_eq!(outcome(&segue, &of_another.finish().await).await, "finished");
+
+    let killed = segue.client(Trino).submit("INSERT INTO t VALUES 3").await;
+    assert_eq!(
+        killed.client.run(&format!("CALL system.runtime.kill_query('{}')", killed.id)).await.error(),
+        ""
+    );
+    assert_contains(&killed.finish().await.error(), "USER_CANCELED");
+
+    let database = format!("database: 'sqlite://{}'\n", segue.file("segue.db").display());
+    let other = Segue::on(&(database + &backends(&[(&sim, "")]))).await;
+    let mut elsewhere = segue.client(Trino).submit("INSERT INTO t VALUES 4").await;
+    elsewhere.client.url.clone_from(&other.url);
+    assert_eq!(kill_by_id(&elsewhere).await, 204);
+    assert_contains(&elsewhere.finish().await.error(), "USER_CANCELED");
     assert_eq!(sim.state().started, ["INSERT INTO t VALUES 2"]);
+}
+
+#[tokio::test]
+async fn what_died_with_its_coordinator_holds_no_place_and_no_drain() {
+    let sim = Sim::start("a", Trino);
+    let segue =
+        Segue::on(&format!("groups: {{adhoc: {{max_running_per_user: 1}}}}\n{}", backends(&[(&sim, "")])))
+            .await;
+    segue.client(Trino).with("transaction-id", "NONE").run("START TRANSACTION").await;
+    segue.client(Trino).submit("SELECT 'never polled'").await;
+    sim.boot_again().await;
+    sim.state().starting = true;
+    eventually("the transaction is gone", async || {
+        segue.get("/api/v1/backends/a/drain").await["transactions"] == 0
+    })
+    .await;
+    sim.state().starting = false;
+    assert_eq!(segue.client(Trino).backend().await, "a");
 }
 
 #[tokio::test]

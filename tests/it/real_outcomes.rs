@@ -10,9 +10,20 @@ use crate::support::*;
 
 const SLOW_WRITE: &str = "CREATE TABLE memory.default.slow AS SELECT count(*) AS n FROM tpch.sf1000.lineitem";
 
+const SOME_SECONDS: &str = "SELECT sum(quantity) AS n FROM tpch.sf1.lineitem";
+
 async fn in_front_of(url: &str) -> Segue {
     let settings = "probes: {timeout: 60s}\ngroups: {adhoc: {max_running_per_user: 1}}";
     Segue::on(&format!("{settings}\nbackends: [{{name: real, url: '{url}'}}]")).await
+}
+
+async fn until_cluster_says(url: &str, query: &Query, state: &str) {
+    eventually(&format!("the cluster says {state}"), async || {
+        let request =
+            http().get(format!("{url}/v1/query/{}", query.id)).headers(query.client.headers.clone());
+        request.send().await.unwrap().json::<Value>().await.unwrap()["state"] == state
+    })
+    .await;
 }
 
 async fn outcomes_are_the_clusters(engine: Engine, url: &str) -> Segue {
@@ -28,12 +39,7 @@ async fn outcomes_are_the_clusters(engine: Engine, url: &str) -> Segue {
     let table = format!("memory.default.t{}", fastrand::u32(..));
     let mut done = client.submit(&format!("CREATE TABLE {table} AS SELECT 1 AS n")).await;
     done.poll_until_rows().await;
-    let status = format!("{url}/v1/query/{}", done.id);
-    eventually("the cluster has finished it", async || {
-        let reply = http().get(&status).headers(client.headers.clone()).send().await.unwrap();
-        reply.json::<Value>().await.unwrap()["state"] == "FINISHED"
-    })
-    .await;
+    until_cluster_says(url, &done, "FINISHED").await;
     if done.next.is_some() {
         assert_eq!(done.send(Method::DELETE).await.status(), 204);
     }
@@ -68,6 +74,29 @@ async fn on_trino_with_query_access_control() {
         return;
     };
     let segue = outcomes_are_the_clusters(Trino, &trino.url).await;
+
+    // Trino commits a write, and then calls it finishing until its client takes the result.
+    let client = segue.client(Trino);
+    for by_operator in [true, false] {
+        let mut write =
+            client.submit(&format!("CREATE TABLE memory.default.by_{by_operator} AS {SOME_SECONDS}")).await;
+        while write.page["stats"]["state"] != "RUNNING" {
+            write.poll().await;
+        }
+        until_cluster_says(&trino.url, &write, "FINISHING").await;
+        if by_operator {
+            assert_eq!(cancel_as_operator(&segue, &write).await["cancelled"], 0);
+            assert_eq!(outcome(&segue, &write.finish().await).await, "finished");
+        } else {
+            assert_eq!(write.send(Method::DELETE).await.status(), 204);
+            assert_eq!(outcome(&segue, &write).await, "failed");
+            assert_eq!(
+                segue.get(&format!("/api/v1/queries/{}", write.first_id)).await["errorName"],
+                "OUTCOME_UNKNOWN"
+            );
+        }
+        assert_eq!(client.run(&format!("SELECT * FROM memory.default.by_{by_operator}")).await.rows.len(), 1);
+    }
 
     // Each process of this client first sends a statement of its own, and never fetches the last page of that.
     let script = "import sys, trino

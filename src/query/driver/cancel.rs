@@ -10,17 +10,18 @@ use http::HeaderMap;
 use tokio::time::{Instant, sleep};
 
 use super::logins::{self, Login};
-use super::{Driver, checks};
+use super::{Driver, SHARED_WITHIN, checks};
 use crate::engine::{ClientHeaders, QueryId};
 use crate::fleet::Member;
 use crate::identity::{Caller, Principal};
 use crate::link::Token;
-use crate::query::machine::{Check, Event, Purpose};
+use crate::query::machine::{Check, Event, OUTCOME_UNKNOWN, Purpose};
 use crate::query::{Access, Outcome, Posted, Query, State};
 use crate::upstream::CallError;
 
-/// In this time, an instance that has passed on a first poll has said so, and the others have heard of the cancel.
-const TIME_TO_AGREE: Duration = Duration::from_millis(600);
+/// In this time, the other instances have heard of a cancel. A first poll that one of them passed on earlier has been
+/// answered, and that instance has said so.
+const TIME_TO_AGREE: Duration = Duration::from_millis(1600);
 const AT_ONCE: usize = 16;
 const TELL_CLUSTERS_FOR: Duration = Duration::from_secs(10);
 /// Another instance may have the query's own URI, or its client may be about to get the last page.
@@ -96,6 +97,7 @@ pub async fn by_operator(
     driver: &Driver,
     matches: impl Fn(&Query) -> bool,
 ) -> Vec<(QueryId, Result<(), String>)> {
+    sleep(SHARED_WITHIN).await;
     driver.peers.exchange().await;
     let mut ids = Vec::new();
     driver.queries.table.for_each(|query| {
@@ -112,11 +114,16 @@ pub async fn by_operator(
     let result = |id: QueryId| match (outcome(id), refusals.get(&id)) {
         (Some(Outcome::Cancelled), _) => Ok(()),
         (Some(Outcome::Finished), _) => Err("it finished first".to_owned()),
+        (Some(Outcome::Failed(name)), _) if name == OUTCOME_UNKNOWN => {
+            Err("it may have committed".to_owned())
+        }
         (Some(Outcome::Failed(name)), _) => Err(format!("it failed first, with {name}")),
         (None, Some(cause)) => {
             Err(format!("its cluster did not take the cancel ({cause}); Segue keeps trying"))
         }
-        (None, None) => Err("its cluster has not said that it has stopped".to_owned()),
+        (None, None) => {
+            Err("its cluster has not said that it is cancelled; a write may have committed".to_owned())
+        }
     };
     ids.iter().map(|id| (*id, result(*id))).collect()
 }
@@ -131,14 +138,19 @@ async fn cancel(driver: &Driver, ids: &[QueryId]) -> HashMap<QueryId, CallError>
     let is_in_touch = driver.peers.exchange().await;
     // Only the first poll of a write that has waited asks the other instances before it goes to its cluster.
     let may_start_unasked = |id: &QueryId| {
-        current(*id).is_some_and(|step| {
-            let asks_first = step.number() > 0 && step.route().is_some_and(|route| route.writes);
-            step.state == State::Posted && !asks_first
-        })
+        let step = current(*id).filter(|step| step.state == State::Posted)?;
+        let asks_first = step.number() > 0 && step.route().is_some_and(|route| route.writes);
+        (!asks_first).then_some(Check { step: step.id, backend: step.backend?, purpose: Purpose::Silence })
     };
-    if is_in_touch && ids.iter().any(may_start_unasked) {
-        sleep(TIME_TO_AGREE).await;
-        driver.peers.exchange().await;
+    if ids.iter().any(|id| may_start_unasked(id).is_some()) {
+        if is_in_touch {
+            sleep(TIME_TO_AGREE).await;
+            driver.peers.exchange().await;
+        }
+        // The instance that passed the poll on may have died, or be cut off.
+        let checks: Vec<_> = ids.iter().filter_map(may_start_unasked).collect();
+        let checks = futures::stream::iter(checks).take_until(sleep(TELL_CLUSTERS_FOR));
+        checks.for_each_concurrent(AT_ONCE, |it| async move { drop(checks::check(driver, it).await) }).await;
     }
     let mut on_clusters = Vec::new();
     for id in ids {

@@ -8,9 +8,9 @@ use tokio::time::{sleep, timeout};
 use super::Driver;
 use crate::engine::{QueryId, QueryStatus};
 use crate::fleet::Member;
-use crate::query::Access;
 use crate::query::machine::{Check, Event, Purpose};
 use crate::query::queries::Discard;
+use crate::query::{Access, Step};
 use crate::upstream::CallError;
 
 const CHECKS_AT_ONCE: usize = 32;
@@ -59,19 +59,36 @@ pub(super) async fn check(driver: &Driver, mut check: Check) -> Result<(), CallE
     if backend.retired && check.purpose == Purpose::Silence {
         access = None;
     }
-    let mut taken = Ok(());
-    if check.purpose == Purpose::Cancel {
-        taken = cancel(driver, &backend, check.step, access.as_deref()).await;
-        check.purpose = if taken.is_ok() { Purpose::AfterCancel } else { Purpose::Silence };
-    }
-    let tries = if check.purpose == Purpose::Silence { 1 } else { MILLIS_BEFORE_ASKING.len() };
-    let mut status = None;
-    for millis in &MILLIS_BEFORE_ASKING[..tries] {
-        sleep(Duration::from_millis(*millis)).await;
+    let ask = async || {
         let ask = |access| driver.clusters.status(&backend, check.step, access);
-        status = as_client_or_segue(access.as_deref(), ask).await.ok();
-        if status != Some(QueryStatus::Active) {
-            break;
+        as_client_or_segue(access.as_deref(), ask).await.ok()
+    };
+    let may_write =
+        driver.queries.table.read(check.step, |query| query.step(check.step).map(Step::may_write));
+    let (mut status, mut taken) = (None, Ok(()));
+    if check.purpose == Purpose::Silence
+        || (check.purpose == Purpose::Cancel && may_write == Some(Some(true)))
+    {
+        status = ask().await;
+    }
+    // A write that is finishing commits whatever happens. Cancelled then, it would only look as if it had not.
+    if check.purpose == Purpose::Cancel
+        && matches!(status, None | Some(QueryStatus::Active | QueryStatus::Unknown))
+    {
+        taken = cancel(driver, &backend, check.step, access.as_deref()).await;
+        if taken.is_ok() {
+            check.purpose = Purpose::AfterCancel;
+        } else if status.is_none() {
+            status = ask().await;
+        }
+    }
+    if matches!(check.purpose, Purpose::AfterCancel | Purpose::AfterClientsCancel) {
+        for millis in MILLIS_BEFORE_ASKING {
+            sleep(Duration::from_millis(millis)).await;
+            status = ask().await;
+            if !matches!(status, Some(QueryStatus::Active | QueryStatus::Unknown)) {
+                break;
+            }
         }
     }
     driver.queries.handle(check.step, Event::Checked { check, status });

@@ -85,6 +85,7 @@ pub async fn progress(driver: &Driver, backend: &Member, on_cluster: Result<u32,
         // The others confirm within a moment once nothing else is left.
         let is_all_that_is_left = drain.waiting_for.is_empty();
         unconfirmed.retain(|instance| instance.is_silent || is_all_that_is_left);
+        unconfirmed.sort_by(|one, other| one.name.cmp(&other.name));
         unconfirmed.into_iter().for_each(|instance| drain.wait_for_instance(instance));
     }
     drain.drained = drain.waiting_for.is_empty();
@@ -149,14 +150,15 @@ impl Drain {
         }
         let (named, rest) = self.open_queries.split_at(self.open_queries.len().min(MAX_NAMED));
         for OpenQuery { id, user, .. } in named {
-            let whose = user.as_ref().map(|user| format!(" of {user}")).unwrap_or_default();
-            self.waiting_for.push(format!("query {id}{whose}"));
+            let whose = user.as_ref().map(|user| format!(" (user {user})")).unwrap_or_default();
+            self.waiting_for.push(format!("the client of query {id}{whose}"));
         }
         if !rest.is_empty() {
             let users: BTreeSet<_> = rest.iter().filter_map(|query| query.user.as_deref()).collect();
             let others = if users.len() > MAX_NAMED { " and others" } else { "" };
             let users = Vec::from_iter(users.into_iter().take(MAX_NAMED)).join(", ");
-            self.waiting_for.push(format!("{} more, of {users}{others}", self.queries as usize - MAX_NAMED));
+            self.waiting_for
+                .push(format!("{} more clients (users {users}{others})", self.queries as usize - MAX_NAMED));
         }
     }
 

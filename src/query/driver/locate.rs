@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use moka::future::Cache;
 use tokio::sync::Semaphore;
 
-use super::Driver;
+use super::{Driver, SHARED_WITHIN};
 use crate::engine::QueryId;
 use crate::fleet::{Fleet, Health, Member};
 use crate::link::BackendId;
@@ -43,11 +43,16 @@ impl Default for Locator {
 }
 
 /// The step that the query with this id is at now. That may have another id.
-pub async fn current_step(driver: &Driver, id: QueryId) -> Option<Step> {
+pub async fn current_step(driver: &Driver, id: QueryId, is_to_cancel: bool) -> Option<Step> {
     let current = || driver.queries.table.read(id, |query| query.current().cloned()).flatten();
     let cannot_move = |step: &Step| step.progress == Progress::RowsDelivered || step.outcome().is_some();
     if !current().as_ref().is_some_and(cannot_move) {
         // Another instance may have moved it on.
+        driver.peers.exchange().await;
+    }
+    // A cluster would acknowledge the cancel of a query that another instance has only just posted, and then start it.
+    if is_to_cancel && current().is_none() {
+        tokio::time::sleep(SHARED_WITHIN).await;
         driver.peers.exchange().await;
     }
     current()

@@ -30,6 +30,8 @@ use crate::routing::Planner;
 
 /// Between two polls that cannot be served. Clients add no pause of their own.
 const PACE: Duration = Duration::from_millis(250);
+/// In this time, another instance has shared a query that it has just taken.
+const SHARED_WITHIN: Duration = Duration::from_millis(300);
 const WAIT_FOR_STORED_STATEMENT: Duration = Duration::from_secs(2);
 
 /// The other instances.

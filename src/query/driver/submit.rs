@@ -18,12 +18,12 @@ use crate::telemetry::METRICS;
 use crate::telemetry::traces::Trace;
 
 pub async fn plan(driver: &Driver, submission: &mut Submission) -> Plan {
-    driver.planner.plan(submission, |id| find_victim(driver, id)).await
+    driver.planner.plan(submission, |id, killer| find_victim(driver, id, killer)).await
 }
 
-async fn find_victim(driver: &Driver, named: QueryId) -> Result<Victim, QueryError> {
-    let id = match locate::current_step(driver, named).await {
-        Some(step) if step.is_in_segues_hands() && (step.is_wait() || step.number() > 0) => {
+async fn find_victim(driver: &Driver, named: QueryId, killer: Principal) -> Result<Victim, QueryError> {
+    let id = match locate::current_step(driver, named, true).await {
+        Some(step) if step.is_cancelled_in_segue(&killer) => {
             return Ok(Victim::InSegue);
         }
         step => step.map_or(named, |step| step.id),

@@ -53,6 +53,8 @@ pub enum Event<'a> {
         check: Check,
         status: Option<QueryStatus>,
     },
+    /// Probes have seen the run's coordinator start since the run was last seen. Every instance sees that by itself.
+    BackendRestarted(QueryId),
     /// Time has passed. `is_urgent` is set if a drain waits for the query.
     Tick {
         is_urgent: bool,

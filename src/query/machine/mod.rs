@@ -8,6 +8,6 @@ mod step;
 mod tests;
 
 pub use events::{Action, Check, Event, Purpose, Reply, Source};
-pub use query::Query;
+pub use query::{OUTCOME_UNKNOWN, Query};
 pub use retry::{FailedPoll, NoRetry, PollError, Recovery, Rerun, poll_digest};
 pub use step::{Details, Ending, Outcome, Progress, State, Step};

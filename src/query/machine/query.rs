@@ -17,7 +17,7 @@ const SHARE_OFTEN: Millis = 1500;
 const SILENT_AFTER: Millis = 2000;
 const LONGEST_BETWEEN_CHECKS: Millis = 15_000;
 /// The name under which history has a write of which nobody can say whether it committed.
-const OUTCOME_UNKNOWN: &str = "OUTCOME_UNKNOWN";
+pub const OUTCOME_UNKNOWN: &str = "OUTCOME_UNKNOWN";
 
 /// All that this instance knows of one query.
 ///
@@ -98,6 +98,16 @@ impl Query {
                 self.on_cancel_acknowledged(step, backend, by_own_uri, now, out);
             }
             Event::Checked { check, status } => self.on_checked(check, status, now, out),
+            Event::BackendRestarted(step) => {
+                if let Some(step) = self.step(step) {
+                    self.learn(
+                        Step { state: State::Stopped(None), ..step.clone() },
+                        Source::Elsewhere,
+                        now,
+                        out,
+                    );
+                }
+            }
             Event::Tick { is_urgent } => self.check_if_due(is_urgent, now, out),
         }
         actions
@@ -279,37 +289,51 @@ impl Query {
     fn on_checked(&mut self, check: Check, status: Option<QueryStatus>, now: Millis, out: &mut Vec<Action>) {
         let Some(step) = self.step(check.step).filter(|step| step.is_open()) else { return };
         let client_has_left = check.purpose == Purpose::AfterClientsCancel;
+        let unknown = || State::Closed(Ending::Ended(Outcome::Failed(OUTCOME_UNKNOWN.to_owned())));
         let state = match status {
-            Some(QueryStatus::Active) => return,
-            Some(QueryStatus::Ended(error)) => match Outcome::of_error(error.as_deref()) {
-                outcome if client_has_left || outcome == Outcome::Cancelled => {
-                    State::Closed(Ending::Ended(outcome))
-                }
-                Outcome::Failed(name) if retry::could_run_again(step, &name) && !self.is_cancel_requested => {
-                    State::Stopped(None)
-                }
-                outcome => State::Stopped(Some(outcome)),
-            },
+            Some(QueryStatus::Finishing) if step.may_write() => State::Stopped(None),
+            Some(QueryStatus::Active | QueryStatus::Finishing) if step.state == State::Posted => {
+                State::Running
+            }
+            Some(QueryStatus::Active | QueryStatus::Finishing) => return,
+            Some(QueryStatus::CutShort(_)) if step.may_write() => unknown(),
+            Some(QueryStatus::CutShort(name)) => self.state_after(step, Some(&name), client_has_left),
+            Some(QueryStatus::Ended(error)) => self.state_after(step, error.as_deref(), client_has_left),
             Some(QueryStatus::Unknown) | None if client_has_left => {
                 let was_never_started = status.is_some() && step.progress == Progress::Offered;
-                let only_reads = step.route().is_some_and(|route| !route.writes);
-                let unknown = Outcome::Failed(OUTCOME_UNKNOWN.to_owned());
-                State::Closed(Ending::Ended(if only_reads || was_never_started {
-                    Outcome::Cancelled
+                if step.may_write() && !was_never_started {
+                    unknown()
                 } else {
-                    unknown
-                }))
+                    State::Closed(Ending::Ended(Outcome::Cancelled))
+                }
             }
             // A cluster knows no query that has only been posted, and that one may still start.
             Some(QueryStatus::Unknown) | None if step.state < State::Running => return,
             Some(QueryStatus::Unknown) => State::Stopped(None),
             None if check.purpose == Purpose::AfterCancel => {
                 self.request_cancel(out);
-                State::Stopped(None)
+                return self.advance(check.step, Some(State::Stopped(None)), Progress::Offered, now, out);
             }
             None => return,
         };
-        self.advance(check.step, Some(state), Progress::Offered, now, out);
+        if state > step.state {
+            // Only a poll starts a run.
+            let progress = if state == State::Running { Progress::Polled } else { Progress::Offered };
+            self.advance(check.step, Some(state), progress, now, out);
+        }
+    }
+
+    /// The state of a run whose cluster says that it has ended, with this error or none.
+    fn state_after(&self, step: &Step, error: Option<&str>, client_has_left: bool) -> State {
+        match Outcome::of_error(error) {
+            outcome if client_has_left || outcome == Outcome::Cancelled => {
+                State::Closed(Ending::Ended(outcome))
+            }
+            Outcome::Failed(name) if retry::could_run_again(step, &name) && !self.is_cancel_requested => {
+                State::Stopped(None)
+            }
+            outcome => State::Stopped(Some(outcome)),
+        }
     }
 
     /// Asks about a run that is to be cancelled, or whose client has gone silent. It asks less often as time passes.
@@ -324,7 +348,9 @@ impl Query {
         let purpose = match step.state {
             State::Posted | State::Running if self.is_cancel_requested => Purpose::Cancel,
             State::Stopped(None) if self.is_cancel_requested => Purpose::Silence,
-            State::Running if silence >= patience + SILENT_AFTER => Purpose::Silence,
+            _ if silence < patience + SILENT_AFTER => return,
+            State::Running => Purpose::Silence,
+            State::Stopped(None) if step.may_write() => Purpose::Silence,
             _ => return,
         };
         self.next_check = now + (silence / 2).clamp(SILENT_AFTER / 2, LONGEST_BETWEEN_CHECKS);
@@ -492,8 +518,7 @@ impl Query {
 
     /// It has waited or been run again. So no cluster knows it by its first id, or not as it is now.
     pub fn has_moved(&self) -> bool {
-        let has_moved = |step: &Step| step.is_wait() || step.number() > 0;
-        self.steps.len() > 1 || self.steps.iter().any(has_moved)
+        self.steps.len() > 1 || self.steps.iter().any(Step::has_waited)
     }
 
     /// The proof of its statement, if an instance may yet have to send that.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::clock::Millis;
 use crate::engine::QueryId;
+use crate::identity::Principal;
 use crate::link::BackendId;
 use crate::routing::Route;
 use crate::telemetry::traces::Trace;
@@ -209,6 +210,11 @@ impl Step {
         self.details.as_ref().map(|details| &details.route)
     }
 
+    /// A step whose statement is not known counts as a write.
+    pub fn may_write(&self) -> bool {
+        self.route().is_none_or(|route| route.writes)
+    }
+
     pub fn is_open(&self) -> bool {
         !matches!(self.state, State::Closed(_))
     }
@@ -226,6 +232,17 @@ impl Step {
             State::Running | State::Stopped(_) => false,
             State::Closed(_) => self.is_wait(),
         }
+    }
+
+    /// True if a cancel by this user is Segue's to carry out. A cluster knows nothing of a step in Segue's hands.
+    /// But one that never waited may just have started through another instance, so others' cancels go to its cluster.
+    pub fn is_cancelled_in_segue(&self, by: &Principal) -> bool {
+        self.is_in_segues_hands()
+            && (self.has_waited() || self.route().is_some_and(|route| route.principal == *by))
+    }
+
+    pub fn has_waited(&self) -> bool {
+        self.is_wait() || self.number() > 0
     }
 
     /// `None` if the query goes on, in this step or another.

@@ -125,7 +125,7 @@ fn a_full_group_does_not_fall_back() {
         )
     };
     assert_eq!(route(1), "a");
-    assert!(route(2).ends_with("a is running 2 queries (max_running_per_backend)"));
+    assert!(route(2).ends_with("a is at its limit (max_running_per_backend: 2)"));
 }
 
 #[test]
