@@ -37,5 +37,5 @@ lint:
 	$(NODE_MODULES)/.bin/tsc
 
 bench: build
-	@scripts/setup engines bench
+	@scripts/setup engines test bench
 	$(PYTHON_BIN)/python load-tests/run.py $(SEGUE) $(ONLY)

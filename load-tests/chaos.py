@@ -100,11 +100,9 @@ class Fleet:
         report("reads", len(reads))
         report("writes", len(writes))
         report("statements that failed", len(failed), at_most=0 if nothing_may_fail else None)
-        report(
-            "reads that failed with no row delivered",
-            sum(bool(r["error"]) and not r["had_rows"] for r in reads),
-            0,
-        )
+        for what, had_rows in [("with no row delivered", False), ("after their first rows", True)]:
+            count = sum(bool(read["error"]) and read["had_rows"] == had_rows for read in reads)
+            report(f"reads that failed {what}", count, at_most=None if had_rows else 0)
         for fault in ["lost", "wrong", "repeated"]:
             report(f"rows {fault}", sum(read[fault] for read in reads), at_most=0)
         report(

@@ -4,7 +4,7 @@ import re
 import subprocess
 from statistics import median
 
-from harness import Bench, Server, fetch, page_url
+from harness import RELAYED, Bench, Server, fetch, page_url
 
 ROUNDS = 7
 SMALL, LARGE = 1024, 1 << 20
@@ -29,12 +29,13 @@ def cpu_per_request(proxy: Server, url: str, connections: int) -> float:
 
 def run(bench: Bench) -> None:
     proxies = bench.proxies(bench.origin([SMALL, LARGE], core=1))
-    for page, connections, unit, scale, target in [
-        (str(SMALL), 64, "µs of CPU for a 1 KB poll", 1e6, 1.9),
-        (str(LARGE), 16, "ms of CPU for a GB of 1 MB pages", 1e12 / LARGE, 1),
-        (f"{LARGE}.chunked", 16, "ms of CPU for a GB of chunked pages", 1e12 / LARGE, 1),
+    for page, sql, connections, unit, scale, target in [
+        (str(SMALL), RELAYED, 64, "µs of CPU for a 1 KB poll", 1e6, 1.9),
+        (str(SMALL), "SELECT 1", 64, "µs of CPU for a 1 KB poll of a resumable read", 1e6, 1.9),
+        (str(LARGE), RELAYED, 16, "ms of CPU for a GB of 1 MB pages", 1e12 / LARGE, 1),
+        (f"{LARGE}.chunked", RELAYED, 16, "ms of CPU for a GB of chunked pages", 1e12 / LARGE, 1),
     ]:
-        urls = {name: page_url(proxy, page) for name, proxy in proxies.items()}
+        urls = {name: page_url(proxy, page, sql) for name, proxy in proxies.items()}
         if any(b'"data":[[' not in fetch(url) for url in urls.values()):
             raise RuntimeError("a proxy does not give the page")
         rounds = [

@@ -24,6 +24,10 @@ ROWS = [
     f'[{random.Random(n).randrange(10**6, 10**7)},"a row of text {n * 7919 % 65536:04x}",{n % 90 + 10}.5],'
     for n in range(5000)
 ]
+# Segue cannot run this again, so it only relays its pages.
+RELAYED = "SELECT * FROM TABLE(rows())"
+# trino-python-client sends this by default. It says that a page may list segments in place of rows.
+PYTHON_HEADERS = {"X-Trino-Query-Data-Encoding": "json+zstd,json+lz4,json"}
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -66,6 +70,9 @@ class Server:
 
     def cpu_seconds(self, threads: str = "") -> float:
         """Of the threads whose names begin so."""
+        if not threads:
+            # This is Linux's clock for a whole process, which also counts the threads that have ended.
+            return time.clock_gettime(~self.process.pid << 3 | 2)
         tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
         named = (task for task in tasks if (task / "comm").read_text().startswith(threads))
         return sum(int((task / "schedstat").read_text().split()[0]) for task in named) / 1e9
@@ -230,7 +237,10 @@ def one_backend(port: int) -> str:
     return f"backends: [{{name: a, url: 'http://127.0.0.1:{port}'}}]\n"
 
 
-def page_url(proxy: Server, size: int | str) -> str:
-    """The origin's page of that size, as the proxy would hand it out."""
-    next_uri: str = fetch_json(f"{proxy.url}/v1/statement", "SELECT 1")["nextUri"]
+def page_url(proxy: Server, size: int | str, sql: str = RELAYED) -> str:
+    """The origin's page of that size, as the proxy would hand it out.
+
+    Do not repeat a read's large page: Segue would answer with the one that it has kept.
+    """
+    next_uri: str = fetch_json(f"{proxy.url}/v1/statement", sql, PYTHON_HEADERS)["nextUri"]
     return proxy.url + next_uri[next_uri.index("/v1/") :].replace(f"{PAGES}/0", f"{PAGES}/{size}")

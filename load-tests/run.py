@@ -25,6 +25,7 @@ import outage
 import queues
 import releases
 import replay
+import resume
 import scale
 import soak
 import transfer
@@ -47,6 +48,7 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "outage": outage.run,
     "transfer-trino": transfer.run_trino,
     "transfer-presto": transfer.run_presto,
+    "resume": resume.run,
     "verdicts": verdicts.run,
     "replay": replay.run,
     "compare": compare.run,

@@ -2,20 +2,23 @@
 
 import http.client
 import json
+import os
 import re
+import subprocess
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import prestodb.dbapi  # type: ignore[import-untyped]
 import trino.dbapi
 import zstandard
 
-from harness import Bench, one_backend
+from harness import PYTHON_HEADERS, Bench, one_backend
 
-ROUNDS, CLIENT_ROUNDS = 5, 3
+ROUNDS, CLIENT_ROUNDS = 5, 5
 ROWS = 680_000
 SQL = "SELECT * FROM memory.default.result"
 NEXT_URI = re.compile(rb'"nextUri":"http://[^/]+([^"]+)"')
@@ -30,6 +33,7 @@ DECODERS: dict[str | None, Callable[[bytes], bytes]] = {
 def pages(engine: str, port: int, encoding: str, sql: str = SQL) -> Iterator[tuple[int, bytes]]:
     """Each page, inflated, with its size on the wire."""
     headers = {f"X-{engine}-User": "bench", "Accept-Encoding": encoding}
+    headers |= PYTHON_HEADERS if engine == "trino" else {}
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
     connection.request("POST", "/v1/statement", sql, headers)
     while True:
@@ -69,6 +73,24 @@ def client_seconds(engine: str, port: int) -> float:
     return time.perf_counter() - start
 
 
+def java_client(bench: Bench, engine: str) -> Callable[[int], float]:
+    """The library under the engine's JDBC driver, in one JVM. Returns a function that times a read from a port."""
+    cache = Path(os.environ.get("SEGUE_CACHE", Path.home() / ".cache/segue"))
+    home = cache / "engines" / engine
+    command = [f"{home}/bin/java", "-cp", f"{cache}/java/{engine}:{home}/opt/{engine}-server/lib/*", "Read"]
+    java = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    bench.cleanup.callback(java.kill)
+
+    def seconds(port: int) -> float:
+        start = time.perf_counter()
+        print(f"http://127.0.0.1:{port} 0 {SQL}", file=java.stdin, flush=True)
+        if not java.stdout or json.loads(java.stdout.readline())["rows"] != ROWS:
+            raise RuntimeError("rows are missing")
+        return time.perf_counter() - start
+
+    return seconds
+
+
 def run(bench: Bench, engine: str) -> None:
     (bench.folder / "etc/catalog").mkdir(parents=True)
     (bench.folder / "etc/catalog/memory.properties").write_text(
@@ -77,31 +99,54 @@ def run(bench: Bench, engine: str) -> None:
     port = bench.engine(engine, ENGINES_HEAP="4g", ENGINES_JIT="4", ENGINES_ETC=str(bench.folder / "etc"))
     create = f"CREATE TABLE memory.default.result AS SELECT * FROM tpch.sf1.lineitem LIMIT {ROWS}"
     measure(engine, port, "gzip", create)
-    segue = bench.segue(f"probes: {{timeout: 20s}}\n{one_backend(port)}")
-    ways = {
-        "direct": (port, "gzip"),
-        "nginx": (bench.nginx_proxy(port, NGINX_GZIP).port, "gzip"),
-        "Segue": (segue.port, "gzip"),
-        "Segue, zstd": (segue.port, "zstd"),
+    config = f"probes: {{timeout: 20s}}\n{one_backend(port)}"
+    proxies = {
+        "nginx": bench.nginx_proxy(port, NGINX_GZIP),
+        "Segue": bench.segue(config),
+        "Segue, relaying": bench.segue(
+            f"database: sqlite://relaying.db\ngroups: {{adhoc: {{resume: false}}}}\n{config}"
+        ),
     }
+    segue = proxies["Segue"]
+    ways = {"direct": (port, "gzip")} | {name: (proxy.port, "gzip") for name, proxy in proxies.items()}
+    ways["Segue, zstd"] = (segue.port, "zstd")
     # This also warms every path up.
     digests = {digest(engine, *way) for way in ways.values()}
     if len(digests) > 1 or digests.pop()[0] != ROWS:
         raise RuntimeError("the rows differ")
 
-    rounds = [{name: measure(engine, *way) for name, way in ways.items()} for _ in range(ROUNDS)]
-    bench.report("MB of rows", rounds[0]["direct"][2] / 1e6)
+    def with_cpu(name: str) -> tuple[float, int, int, float]:
+        proxy = proxies.get(name, segue)
+        before = proxy.cpu_seconds()
+        return *measure(engine, *ways[name]), proxy.cpu_seconds() - before
+
+    rounds = [{name: with_cpu(name) for name in ways} for _ in range(ROUNDS)]
+    size = rounds[0]["direct"][2]
+    bench.report("MB of rows", size / 1e6)
     for name in ways:
         bench.report(f"seconds: {name}", median(each[name][0] for each in rounds))
-        bench.report(f"MB on the wire: {name}", median(each[name][1] for each in rounds) / 1e6)
+        bench.report("  MB on the wire", median(each[name][1] for each in rounds) / 1e6)
+        if name != "direct":
+            bench.report("  seconds of CPU for a GB", median(each[name][3] for each in rounds) / size * 1e9)
     for other, faster, larger in [("direct", 2, 1.3), ("nginx", 1, 1)]:
         speed = median(each[other][0] / each["Segue"][0] for each in rounds)
-        size = median(each["Segue"][1] / each[other][1] for each in rounds)
+        bytes_sent = median(each["Segue"][1] / each[other][1] for each in rounds)
         bench.report(f"times as fast as {other}", speed, at_least=faster)
-        bench.report(f"times the bytes of {other}", size, at_most=larger)
-    pairs = [(client_seconds(engine, port), client_seconds(engine, segue.port)) for _ in range(CLIENT_ROUNDS)]
-    bench.report("seconds: the Python client, direct", median(direct for direct, _ in pairs))
-    bench.report("seconds: the Python client, through Segue", median(ours for _, ours in pairs))
+        bench.report(f"times the bytes of {other}", bytes_sent, at_most=larger)
+    for name, most in [("Segue, relaying", 0.33), ("Segue", 0.45)]:
+        cost = median(each[name][3] / each["nginx"][3] for each in rounds)
+        bench.report(f"times the CPU of nginx: {name}", cost, at_most=most)
+
+    java = java_client(bench, engine)
+    for _ in range(2):
+        java(segue.port)
+    clients: dict[str, Callable[[int], float]] = {"Python": partial(client_seconds, engine), "Java": java}
+    for name, seconds in clients.items():
+        pairs = [(seconds(port), seconds(segue.port)) for _ in range(CLIENT_ROUNDS)]
+        bench.report(f"seconds: the {name} client, direct", median(direct for direct, _ in pairs))
+        bench.report("  through Segue", median(ours for _, ours in pairs))
+        target = 1.9 if (name, engine) == ("Python", "trino") else None
+        bench.report("  times as fast", median(direct / ours for direct, ours in pairs), at_least=target)
 
 
 def run_trino(bench: Bench) -> None:

@@ -23,6 +23,7 @@ pub mod proxy;
 pub mod query;
 pub mod replay;
 pub mod replication;
+pub mod results;
 pub mod routing;
 #[cfg(test)]
 mod simulation;

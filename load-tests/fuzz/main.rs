@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use pingora::http::RequestHeader;
 use segue::config::{Config, Dialect};
-use segue::engine::page::{Conversion, Head, HeadError, Opening, Tail};
+use segue::engine::page::{Conversion, Data, Head, HeadError, Opening, Tail, each_row};
 use segue::engine::request::{Class, classify};
 use segue::engine::streaming::{Tier, Tiers};
 use segue::engine::{BaseUrl, ClientHeaders, Engine, QueryError};
@@ -134,6 +134,16 @@ fn pages(input: &[u8]) {
     match rewritten(start) {
         Err(HeadError::Incomplete) => {}
         head => assert_eq!(head.map(|head| [&head, rest].concat()), rewritten(page)),
+    }
+
+    let mut opening = Opening::default();
+    if opening.finds_rows(page) {
+        Data::find_from_end(page, &opening);
+        let rows = Data::find(page, &opening).map(|data| &page[data.rows]).unwrap_or_default();
+        if let Ok(parsed) = serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(&[b"[", rows, b"]"].concat())
+        {
+            assert_eq!(each_row(rows).count(), parsed.len());
+        }
     }
 
     let (has_rows, _, is_whole, _, converted) = whole;

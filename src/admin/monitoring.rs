@@ -63,6 +63,10 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         let (group, name) = (member.group.as_str(), member.name());
         METRICS.backend_errors.with_label_values(&[name]);
         METRICS.waiting_time.with_label_values(&[group]);
+        METRICS.reads_resumed.with_label_values(&[group]);
+        for reason in ["changed", "rows_not_kept", "not_run_again"] {
+            METRICS.reads_not_resumed.with_label_values(&[group, reason]);
+        }
         for counter in [&METRICS.submitted, &METRICS.retries] {
             counter.with_label_values(&[group, name]);
         }
@@ -93,6 +97,8 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
     queries.table.for_each(|query| open += i64::from(query.is_live()));
     queries.holds.for_each(|_, hold| open += i64::from(!hold.is_released));
     METRICS.live_queries.set(open);
+    METRICS.result_bytes.with_label_values(&["memory"]).set(queries.results.memory().used() as i64);
+    METRICS.result_bytes.with_label_values(&["disk"]).set(queries.results.disk().used() as i64);
     METRICS.requests_in_flight.set(ACTIVITY.requests() as i64);
     METRICS.connections.set(ACTIVITY.connections() as i64);
     METRICS.render()

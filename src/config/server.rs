@@ -84,6 +84,8 @@ pub struct Limits {
     pub statement_memory: usize,
     pub kept_statements: usize,
     pub header_memory: usize,
+    pub result_memory: usize,
+    pub result_disk: usize,
     pub connections: usize,
 }
 
@@ -94,6 +96,8 @@ pub(super) struct LimitsSection {
     statement_memory: Value,
     kept_statements: Value,
     header_memory: Value,
+    result_memory: Value,
+    result_disk: Value,
     connections: Value,
 }
 
@@ -118,6 +122,12 @@ impl LimitsSection {
             header_memory: checker
                 .get("limits.header_memory", &self.header_memory, values::size)
                 .unwrap_or(64 << 20),
+            result_memory: checker
+                .get("limits.result_memory", &self.result_memory, values::budget)
+                .unwrap_or(512 << 20),
+            result_disk: checker
+                .get("limits.result_disk", &self.result_disk, values::budget)
+                .unwrap_or(8 << 30),
             connections: checker
                 .get("limits.connections", &self.connections, values::number(1..=10_000_000))
                 .unwrap_or(50_000),

@@ -85,6 +85,14 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
         .ok_or("expected a size from 1KiB to 3GiB, such as 16MiB")
 }
 
+/// A size that may be nothing, or very large.
+pub fn budget(text: &str) -> Result<usize, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    size.filter(|bytes| *bytes == 0 || (1024..=1 << 40).contains(bytes))
+        .map(|bytes| bytes as usize)
+        .ok_or("expected 0, or a size from 1KiB to 1TiB, such as 512MiB")
+}
+
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let address = text.replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>().ok();
     address

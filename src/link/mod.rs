@@ -2,10 +2,12 @@
 //! its state.
 
 mod backend_id;
+mod position;
 mod token;
 pub mod transaction;
 mod url_state;
 
 pub use backend_id::{BackendId, SENT_TO};
+pub use position::Position;
 pub use token::{Token, random};
-pub use url_state::{Link, UrlState};
+pub use url_state::{Link, Resuming, UrlState};

@@ -25,6 +25,13 @@ impl Token {
         &self.0
     }
 
+    pub(super) fn bytes(&self) -> [u8; 16] {
+        let mut bytes = [0; 16];
+        // Only a token that was read from a damaged handover can have other digits.
+        let _ = hex::decode_to_slice(self.0, &mut bytes);
+        bytes
+    }
+
     /// What may be stored of it.
     pub fn proof(&self) -> u64 {
         short_digest(&[b"proof", &self.0[..]].concat())

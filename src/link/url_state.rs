@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use super::{BackendId, Token};
+use super::{BackendId, Position, Token};
 use crate::clock::Millis;
 use crate::engine::Engine;
+use crate::engine::request::RESUMING;
 
 const PARAMETER: &str = "segue=";
 
@@ -24,26 +25,66 @@ pub struct UrlState {
     pub translated_from: Option<Engine>,
     /// Its pages may link to segments.
     pub spools: bool,
-    /// A digest of the columns that the client has seen, while the query is retryable.
+    /// A digest of the columns that the client has seen, while the query may be run again.
     pub columns: Option<u64>,
     /// A digest of its transaction's id, which some clients leave out of their polls.
     pub transaction: Option<u64>,
     /// Since when its polls have not been served.
     pub stalled_since: Option<Millis>,
+    /// The rows that the client has, while the read can be resumed.
+    pub delivered: Option<Position>,
+    pub resuming: Option<Resuming>,
+    /// The tag of the instance that may read ahead, while it has served every poll of the run.
+    pub reader: Option<u32>,
+}
+
+/// How far a new run has come with the rows that the client already has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resuming {
+    /// It has produced this much, and not yet all of them.
+    CatchingUp(Position),
+    /// It has produced them all. The client is to get the batch with this number, of the other rows that came meanwhile.
+    Releasing(u32),
 }
 
 impl UrlState {
     /// The state for the `nextUri` of a page that a poll with this state has fetched. `columns` is a digest of
-    /// the page's, if it has any.
-    pub fn after_page(self, may_have_rows: bool, columns: Option<u64>) -> Self {
+    /// the page's, if it has any. `delivered` is `None` if the page has rows that Segue has not followed.
+    pub fn after_page(self, may_have_rows: bool, columns: Option<u64>, delivered: Option<Position>) -> Self {
         let retryable = self.retryable && !may_have_rows;
-        let columns = if retryable { self.columns.or(columns) } else { None };
-        Self { retryable, columns, stalled_since: None, ..self }
+        let columns = if retryable || delivered.is_some() { self.columns.or(columns) } else { None };
+        Self {
+            retryable,
+            columns,
+            delivered,
+            reader: delivered.and(self.reader),
+            stalled_since: None,
+            ..self
+        }
+    }
+
+    /// True if the rows of each page must be looked at before any goes out.
+    pub fn follows_rows(&self) -> bool {
+        self.delivered.is_some() || self.resuming.is_some()
+    }
+
+    /// What the client has, if it has rows and can be given the rest of another run.
+    pub fn resumes_from(&self) -> Option<Position> {
+        self.delivered.filter(|position| position.bytes > 0)
+    }
+
+    /// True if the page's columns must be read, because the client has no rows yet or they are another run's.
+    pub fn checks_columns(&self) -> bool {
+        self.retryable || self.resuming.is_some()
     }
 
     /// Appends `target` with the backend's id and this state as its last parameter. The path stays the engine's own,
-    /// so a gateway that Segue is replacing can still serve the URI.
+    /// so a gateway that Segue is replacing can still serve the URI. That is not so while a run catches up, since
+    /// any other gateway would then repeat rows.
     pub fn append_to(&self, target: &str, backend_id: Option<BackendId>, out: &mut Vec<u8>) {
+        if self.resuming.is_some() {
+            out.extend_from_slice(RESUMING.as_bytes());
+        }
         let separator = if target.contains('?') { "&" } else { "?" };
         for part in [target, separator, PARAMETER, backend_id.as_ref().map_or("", BackendId::as_str)] {
             out.extend_from_slice(part.as_bytes());
@@ -64,11 +105,22 @@ impl UrlState {
             out.extend_from_slice(if is_set { field } else { b"" });
         }
         let stalled_since = self.stalled_since.map(Millis::cast_unsigned);
-        for (letter, number) in [('c', self.columns), ('t', self.transaction), ('s', stalled_since)] {
+        let reader = self.reader.map(u64::from);
+        for (letter, number) in
+            [('c', self.columns), ('t', self.transaction), ('s', stalled_since), ('a', reader)]
+        {
             if let Some(number) = number {
                 let _ = write!(out, ".{letter}{number:x}");
             }
         }
+        if let Some(delivered) = self.delivered {
+            let _ = write!(out, ".n{delivered}");
+        }
+        let _ = match self.resuming {
+            None => Ok(()),
+            Some(Resuming::CatchingUp(produced)) => write!(out, ".u{produced}"),
+            Some(Resuming::Releasing(batch)) => write!(out, ".h{batch:x}"),
+        };
     }
 
     pub fn on(&self, target: &str, backend_id: Option<BackendId>) -> String {
@@ -92,6 +144,10 @@ impl UrlState {
             "c" => self.columns = number(),
             "t" => self.transaction = number(),
             "s" => self.stalled_since = number().and_then(|since| since.try_into().ok()),
+            "a" => self.reader = u32::from_str_radix(value, 16).ok(),
+            "n" => self.delivered = Position::parse(value),
+            "u" => self.resuming = Position::parse(value).map(Resuming::CatchingUp),
+            "h" => self.resuming = u32::from_str_radix(value, 16).ok().map(Resuming::Releasing),
             // A newer instance wrote it.
             _ => {}
         }
@@ -114,6 +170,7 @@ impl<'a> Link<'a> {
 
     pub fn parse(target: &'a str) -> Self {
         let mut state = UrlState::default();
+        let target = target.strip_prefix(RESUMING).unwrap_or(target);
         let found = memchr::memchr2_iter(b'?', b'&', target.as_bytes())
             .find_map(|at| Some((&target[..at], target[at + 1..].strip_prefix(PARAMETER)?)));
         let Some((issued, rest)) = found else {
@@ -129,6 +186,11 @@ impl<'a> Link<'a> {
             Some(added) => [issued, if issued.contains('?') { "&" } else { "?" }, added].concat().into(),
         };
         Self { backend_id, state, issued, for_cluster }
+    }
+
+    /// The parameters that the client added, with a separator before them.
+    pub fn added(&self) -> &str {
+        &self.for_cluster[self.issued.len()..]
     }
 }
 
@@ -158,10 +220,15 @@ mod tests {
         #![proptest_config(crate::seeded_properties())]
 
         #[test]
-        fn every_state_reads_back(retryable: bool, writes: bool, columns: Option<u64>, transaction: Option<u64>, since: Option<u32>) {
+        fn every_state_reads_back(retryable: bool, writes: bool, columns: Option<u64>, transaction: Option<u64>, since: Option<u32>, rows in "[a-z]{0,2}") {
             let (token, stalled_since) = (Some(Token::generate()), since.map(Into::into));
-            let state = UrlState { token, retryable, writes, has_waited: !retryable, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
-            prop_assert!(Link::parse(&state.on("/q/1", None)).state == state);
+            let position = Position::default().after(rows.as_bytes(), &Token::generate());
+            let resuming = since.map(|batch| if writes { Resuming::Releasing(batch) } else { Resuming::CatchingUp(position) });
+            let state = UrlState { delivered: retryable.then_some(position), resuming, reader: since, token, retryable, writes, has_waited: !retryable, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
+            let target = state.on("/q/1", None);
+            let link = Link::parse(&target);
+            prop_assert!(link.state == state && link.issued == "/q/1");
+            prop_assert_eq!(target.starts_with("/q/1"), resuming.is_none());
         }
 
         #[test]

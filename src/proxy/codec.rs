@@ -4,14 +4,15 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use flate2::write::{GzDecoder, GzEncoder};
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, TRANSFER_ENCODING, VARY};
 use http::{HeaderMap, HeaderValue};
 
+use crate::identity::Caller;
+use crate::results::Encoding;
 use crate::upstream::{CallError, Reply};
 
-/// These levels pack a result page nearly as well as the engines do, five to ten times as fast.
+/// It packs a result page nearly as well as the engines do, five times as fast.
 const GZIP_LEVEL: u32 = 2;
-const ZSTD_LEVEL: i32 = 1;
 
 /// A quarter of a millisecond's work.
 const SLICE: usize = 32 * 1024;
@@ -21,26 +22,31 @@ thread_local! {
     static TURN: Arc<tokio::sync::Mutex<()>> = Arc::default();
 }
 
+/// The best that the client accepts.
+pub fn encoding_for(request: &HeaderMap, caller: &Caller) -> Option<Encoding> {
+    best_accepted(request).filter(|_| caller.config.compression)
+}
+
+fn best_accepted(request: &HeaderMap) -> Option<Encoding> {
+    [Encoding::Zstd, Encoding::Gzip].into_iter().find(|encoding| accepts(request, encoding.name()))
+}
+
+pub fn declare(encoding: Encoding, headers: &mut HeaderMap) {
+    headers.insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
+    headers.insert(VARY, HeaderValue::from_static("Accept-Encoding"));
+}
+
+/// For a body that streams. A whole page is packed faster, by `Encoding::pack`.
 pub enum Encoder {
     Gzip(GzEncoder<Vec<u8>>),
     Zstd(zstd::Encoder<'static, Vec<u8>>),
 }
 
 impl Encoder {
-    /// The best that the client accepts.
-    pub fn for_request(request: &HeaderMap) -> Option<Self> {
-        if accepts(request, "zstd") {
-            zstd::Encoder::new(Vec::new(), ZSTD_LEVEL).ok().map(Self::Zstd)
-        } else {
-            accepts(request, "gzip")
-                .then(|| Self::Gzip(GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL))))
-        }
-    }
-
-    pub fn name(&self) -> HeaderValue {
-        HeaderValue::from_static(match self {
-            Self::Gzip(_) => "gzip",
-            Self::Zstd(_) => "zstd",
+    pub fn new(encoding: Encoding) -> io::Result<Self> {
+        Ok(match encoding {
+            Encoding::Gzip => Self::Gzip(GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL))),
+            Encoding::Zstd => Self::Zstd(zstd::Encoder::new(Vec::new(), Encoding::ZSTD_LEVEL)?),
         })
     }
 
@@ -114,6 +120,12 @@ impl<'e> PlainBody<'e> {
         size.to_str().ok()?.parse().ok()
     }
 
+    /// False if only the closing of the connection ends it, so that a body that was cut short looks whole.
+    pub fn is_framed(&self) -> bool {
+        let headers = self.reply.headers();
+        headers.contains_key(http::header::CONTENT_LENGTH) || headers.contains_key(TRANSFER_ENCODING)
+    }
+
     pub fn is_done(&mut self) -> bool {
         self.inflater.as_ref().map_or(self.reply.is_done(), |inflater| inflater.done)
     }
@@ -157,8 +169,7 @@ mod tests {
             ("identity", None),
         ] {
             let request = HeaderMap::from_iter([(ACCEPT_ENCODING, offer.parse().unwrap())]);
-            let chosen = Encoder::for_request(&request).map(|encoder| encoder.name());
-            assert_eq!(chosen, expected.map(HeaderValue::from_static), "{offer}");
+            assert_eq!(best_accepted(&request).map(Encoding::name), expected, "{offer}");
         }
     }
 }

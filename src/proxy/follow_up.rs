@@ -2,39 +2,36 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::{Method, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
-use tokio::time::Instant;
 
-use super::relay::{Relay, note_failure};
-use super::{Gateway, answer, headers};
+use super::fetch::{Fetched, HUNG, fetch};
+use super::{Gateway, answer, read_ahead};
+use crate::engine::QueryId;
 use crate::engine::request::FollowUp;
-use crate::engine::{Engine, QueryId, translation};
+use crate::fleet::Member;
 use crate::identity::Caller;
 use crate::inbound::reply::{respond_text, while_client_waits};
 use crate::link::Link;
-use crate::query::driver::locate;
 use crate::query::driver::polls::{self, Poll};
+use crate::query::driver::{locate, rows};
 use crate::query::{Answer, PollError};
 use crate::upstream::CallError;
-
-/// A poll that hangs is given up after this, if probes find its backend down.
-const HUNG: Duration = Duration::from_secs(5);
 
 struct Request<'a, 'e> {
     gateway: &'a Gateway,
     kind: FollowUp,
     method: &'a Method,
     poll: Poll<'a>,
-    backend: &'e Arc<crate::fleet::Member>,
+    /// The poll's, for as long as a reply from it is read.
+    backend: &'e Arc<Member>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every poll an allocation")]
 enum Served<'e> {
-    Cluster(Relay<'e>),
+    Cluster(Fetched<'e>),
     Segue(Box<Answer>),
 }
 
@@ -67,7 +64,22 @@ pub async fn serve(
     let served = while_client_waits(session, pin!(request.serve())).await;
     *session.req_header_mut() = header;
     match served? {
-        Ok(Served::Cluster(relay)) => relay.send(gateway, session, caller).await,
+        Ok(Served::Cluster(Fetched::Streaming(relay))) => relay.send(gateway, session, caller).await,
+        Ok(Served::Cluster(Fetched::Whole(page))) => {
+            page.send(&gateway.driver, session, caller, &link.state).await?;
+            let headers = &session.req_header().headers;
+            read_ahead::begin(gateway, &Poll { id, backend: &backend, link: &link, headers, caller }, page);
+            Ok(())
+        }
+        Ok(Served::Cluster(Fetched::NotResumed(why))) => {
+            let headers = &session.req_header().headers;
+            let answer = rows::give_up(
+                &gateway.driver,
+                &Poll { id, backend: &backend, link: &link, headers, caller },
+                &why,
+            );
+            Box::pin(answer::send(session, caller, answer)).await
+        }
         Ok(Served::Segue(answer)) => Box::pin(answer::send(session, caller, *answer)).await,
         Err(cause) => {
             // Repeating the request is safe, and this is the status on which the most clients do.
@@ -86,83 +98,51 @@ impl<'e> Request<'_, 'e> {
         {
             return Ok(Served::Segue(Box::new(answer)));
         }
-        let is_ordinary = |relay: &Relay| {
-            relay.status().is_success()
-                && !relay.page.as_ref().is_some_and(|page| self.poll.needs_recovery(page))
+        let is_ordinary = |fetched: &Fetched| {
+            fetched.status().is_success()
+                && !fetched.page().is_some_and(|page| self.poll.needs_recovery(page))
         };
         let served = match self.ask().await {
-            Ok(relay) if is_ordinary(&relay) => Served::Cluster(relay),
+            Ok(fetched) if is_ordinary(&fetched) => Served::Cluster(fetched),
             reply => Box::pin(self.recover(reply)).await?,
         };
-        if let Served::Cluster(relay) = &served
-            && relay.status().is_success()
+        if let Served::Cluster(fetched) = &served
+            && fetched.status().is_success()
         {
-            self.tell_driver(relay);
+            self.tell_driver(fetched);
         }
         Ok(served)
     }
 
-    async fn ask(&self) -> Result<Relay<'e>, CallError> {
-        let (Poll { link, caller, .. }, fleet, backend) = (&self.poll, &self.gateway.fleet, self.backend);
-        let call = pin!(async {
-            let headers = |forwarding| {
-                let mut headers = caller.for_cluster(self.poll.headers);
-                if let Some(engine) = link.state.translated_from.and_then(Engine::counterpart) {
-                    headers = translation::translate(&headers, engine);
-                }
-                headers::for_backend(headers, caller, backend, forwarding)
-            };
-            let reply = fleet
-                .transport
-                .send(backend.for_client(), self.method, &link.for_cluster, headers, b"")
-                .await?;
-            let mut relay = Relay::plain(reply, backend)?;
-            if self.kind == FollowUp::Poll && relay.status() == StatusCode::OK {
-                relay.open_page(self.gateway, caller, &link.state).await?;
-            }
-            Ok(relay)
-        });
-        let began = Instant::now();
-        let is_hung = async {
-            loop {
-                backend.backend.went_down.notified().await;
-                Box::pin(tokio::time::sleep_until(began + HUNG)).await;
-                if fleet.snapshot().by_id(backend.backend.id).is_some_and(|now| now.health.is_down()) {
-                    return;
-                }
-            }
-        };
-        let reply = tokio::select! {
-            biased;
-            reply = call => reply,
-            () = is_hung => Err(CallError::TimedOut),
-        };
-        // The client of a dead backend polls four times a second, and the log has heard of it.
-        if let (Err(cause), None) = (&reply, link.state.stalled_since) {
-            note_failure(backend, cause);
+    async fn ask(&self) -> Result<Fetched<'e>, CallError> {
+        if self.kind == FollowUp::Poll
+            && let Some(page) = read_ahead::take(self.gateway, &self.poll).await
+        {
+            return Ok(Fetched::Whole(page));
         }
-        reply
+        fetch(&self.gateway.driver, &self.poll, self.backend, self.kind, self.method).await
     }
 
     /// For a reply that is not an ordinary page. This says what went wrong, and the driver what to do about it.
-    async fn recover(&self, mut reply: Result<Relay<'e>, CallError>) -> Result<Served<'e>, CallError> {
+    async fn recover(&self, mut reply: Result<Fetched<'e>, CallError>) -> Result<Served<'e>, CallError> {
         let (driver, poll) = (&self.gateway.driver, &self.poll);
         if self.kind != FollowUp::Poll || poll.link.state.token.is_none() {
             return reply.map(Served::Cluster);
         }
         // An ingress with nothing behind it says 404 too.
         let mut is_coordinator = false;
-        if reply.as_ref().is_ok_and(|relay| relay.status() == StatusCode::NOT_FOUND) {
+        if reply.as_ref().is_ok_and(|fetched| fetched.status() == StatusCode::NOT_FOUND) {
             is_coordinator = self.gateway.fleet.prober(self.backend).info(HUNG).await.is_ok();
             reply = self.ask().await;
         }
         let (status, page) = match &mut reply {
-            Ok(relay) => (Ok(relay.status()), relay.page.as_ref()),
+            Ok(fetched) => (Ok(fetched.status()), fetched.page()),
             Err(cause) => (Err(cause.clone()), None),
         };
         let error = match status {
             Err(cause) => Some(PollError::Unreachable(cause)),
             Ok(StatusCode::NOT_FOUND) if is_coordinator => Some(PollError::Forgotten),
+            Ok(StatusCode::GONE) if poll.link.state.reader.is_some() => Some(PollError::Overtaken),
             Ok(status) if matches!(status.as_u16(), 404 | 502..=504) => {
                 Some(PollError::Unreachable(CallError::Status(status)))
             }
@@ -179,18 +159,21 @@ impl<'e> Request<'_, 'e> {
         }
     }
 
-    fn tell_driver(&self, relay: &Relay) {
+    fn tell_driver(&self, fetched: &Fetched) {
         let (driver, poll) = (&self.gateway.driver, &self.poll);
         self.backend.mark_used();
-        match (self.kind, &relay.page) {
-            (FollowUp::Cancel, _) => polls::cancel_served(driver, poll),
+        match (self.kind, fetched.page()) {
+            (FollowUp::Cancel, _) => {
+                self.gateway.read_ahead.discard(poll.id);
+                polls::cancel_served(driver, poll);
+            }
             (FollowUp::Heartbeat, _) => polls::heartbeat_served(driver, poll),
             (_, Some(page)) => polls::page_served(driver, poll, page),
             (_, None) => {}
         }
         let url = &poll.link.state;
-        if url.writes || url.transaction.is_some() {
-            driver.queries.holds.follow_transaction(relay.headers(), url, self.backend.backend.id);
+        if let (true, Some(headers)) = (url.writes || url.transaction.is_some(), fetched.headers()) {
+            driver.queries.holds.follow_transaction(headers, url, self.backend.backend.id);
         }
     }
 }

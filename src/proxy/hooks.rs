@@ -16,6 +16,7 @@ use pingora::{Error, ErrorSource, ErrorType, OrErr, Result};
 
 use super::passthrough::{self, Passthrough};
 use super::relay::note_failure;
+use super::whole_page::WholePage;
 use super::{answer, follow_up, login, streaming, submit};
 use crate::config::Config;
 use crate::engine::QueryError;
@@ -28,6 +29,7 @@ use crate::inbound::{
 };
 use crate::link::{BackendId, SENT_TO};
 use crate::query::Driver;
+use crate::results::ReadAhead;
 use crate::upstream::{CallError, Role};
 
 /// For a login form, or the reason for a kill. It is the most that Pingora keeps for sending on.
@@ -39,6 +41,7 @@ pub struct Gateway {
     pub(super) driver: Arc<Driver>,
     pub(super) header_memory: Arc<Budget>,
     pub(super) body_memory: Arc<Budget>,
+    pub(super) read_ahead: ReadAhead<Arc<WholePage>>,
     admin: Box<dyn AdminRoutes>,
 }
 
@@ -184,6 +187,7 @@ impl Gateway {
             config,
             fleet: driver.fleet.clone(),
             driver,
+            read_ahead: ReadAhead::default(),
             admin,
         }
     }

@@ -10,14 +10,17 @@ mod body_writer;
 mod calls;
 mod codec;
 mod connection;
+mod fetch;
 mod follow_up;
 mod headers;
 mod hooks;
 mod login;
 mod passthrough;
+mod read_ahead;
 mod relay;
 mod streaming;
 mod submit;
+mod whole_page;
 
 pub use calls::Calls;
 pub use connection::Connections;

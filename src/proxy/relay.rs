@@ -1,14 +1,14 @@
-//! Passes a backend's reply to the client. A page's head is rewritten, and the rest streams through.
+//! Streams a backend's reply to the client. A page's head is rewritten on the way.
 
 use std::sync::Arc;
 
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING, VARY};
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 use pingora::protocols::http::ServerSession;
-use pingora::{Error, ErrorType, Result};
+use pingora::{Error, ErrorType, OrErr, Result};
 
 use super::body_writer::BodyWriter;
-use super::codec::{Encoder, PlainBody};
+use super::codec::{self, Encoder, PlainBody};
 use super::{Gateway, headers};
 use crate::digest::short_digest;
 use crate::engine::page::{Conversion, Head, HeadError, MAX_HEAD, Opening, Tail, UriField};
@@ -17,13 +17,14 @@ use crate::fleet::{Fleet, Member};
 use crate::identity::Caller;
 use crate::inbound::reply;
 use crate::link::UrlState;
-use crate::query::HoldKind;
 use crate::query::driver::polls::{self, PageFacts};
+use crate::query::{Driver, HoldKind};
+use crate::results::Share;
 use crate::telemetry::METRICS;
 use crate::upstream::{CallError, Reply};
 
 /// A page below this is not worth compressing, and goes out whole with its length.
-const SMALL_PAGE: usize = 8 * 1024;
+pub const SMALL_PAGE: usize = 8 * 1024;
 /// The most of a reply that is held back, to see whether it has rows.
 pub const MAX_HELD: usize = 8 << 20;
 pub const NOT_A_PAGE: CallError = CallError::Invalid("its answer is not a page of results");
@@ -33,6 +34,7 @@ pub struct Relay<'e> {
     from: &'e Arc<Member>,
     body: PlainBody<'e>,
     start: Vec<u8>,
+    memory: Option<Share>,
     size: Option<usize>,
     /// Present if the page is a query's last, or if only its brackets can show that it is whole.
     tail: Option<Box<Tail>>,
@@ -46,17 +48,23 @@ impl<'e> Relay<'e> {
     pub fn plain(reply: Reply<'e>, from: &'e Arc<Member>) -> Result<Self, CallError> {
         let mut body = PlainBody::new(reply)?;
         let size = if body.is_done() { Some(0) } else { body.size() };
-        Ok(Self {
+        Ok(Self { size, ..Self::of(body, from, None) })
+    }
+
+    /// `memory` is that of the part of the body that has been read already.
+    pub fn of(body: PlainBody<'e>, from: &'e Arc<Member>, memory: Option<Share>) -> Self {
+        Self {
+            memory,
+            size: body.size(),
             from,
             body,
             start: Vec::new(),
-            size,
             tail: None,
             conversion: None,
             translated_from: None,
             is_compressible: false,
             page: None,
-        })
+        }
     }
 
     pub fn compressible(self) -> Self {
@@ -71,22 +79,24 @@ impl<'e> Relay<'e> {
         self.body.reply.headers()
     }
 
-    /// Reads the start of a reply that is a page, and points its links at Segue. `url` is the poll's state.
+    /// Reads the start of a reply that is a page, and points its links at Segue. `url` is the poll's state, and
+    /// `held` is what has been read already.
     pub async fn open_page(
         &mut self,
-        gateway: &Gateway,
+        mut held: Vec<u8>,
+        driver: &Driver,
         caller: &Caller,
         url: &UrlState,
     ) -> Result<(), CallError> {
-        let mut held = Vec::new();
-        let (mut may_have_rows, mut columns) = (true, None);
-        if url.retryable {
+        let (mut may_have_rows, mut columns, mut may_be_spooled) = (true, None, false);
+        if url.retryable || url.spools {
             let mut opening = Opening::default();
             while !opening.finds_rows(&held) && !self.body.is_done() && held.len() < MAX_HELD {
                 held.extend_from_slice(self.body.read().await?.unwrap_or_default());
             }
             may_have_rows = opening.finds_rows(&held) || !self.body.is_done();
-            columns = opening.columns(&held);
+            columns = url.retryable.then(|| opening.columns(&held)).flatten();
+            may_be_spooled = opening.is_spooled() || (may_have_rows && !opening.finds_rows(&held));
         }
         let head = loop {
             let done = self.body.is_done();
@@ -100,16 +110,14 @@ impl<'e> Relay<'e> {
             held.extend_from_slice(self.body.read().await?.unwrap_or_default());
         };
 
-        let next = head.next_uri().map(|uri| leads_to(&gateway.fleet, uri, self.from, caller));
-        let next_url = url.after_page(may_have_rows, columns);
+        let next = head.next_uri().map(|uri| leads_to(&driver.fleet, uri, self.from, caller));
+        let next_url = url.after_page(may_have_rows, columns, url.delivered.filter(|_| !may_have_rows));
         self.start = pointed_at_segue(&head, &held, next.as_ref().unwrap_or(self.from), caller, &next_url);
         let original_size = if self.body.is_done() { Some(held.len()) } else { self.size };
         self.size = original_size.map(|size| size - held.len() + self.start.len());
 
-        let headers = self.body.reply.headers();
-        let is_framed = headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRANSFER_ENCODING);
         let mut error_name = None;
-        if next.is_none() || !is_framed {
+        if next.is_none() || !self.body.is_framed() {
             let tail = self.tail.insert(Box::default());
             tail.feed(&held);
             if self.body.is_done() && !tail.is_whole() {
@@ -119,10 +127,10 @@ impl<'e> Relay<'e> {
                 error_name = tail.error_name().map(str::to_owned);
             }
         }
-        if url.translated_from.is_some() || url.spools {
+        if url.translated_from.is_some() || may_be_spooled {
             let conversion = self.conversion.insert(Box::new(Conversion::new(url.translated_from)));
             self.start = conversion
-                .feed(&self.start, &mut relink(gateway, self.from, caller))
+                .feed(&self.start, &mut relink(driver, self.from, caller))
                 .map_err(|_| NOT_A_PAGE)?;
             self.size = self.body.is_done().then_some(self.start.len());
         }
@@ -140,12 +148,10 @@ impl<'e> Relay<'e> {
         session: &mut ServerSession,
         caller: &Caller,
     ) -> Result<()> {
-        let encoder = self.write_header(session, caller, caller.config.compression).await?;
-        self.write_body(session, encoder, &mut relink(gateway, self.from, caller)).await?;
+        let encoder = self.write_header(session, caller).await?;
+        self.write_body(session, encoder, &mut relink(&gateway.driver, self.from, caller)).await?;
         if let Some(page) = &self.page {
-            METRICS.polls.inc();
-            METRICS.page_bytes_received.inc_by(self.body.reply.bytes_received() as u64);
-            METRICS.page_bytes_sent.inc_by(session.body_bytes_sent() as u64);
+            count_page(self.body.reply.bytes_received(), session);
             if let (None, Some(tail)) = (&page.next, &self.tail) {
                 polls::last_page_delivered(&gateway.driver, page.id, self.from, tail.error_name());
             }
@@ -158,7 +164,6 @@ impl<'e> Relay<'e> {
         &mut self,
         session: &mut ServerSession,
         caller: &Caller,
-        may_compress: bool,
     ) -> Result<Option<Box<Encoder>>> {
         let request = session.req_header();
         let mut headers =
@@ -166,13 +171,12 @@ impl<'e> Relay<'e> {
         // HTTP/1.0 has no chunks, so only a length can show it a body that was cut short.
         let has_chunks = request.version != Version::HTTP_10;
         let is_large_page = self.is_compressible && self.size.is_none_or(|size| size >= SMALL_PAGE);
-        let encoder = (may_compress && is_large_page && (has_chunks || self.size.is_none()))
-            .then(|| Encoder::for_request(&request.headers).map(Box::new))
+        let encoding = (is_large_page && (has_chunks || self.size.is_none()))
+            .then(|| codec::encoding_for(&request.headers, caller))
             .flatten();
-        if let Some(encoder) = &encoder {
-            headers.insert(CONTENT_ENCODING, encoder.name());
-            headers.insert(VARY, HeaderValue::from_static("Accept-Encoding"));
-        }
+        let encoder = encoding.map(|encoding| Encoder::new(encoding).map(Box::new)).transpose();
+        let encoder = encoder.or_err(ErrorType::InternalError, "compressing")?;
+        encoding.inspect(|encoding| codec::declare(*encoding, &mut headers));
         match self.size.filter(|_| encoder.is_none()) {
             _ if request.method == Method::HEAD || self.status() == StatusCode::NO_CONTENT => None,
             Some(size) => headers.insert(CONTENT_LENGTH, size.into()),
@@ -202,6 +206,7 @@ impl<'e> Relay<'e> {
             None => BodyWriter::Direct,
         };
         out.write(session, &std::mem::take(&mut self.start)).await?;
+        self.memory = None;
         while !self.body.is_done() {
             let Some(piece) = self.body.read().await.map_err(cut_short)? else { break };
             if let Some(tail) = &mut self.tail {
@@ -219,7 +224,7 @@ impl<'e> Relay<'e> {
 }
 
 /// Points a segment's URI at Segue if it leads to the coordinator. One that leads to storage is signed.
-fn relink(gateway: &Gateway, from: &Member, caller: &Caller) -> impl FnMut(&str, bool) -> Option<String> {
+fn relink(driver: &Driver, from: &Member, caller: &Caller) -> impl FnMut(&str, bool) -> Option<String> {
     let mut is_fetched_here = false;
     move |uri, is_ack| {
         let (authority, target) = (BaseUrl::split(uri)?.0, target_on(from, uri));
@@ -231,11 +236,7 @@ fn relink(gateway: &Gateway, from: &Member, caller: &Caller) -> impl FnMut(&str,
             && is_fetched_here
             && let Some(id) = target.rsplit('/').next()
         {
-            gateway.driver.queries.holds.take(
-                HoldKind::Segment,
-                short_digest(id.as_bytes()),
-                from.backend.id,
-            );
+            driver.queries.holds.take(HoldKind::Segment, short_digest(id.as_bytes()), from.backend.id);
         }
         is_own
             .then(|| [caller.origin.clone(), UrlState::default().on(target, Some(from.backend.id))].concat())
@@ -275,6 +276,12 @@ pub fn pointed_at_segue(
             UriField::Next => url.append_to(target, backend_id, out),
         }
     })
+}
+
+pub fn count_page(bytes_received: usize, session: &ServerSession) {
+    METRICS.polls.inc();
+    METRICS.page_bytes_received.inc_by(bytes_received as u64);
+    METRICS.page_bytes_sent.inc_by(session.body_bytes_sent() as u64);
 }
 
 pub fn note_failure(member: &Member, cause: &CallError) {

@@ -17,6 +17,7 @@ use crate::clock::{self, Millis, millis};
 use crate::config::Config;
 use crate::engine::{Fault, QueryId};
 use crate::fleet::{Fleet, Member};
+use crate::results::Results;
 use crate::telemetry::METRICS;
 use crate::telemetry::traces::Span;
 
@@ -41,6 +42,7 @@ pub struct Queries {
     pub table: Table,
     pub holds: Holds,
     pub statements: Statements,
+    pub results: Results,
     pub admission: Arc<Admission>,
     pub fleet: Arc<Fleet>,
     pub history: Arc<dyn HistorySink>,
@@ -74,6 +76,7 @@ impl Queries {
             table: Table::new(admission.clone(), abandoned_after),
             holds: Holds::new(abandoned_after),
             statements: Statements::new(config.limits.kept_statements),
+            results: Results::new(&config.limits, &config.state_dir),
             admission,
             fleet,
             history,
@@ -156,7 +159,10 @@ impl Queries {
                     member.backend.learn_coordinator(id.coordinator());
                 }
             }
-            Action::DiscardStatement(proof) => self.statements.discard(proof),
+            Action::DiscardStatement(proof) => {
+                self.statements.discard(proof);
+                self.results.discard(proof);
+            }
             Action::DiscardRun { step, failure } => self.discard_run(first, &step, failure, client),
             Action::Check(check) => self.checks.offer(check),
         }
@@ -299,7 +305,9 @@ impl Queries {
             if count % 5 == 0 {
                 self.follow_restarts(now);
                 self.holds.expire(now);
-                self.statements.keep_only(&self.needed_statements(), now);
+                let needed = self.needed_statements();
+                self.statements.keep_only(&needed, now);
+                self.results.keep_only(&needed, now);
             }
         }
     }

@@ -26,7 +26,7 @@ pub(super) struct Record {
     backend: Option<BackendId>,
     seen: Millis,
     polled: bool,
-    /// It can no longer be run again.
+    /// It can no longer be run again from its start.
     fixed: bool,
     end: Option<Ending>,
     // Segue 0.1.0 has none of the rest.
@@ -85,8 +85,12 @@ struct Origin {
     vetting: Option<Nature>,
     second_chance: Option<String>,
     may_be_shadowed: bool,
-    /// Segue 0.1.0 leaves this out.
+    /// Segue 0.1.0 leaves these three out.
     writes: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    resumable: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    unordered: bool,
     fingerprint: u64,
     trace: Option<Box<Trace>>,
     retries: u32,
@@ -204,7 +208,17 @@ impl Record {
 
 impl Origin {
     fn of(details: &Details, is_fixed: bool) -> Self {
-        let Route { group, principal, need, reason, writes, preflight, second_chance } = &*details.route;
+        let Route {
+            group,
+            principal,
+            need,
+            reason,
+            writes,
+            resumable,
+            is_unordered,
+            preflight,
+            second_chance,
+        } = &*details.route;
         Self {
             first: details.first,
             step: details.number,
@@ -224,12 +238,14 @@ impl Origin {
             arrived: details.arrived,
             began: details.began,
             // History has it, and only a later step would add to it.
-            reason: if is_fixed { String::new() } else { reason.clone() },
+            reason: if is_fixed && !resumable { String::new() } else { reason.clone() },
             unverified: details.is_unverified,
             vetting: *preflight,
             second_chance: second_chance.clone(),
             may_be_shadowed: details.may_be_shadowed,
             writes: Some(*writes),
+            resumable: *resumable,
+            unordered: *is_unordered,
             fingerprint: details.fingerprint,
             trace: details.trace.clone(),
             retries: details.retries,
@@ -253,6 +269,8 @@ impl Origin {
             },
             reason: self.reason,
             writes: self.writes.unwrap_or(!surely_reads),
+            resumable: self.resumable,
+            is_unordered: self.unordered,
             preflight: self.vetting,
             second_chance: self.second_chance,
         };

@@ -95,6 +95,7 @@ impl Planner {
             },
             reason: decision.reason,
             writes: !facts.only_reads,
+            is_unordered: facts.is_unordered(),
             ..Route::default()
         };
         let mut draft = Draft { planner: self, submission, facts: &facts, route, verdict: None };

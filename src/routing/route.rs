@@ -18,6 +18,10 @@ pub struct Route {
     pub reason: String,
     /// The statement may write. Unknown syntax counts as a write.
     pub writes: bool,
+    /// It can be run again even after it has delivered rows.
+    pub resumable: bool,
+    /// Its rows may surely come in any order.
+    pub is_unordered: bool,
     /// Set while a cluster is still to be asked about the statement, which may change its group.
     pub preflight: Option<Nature>,
     /// The group that takes the query if it fails in its own.
@@ -63,7 +67,8 @@ impl Route {
 
     /// For a statement in no transaction, once its group is settled.
     pub fn allow_retries(&mut self, snapshot: &Snapshot) {
-        let has_retries = snapshot.routing.of_group(&self.group).max_retries > 0;
-        self.need.retryable = !self.writes && (has_retries || self.second_chance.is_some());
+        let settings = snapshot.routing.of_group(&self.group);
+        self.need.retryable = !self.writes && (settings.max_retries > 0 || self.second_chance.is_some());
+        self.resumable = self.need.retryable && settings.resume;
     }
 }

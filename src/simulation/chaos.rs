@@ -1,7 +1,8 @@
 //! A load under every fault at once. The clients and the coordinators check at each step that:
 //!
 //! - no write starts twice, or after Segue has acknowledged its cancel;
-//! - a client's rows are those of one run, each once and in order;
+//! - after every page, a client's rows are part of the result of the run that it is at, each once, and the start of
+//!   it if the query is ordered;
 //! - nothing needs a backend that is drained;
 //! - every failure has a cause that really happened;
 //! - what history and an operator are told of a write is what its cluster did.
@@ -17,10 +18,12 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::client::{Page, waiting_id};
-use super::coordinators::{Coordinator, Denies, ROWS};
+use super::coordinators::{Coordinator, Denies};
+use super::resuming::is_part_of;
 use super::world::{World, pause, wait};
 use crate::clock;
 use crate::engine::QueryId;
+use crate::link::Link;
 use crate::query::Outcome;
 
 const BACKENDS: [&str; 3] = ["a", "b", "c"];
@@ -31,6 +34,8 @@ type Tally = BTreeMap<&'static str, u32>;
 
 struct Chaos {
     world: Arc<World>,
+    /// Every client stays with one instance, so that instances read ahead.
+    is_sticky: bool,
     tally: Mutex<Tally>,
     /// A digest of every reply and its time.
     transcript: Mutex<DefaultHasher>,
@@ -83,8 +88,15 @@ impl Chaos {
 
     /// Repeats a request whose reply does not come, on either instance.
     async fn request(&self, user: &str, sql: &str, url: Option<&str>) -> Page {
-        loop {
-            let instance = self.world.any_instance();
+        let mut lost_error = None;
+        for repeats in 0.. {
+            // Such a client stays with one instance, unless that does not answer twice.
+            let is_sticky = self.is_sticky || sql.contains("sticky");
+            let instance = if is_sticky && repeats < 2 {
+                self.world.instance(sql.len() % 2)
+            } else {
+                self.world.any_instance()
+            };
             let request = async {
                 match url {
                     Some(url) => instance.get(url).await,
@@ -92,18 +104,29 @@ impl Chaos {
                 }
             };
             match tokio::time::timeout(CLIENT_TIMEOUT, request).await {
-                Ok(Some(page)) if url.is_none() || fastrand::u32(..30) > 0 => {
+                Ok(Some(mut page)) if url.is_none() || fastrand::u32(..30) > 0 => {
+                    // A repeat may only be told that the query has ended. It is the first error that must have a cause.
+                    page.error = page.error.map(|error| lost_error.unwrap_or(error));
                     (format!("{page:?}"), clock::now()).hash(&mut *self.transcript.lock());
                     return page;
                 }
-                _ => self.count("requests repeated"),
+                lost => {
+                    lost_error = lost_error.or(lost.ok().flatten().and_then(|page| page.error));
+                    self.count("requests repeated");
+                }
             }
         }
+        unreachable!()
     }
 
     async fn run_query(&self, user: &str, number: u32) {
         let is_write = fastrand::u32(..3) == 0;
-        let sql = format!("{} {number}", if is_write { "INSERT INTO t VALUES" } else { "SELECT" });
+        let mut sql = format!("{} {number}", if is_write { "INSERT INTO t VALUES" } else { "SELECT" });
+        if !is_write {
+            let words =
+                [" + large", " + changing", " + sticky"].into_iter().filter(|_| fastrand::u32(..3) > 0);
+            sql.extend(words.chain(fastrand::choice(["", " + shuffled", " ORDER BY 1"])));
+        }
         let habit = match fastrand::u32(..12) {
             0 => Habit::NeverFetchesLastPage,
             1 => Habit::Cancels,
@@ -144,7 +167,7 @@ impl Chaos {
 
     async fn follow(&self, user: &str, sql: &str, mut page: Page, habit: Habit, before: Faults) {
         let is_write = sql.starts_with("INSERT");
-        let (mut rows, mut run) = (0, None);
+        let (mut rows, mut result) = (Vec::new(), Vec::new());
         while let Some(mut url) = page.next {
             if habit == Habit::EditsUrl {
                 url = url.replace(".w", "").replace(".m", "") + ".m";
@@ -160,16 +183,26 @@ impl Chaos {
             if leaves_wait && waiting_id(&url).is_some_and(|id| id.as_str().starts_with("segue")) {
                 self.count("runs again");
             }
-            if let Some(row) = page.row {
-                assert_eq!((row, page.id), (rows, *run.get_or_insert(page.id)), "{sql} has a wrong row");
-                rows += 1;
+            let was_resuming = Link::parse(&url).state.resuming.is_some();
+            let is_resuming =
+                page.next.as_deref().is_some_and(|next| Link::parse(next).state.resuming.is_some());
+            if !page.rows.is_empty() || (page.next.is_none() && page.error.is_none()) {
+                result = self.world.state.lock().results[&page.id].clone();
+                rows.extend(&page.rows);
+                assert!(
+                    is_part_of(&rows, &result, sql.contains("ORDER BY")),
+                    "{sql} gave {rows:?} of {result:?}"
+                );
             }
-            if habit == Habit::NeverFetchesLastPage && rows == ROWS {
+            if was_resuming && !is_resuming && page.error.is_none() {
+                self.count(if sql.contains("shuffled") { "resumed: shuffled" } else { "resumed: in order" });
+            }
+            if habit == Habit::NeverFetchesLastPage && !rows.is_empty() && rows.len() == result.len() {
                 return self.count("last pages never fetched");
             }
         }
         let Some(error) = page.error else {
-            assert_eq!(rows, ROWS, "{sql} lacks rows");
+            assert_eq!(rows.len(), result.len(), "{sql} lacks rows");
             assert!(!is_write || self.world.state.lock().writes[sql]);
             return self.count("finished");
         };
@@ -181,14 +214,22 @@ impl Chaos {
         self.count(match () {
             () if was_cancelled && error.to_lowercase().contains("cancel") => "failed: cancelled",
             () if crashes > 0 && is_write => "failed: a write met a fault",
-            () if crashes > 0 && rows > 0 => "failed: a read had delivered rows",
-            () if crashes > 1 && (error.contains("second crash") || error == "REMOTE_HOST_GONE") => {
-                "failed: two crashes"
+            () if sql.contains("changing") && error.contains("its result has changed") => {
+                "failed: the result changed"
             }
+            () if sql.contains("shuffled") && error.contains("another instance served") => {
+                "failed: another order, on another instance"
+            }
+            () if crashes > 1 + u32::from(!rows.is_empty())
+                && (error.contains(" crash that") || error == "REMOTE_HOST_GONE") =>
+            {
+                "failed: too many crashes"
+            }
+            () if crashes > 0 && error.contains("used up max_retries") => "failed: max_retries",
             () if may_be_unshared && says_unshared.iter().any(|text| error.contains(text)) => {
                 "failed: not shared"
             }
-            () => panic!("{sql} failed after {rows} rows, {crashes} crashes and a gap ({had_gap}): {error}"),
+            () => panic!("{sql} failed after {rows:?}, {crashes} crashes and a gap ({had_gap}): {error}"),
         });
     }
 
@@ -251,6 +292,7 @@ impl Chaos {
         let crashes = async {
             loop {
                 pause(500..10_000).await;
+                self.world.state.lock().table_version += u32::from(fastrand::bool());
                 let name = BACKENDS[fastrand::usize(1..BACKENDS.len())];
                 match fastrand::u32(..3) {
                     0 => self.crash(name, 500..12_000, true, None).await,
@@ -331,6 +373,7 @@ impl Chaos {
         for number in 0..2 {
             let instance = self.world.instance(number);
             assert!(instance.driver.queries.table.is_empty(), "a query was never forgotten");
+            assert_eq!(instance.driver.queries.results.memory().used(), 0, "rows were never given up");
             assert!(!instance.driver.queries.admission.upkeep(), "a place was never given back");
         }
     }
@@ -342,10 +385,17 @@ fn simulate(seed: u64, queries: u32) -> (Tally, u64) {
         fastrand::seed(seed);
         let limits = "max_running_per_backend: 5, max_running_per_user: 3, queue_timeout: 1h";
         let world = World::start_with(&BACKENDS, limits, "timeouts: {abandoned_query: 2m}").await;
-        let chaos =
-            Chaos { world, tally: Mutex::default(), transcript: Mutex::default(), writes: Mutex::default() };
+        let chaos = Chaos {
+            world,
+            is_sticky: seed.is_multiple_of(2),
+            tally: Mutex::default(),
+            transcript: Mutex::default(),
+            writes: Mutex::default(),
+        };
         chaos.run(queries).await;
         chaos.check_the_end().await;
+        let pages_read_ahead = chaos.world.state.lock().pages_read_ahead;
+        (0..pages_read_ahead).for_each(|_| chaos.count("pages read ahead"));
         (chaos.tally.into_inner(), chaos.transcript.into_inner().finish())
     };
     let runtime =
@@ -379,6 +429,10 @@ fn no_fault_repeats_a_row_or_a_write() {
     println!("simulated: {}", serde_json::json!(total));
     for what in [
         "runs again",
+        "resumed: in order",
+        "resumed: shuffled",
+        "failed: the result changed",
+        "pages read ahead",
         "drains",
         "requests repeated",
         "cancelled by a client",

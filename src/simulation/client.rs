@@ -1,37 +1,36 @@
-//! A client's requests. These take the proxy's place: they carry bytes, and leave every decision to the driver.
+//! A client's requests. With `relay`, these take the proxy's place: they carry bytes, and leave every decision to the
+//! driver.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderMap;
 
-use super::coordinators::{EMPTY_PAGES, Reply, parse_target, target};
+use super::coordinators::parse_target;
 use super::instance::Instance;
-use super::world::pause;
 use crate::engine::{QueryError, QueryId};
 use crate::link::Link;
+use crate::query::Answer;
 use crate::query::driver::drain::{self, Drain};
-use crate::query::driver::polls::{self, PageFacts, Poll};
-use crate::query::driver::{cancel, submit, waiting};
-use crate::query::{Answer, PollError};
+use crate::query::driver::polls::{self, Poll};
+use crate::query::driver::{cancel, submit};
 use crate::routing::Submission;
-use crate::upstream::CallError;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Page {
     pub id: QueryId,
     pub next: Option<String>,
-    pub row: Option<u32>,
+    pub rows: Vec<u32>,
     pub error: Option<String>,
 }
 
 impl Page {
     fn leading_to(id: QueryId, next: String) -> Self {
-        Self { id, next: Some(next), row: None, error: None }
+        Self { id, next: Some(next), rows: Vec::new(), error: None }
     }
 
-    fn failed(id: QueryId, error: String) -> Self {
-        Self { id, next: None, row: None, error: Some(error) }
+    pub fn failed(id: QueryId, error: String) -> Self {
+        Self { id, next: None, rows: Vec::new(), error: Some(error) }
     }
 }
 
@@ -124,57 +123,5 @@ impl Instance {
     pub async fn drain(self: &Arc<Self>, name: &str) -> Option<Drain> {
         let backend = self.driver.fleet.snapshot().named(name).unwrap().clone();
         self.run(|instance| async move { drain::progress(&instance.driver, &backend, Ok(0)).await }).await
-    }
-
-    async fn serve_get(&self, url: &str, is_awaited: &AtomicBool) -> Page {
-        let (driver, link, headers) = (&self.driver, Link::parse(url), HeaderMap::new());
-        if let Some(id) = waiting_id(url) {
-            return waiting::poll(driver, id, link.state, &headers, &self.caller).await.into();
-        }
-        let backend = driver.fleet.by_id(link.backend_id.unwrap()).await.unwrap();
-        let (id, token) = parse_target(link.issued);
-        let poll = Poll { id, backend: &backend, link: &link, headers: &headers, caller: &self.caller };
-        if poll.starts_write()
-            && let Some(answer) = polls::before_start(driver, &poll).await
-        {
-            return answer.into();
-        }
-        pause(0..5).await;
-        let reply = self.world.page(backend.name(), id, token, is_awaited.load(Ordering::Relaxed));
-        let slowest = self.world.state.lock().slowest_page;
-        pause(0..if token < EMPTY_PAGES { slowest } else { slowest / 3 }).await;
-        let (row, error, is_last) = match reply {
-            Reply::Page { row, error, is_last } => (row, error, is_last),
-            Reply::Gone => return Page::failed(id, "410 Gone".to_owned()),
-            Reply::NotFound => {
-                return polls::recover(driver, &poll, &PollError::Forgotten).await.unwrap().into();
-            }
-            Reply::Refused => {
-                return polls::recover(driver, &poll, &PollError::Unreachable(CallError::Refused))
-                    .await
-                    .unwrap()
-                    .into();
-            }
-        };
-        let page = PageFacts {
-            id,
-            next: (!is_last).then(|| backend.clone()),
-            may_have_rows: row.is_some(),
-            columns: None,
-            error_name: error.clone().filter(|_| link.state.retryable),
-        };
-        if poll.needs_recovery(&page)
-            && let Some(answer) = polls::recover_page(driver, &poll, &page).await
-        {
-            return answer.into();
-        }
-        polls::page_served(driver, &poll, &page);
-        if is_last {
-            polls::last_page_delivered(driver, id, &backend, error.as_deref());
-            return Page { id, next: None, row, error };
-        }
-        let next =
-            link.state.after_page(page.may_have_rows, None).on(&target(id, token + 1), link.backend_id);
-        Page { id, next: Some(next), row, error }
     }
 }

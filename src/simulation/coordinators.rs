@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
-use super::world::{World, pause};
+use super::world::{State, World, pause};
 use crate::engine::{QueryId, QueryStatus, Statement};
 use crate::fleet::Member;
 use crate::identity::Caller;
 use crate::query::{Access, Clusters, FirstPage, Posted};
 use crate::upstream::CallError;
 
-/// Every run has this many pages with no rows, then `ROWS` pages with one, and then its last.
+/// Every run has this many pages with no rows, then its pages of rows, and then its last.
 pub const EMPTY_PAGES: u32 = 2;
-pub const ROWS: u32 = 2;
 
 #[derive(Default)]
 pub struct Coordinator {
@@ -40,13 +39,34 @@ pub struct Run {
     pub sql: String,
     /// `Unknown` until its first poll.
     pub status: QueryStatus,
+    pub pages: Vec<Vec<u32>>,
     latest_token: u32,
 }
 
+/// What a statement gives, while the table has this version. Words in the statement shape it.
+pub fn result_of(sql: &str, version: u32) -> Vec<u32> {
+    let mut rows = if sql.contains("large") { vec![1, 1, 2, 3, 3, 3, 4, 5, 6, 7] } else { vec![1, 2] };
+    if sql.contains("changing") {
+        let changed = version as usize % rows.len();
+        rows[changed] = 100 + version;
+    }
+    rows
+}
+
+/// Each run of a large result has its own pages, and may have its own order.
+fn pages_of(sql: &str, version: u32) -> Vec<Vec<u32>> {
+    let mut rows = result_of(sql, version);
+    if sql.contains("shuffled") {
+        fastrand::shuffle(&mut rows);
+    }
+    let size = if sql.contains("large") { fastrand::usize(2..5) } else { 1 };
+    rows.chunks(size).map(Vec::from).collect()
+}
+
 pub enum Reply {
-    /// A page, with its row or its error.
+    /// A page, with its rows or its error.
     Page {
-        row: Option<u32>,
+        rows: Vec<u32>,
         error: Option<String>,
         is_last: bool,
     },
@@ -101,16 +121,19 @@ impl World {
             );
         }
         // As the engines, it has finished once it has given its last row, with a page still to come.
-        if run.status == QueryStatus::Active && token + 1 >= EMPTY_PAGES + ROWS {
+        let last = EMPTY_PAGES + run.pages.len() as u32;
+        if run.status == QueryStatus::Active && token + 1 >= last {
             run.status = QueryStatus::Ended(None);
             state.writes.entry(run.sql.clone()).and_modify(|has_committed| *has_committed = true);
         }
         match &run.status {
             QueryStatus::Ended(Some(error)) => {
-                Reply::Page { row: None, error: Some(error.clone()), is_last: true }
+                Reply::Page { rows: Vec::new(), error: Some(error.clone()), is_last: true }
             }
-            _ if token == EMPTY_PAGES + ROWS => Reply::Page { row: None, error: None, is_last: true },
-            _ => Reply::Page { row: token.checked_sub(EMPTY_PAGES), error: None, is_last: false },
+            _ => {
+                let rows = token.checked_sub(EMPTY_PAGES).and_then(|page| run.pages.get(page as usize));
+                Reply::Page { rows: rows.cloned().unwrap_or_default(), error: None, is_last: token == last }
+            }
         }
     }
 
@@ -143,7 +166,8 @@ impl Clusters for World {
         let mut state = self.state.lock();
         state.posts += 1;
         let id: QueryId = format!("q{}", state.posts).parse().unwrap();
-        let coordinator = state.coordinators.get_mut(to.name()).unwrap();
+        let State { coordinators, results, table_version, .. } = &mut *state;
+        let coordinator = coordinators.get_mut(to.name()).unwrap();
         if coordinator.is_down {
             return Err(CallError::Refused);
         }
@@ -153,7 +177,9 @@ impl Clusters for World {
         }
         assert!(!coordinator.is_drained, "a statement reached {}, which was drained", to.name());
         let sql = String::from_utf8(statement.sql.to_vec()).unwrap();
-        coordinator.runs.insert(id, Run { sql, status: QueryStatus::Unknown, latest_token: 0 });
+        let pages = pages_of(&sql, *table_version);
+        results.insert(id, pages.concat());
+        coordinator.runs.insert(id, Run { sql, status: QueryStatus::Unknown, pages, latest_token: 0 });
         let page =
             FirstPage { id, next: Some((to.clone(), target(id, 0))), has_rows: false, error_name: None };
         Ok(Posted { from, status: StatusCode::OK, headers, body, page: Some(page) })

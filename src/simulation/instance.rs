@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinHandle};
 
 use super::database::Database;
+use super::relay::ReadyPage;
 use super::world::{World, pause};
 use crate::clock::{self, Millis, SKEW};
 use crate::config::tests::config;
@@ -16,6 +17,7 @@ use crate::fleet::{Fleet, Override, Stored};
 use crate::identity::Caller;
 use crate::query::{Driver, Queries};
 use crate::replication::Replicator;
+use crate::results::ReadAhead;
 use crate::routing::Planner;
 
 /// The docs let the clocks of two instances differ by up to a second.
@@ -26,6 +28,7 @@ pub struct Instance {
     pub replicator: Arc<Replicator>,
     pub caller: Arc<Caller>,
     pub world: Arc<World>,
+    pub read_ahead: ReadAhead<Arc<ReadyPage>>,
     number: usize,
     skew: Millis,
     /// While it is suspended, this holds the tasks that are to go on afterwards.
@@ -52,6 +55,7 @@ impl Instance {
                 Caller::direct("http://segue".to_owned(), [10, 0, 0, 1].into(), &config).unwrap(),
             ),
             world: world.clone(),
+            read_ahead: ReadAhead::default(),
             number,
             skew: fastrand::i64(-MAX_SKEW..=MAX_SKEW),
             suspended: Mutex::default(),

@@ -6,5 +6,7 @@ mod client;
 mod coordinators;
 mod database;
 mod instance;
+mod relay;
+mod resuming;
 mod scenes;
 mod world;

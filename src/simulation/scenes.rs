@@ -3,28 +3,28 @@
 use std::sync::Arc;
 
 use super::client::{Page, waiting_id};
-use super::coordinators::{Denies, ROWS};
+use super::coordinators::Denies;
 use super::world::{World, wait};
 use crate::clock;
 use crate::engine::QueryStatus;
 use crate::query::Outcome;
 
 /// Posts to the first instance.
-async fn submit(world: &World, user: &str, sql: &str) -> Page {
+pub async fn submit(world: &World, user: &str, sql: &str) -> Page {
     wait(1).await;
     world.instance(0).post(user, sql).await.unwrap()
 }
 
 /// The same, and returns the link to poll.
-async fn post(world: &World, user: &str, sql: &str) -> String {
+pub async fn post(world: &World, user: &str, sql: &str) -> String {
     submit(world, user, sql).await.next.unwrap()
 }
 
-async fn get(world: &World, instance: usize, url: &str) -> Page {
+pub async fn get(world: &World, instance: usize, url: &str) -> Page {
     world.instance(instance).get(url).await.unwrap()
 }
 
-async fn finish(world: &World, instance: usize, url: &str) -> Page {
+pub async fn finish(world: &World, instance: usize, url: &str) -> Page {
     let mut page = get(world, instance, url).await;
     while let Some(url) = &page.next {
         page = get(world, instance, url).await;
@@ -35,7 +35,7 @@ async fn finish(world: &World, instance: usize, url: &str) -> Page {
 /// Polls until it has this row, and returns the link after it.
 async fn poll_to_row(world: &World, instance: usize, url: &str, row: u32) -> String {
     let mut page = get(world, instance, url).await;
-    while page.row != Some(row) {
+    while page.rows != [row] {
         page = get(world, instance, &page.next.unwrap()).await;
     }
     page.next.unwrap()
@@ -137,16 +137,16 @@ async fn an_overload_is_not_passed_from_cluster_to_cluster_without_bound() {
 #[tokio::test(start_paused = true)]
 async fn a_read_whose_first_rows_were_lost_runs_again_and_no_edit_of_its_url_repeats_a_row() {
     for were_lost in [true, false] {
-        let world = World::start(&["a"], "").await;
+        let world = World::start(&["a"], "resume: false").await;
         let mut url = post(&world, "ann", "SELECT 1").await;
         let after_rows = loop {
             match get(&world, 0, &url).await {
-                Page { row: Some(_), next, .. } => break next.unwrap(),
+                Page { rows, next, .. } if !rows.is_empty() => break next.unwrap(),
                 page => url = page.next.unwrap(),
             }
         };
         world.coordinator("a", |it| it.runs.clear());
-        let error = finish(&world, 0, &if were_lost { url } else { after_rows + ".m" }).await.error;
+        let error = finish(&world, 0, &if were_lost { url } else { after_rows + ".m.n4-1" }).await.error;
         assert_eq!(error.map(|error| error.contains("it has delivered rows")), (!were_lost).then_some(true));
     }
 }
@@ -156,7 +156,7 @@ async fn a_query_whose_last_page_is_never_fetched_frees_its_place_in_5_s_and_a_d
     let world = World::start(&["a"], "max_running_per_user: 1").await;
     world.coordinator("a", |it| it.denies = Denies::SeguesLogin);
     let page = submit(&world, "ann", "SELECT 1").await;
-    poll_to_row(&world, 1, &page.next.unwrap(), ROWS - 1).await;
+    poll_to_row(&world, 1, &page.next.unwrap(), 2).await;
     let fell_silent = clock::now();
     wait(4500).await;
     assert_eq!(world.outcome(page.id), Some(Outcome::Finished));

@@ -39,6 +39,10 @@ pub struct State {
     pub writes: BTreeMap<String, bool>,
     /// The first outcome that history was told of each query.
     pub history: BTreeMap<QueryId, Outcome>,
+    /// The whole result of each run, also of those that are lost.
+    pub results: BTreeMap<QueryId, Vec<u32>>,
+    pub table_version: u32,
+    pub pages_read_ahead: u32,
     pub posts: u64,
     /// The most milliseconds that a page takes.
     pub slowest_page: u64,

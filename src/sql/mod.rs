@@ -42,6 +42,8 @@ pub struct Facts {
     pub kind: Kind,
     /// True only if running it twice surely changes nothing.
     pub only_reads: bool,
+    /// It has an `ORDER BY` anywhere, even in a subquery or a window.
+    pub has_order_by: bool,
     /// Any of its literals may be a password, as in catalog DDL, a `CALL` or a statement that is not understood.
     pub may_hold_secrets: bool,
     /// Catalog, schema and name. Views are not expanded.
@@ -57,6 +59,11 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// True only if its rows may surely come in any order. The engines sort what `SHOW` gives.
+    pub fn is_unordered(&self) -> bool {
+        self.kind == Kind::QUERY && !self.has_order_by && self.problem.is_none()
+    }
+
     pub fn table_names(&self) -> Vec<String> {
         self.tables.iter().map(|parts| parts.join(".")).collect()
     }

@@ -191,6 +191,7 @@ impl Walk<'_, '_> {
         if token.text.len() >= 8 && !token.is("INTERSECT") {
             return;
         }
+        self.names.facts.has_order_by |= token.key == word::ORDER;
         let frame = &mut self.frame;
         match token.key {
             word::SELECT => (frame.selects, frame.in_from) = (true, false),

@@ -300,3 +300,25 @@ fn what_only_looks_like_a_secret_is_kept() {
         assert_eq!(masked(sql), sql);
     }
 }
+
+#[test]
+fn a_result_is_unordered_only_if_it_surely_is() {
+    let prepared = |_: &str| Some("SELECT a FROM t ORDER BY a".to_owned());
+    let is_unordered =
+        |sql: &str| analyze(sql.as_bytes(), &Context { prepared: &prepared, ..Context::NONE }).is_unordered();
+    for sql in [
+        "SELECT a FROM c.s.t order by a",
+        "SELECT a FROM c.s.t WHERE a > 1. ORDER BY a",
+        "(SELECT a FROM c.s.t ORDER /* */ BY a LIMIT 5)",
+        "WITH u AS (TABLE c.s.t ORDER BY 1) SELECT * FROM u",
+        "EXECUTE p",
+        "EXECUTE IMMEDIATE 'VALUES 2, 1 ORDER BY 1'",
+        "SHOW CATALOGS",
+        "EXPLAIN SELECT 1",
+    ] {
+        assert!(!is_unordered(sql), "{sql}");
+    }
+    for sql in ["SELECT * FROM c.s.orders", r#"SELECT "order", 'ORDER BY' FROM c.s.t -- ORDER BY"#] {
+        assert!(is_unordered(sql), "{sql}");
+    }
+}

@@ -54,6 +54,11 @@ metrics! {
     ended: IntCounterVec = "segue_queries_ended_total" ["group", "backend", "outcome"], "Queries seen to end.";
     refused: IntCounterVec = "segue_queries_refused_total" ["error"], "Statements that Segue itself refused.";
     retries: IntCounterVec = "segue_query_retries_total" ["group", "backend"], "Queries run again after this backend failed them.";
+    reads_resumed: IntCounterVec = "segue_reads_resumed_total" ["group"], "Reads that had delivered rows, and whose new run has caught up with them.";
+    reads_not_resumed: IntCounterVec = "segue_reads_not_resumed_total" ["group", "reason"], "Reads that had delivered rows, lost their run and failed: changed, rows_not_kept or not_run_again.";
+    results_not_kept: IntCounter = "segue_results_not_kept_total", "Reads whose delivered rows did not fit the budgets or the disk.";
+    result_bytes: IntGaugeVec = "segue_result_bytes" ["place"], "What results take of their budgets: memory or disk.";
+    pages_read_ahead: IntCounter = "segue_pages_read_ahead_total", "Polls that were answered with a page that was read ahead.";
     plan_checks: IntCounterVec = "segue_plan_checks_total" ["verdict"], "Queries by the plan checker's verdict: native, java, fallback or unavailable.";
     retries_on_java: IntCounter = "segue_plan_check_retries_total", "Queries that failed on the native group, and were run on Java.";
     verdicts_reused: IntCounter = "segue_verdicts_reused_total", "Queries routed by a remembered plan check or estimate.";

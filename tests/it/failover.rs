@@ -5,7 +5,7 @@ use reqwest::Method;
 use crate::support::*;
 
 /// Two backends, and a query that is running on the first without rows so far.
-async fn running_on_a(engine: Engine, settings: &str, sql: &str) -> ([Sim; 2], Segue, Query) {
+pub async fn running_on_a(engine: Engine, settings: &str, sql: &str) -> ([Sim; 2], Segue, Query) {
     let sims = [Sim::start("a", engine), Sim::start("b", engine)];
     let segue = Segue::on(&format!("{settings}\n{}", backends(&[(&sims[0], ""), (&sims[1], "")]))).await;
     segue.post_ok("/gateway/backend/deactivate/b", "").await;
@@ -82,12 +82,12 @@ async fn an_attempt_is_cancelled_only_once_its_successor_is_polled() {
 }
 
 #[tokio::test]
-async fn a_write_or_a_read_that_has_delivered_rows_never_moves() {
+async fn a_write_never_moves_and_nor_does_a_read_with_rows_if_resume_is_off() {
     for (sql, why) in [
         ("INSERT INTO t wait=1 pages=2", "Its outcome is unknown"),
         ("SELECT 1 wait=1 pages=2", "it has delivered rows"),
     ] {
-        let ([a, b], _segue, mut query) = running_on_a(Trino, "", sql).await;
+        let ([a, b], _segue, mut query) = running_on_a(Trino, "groups: {adhoc: {resume: false}}", sql).await;
         if sql.starts_with("SELECT") {
             query.poll_until_rows().await;
         }

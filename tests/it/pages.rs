@@ -64,17 +64,23 @@ async fn a_head_that_trickles_in_is_rewritten() {
 async fn a_page_cut_short_never_looks_complete_and_can_be_polled_again() {
     let sim = Sim::start("a", Trino);
     let segue = Segue::in_front_of(&[&sim]).await;
+    let streaming = Segue::start(&format!("limits: {{result_memory: 0}}\n{}", backends(&[(&sim, "")]))).await;
     for (encoding, gzip_from_backend) in
         [("identity", false), ("gzip", false), ("zstd", false), ("identity", true)]
     {
         sim.state().always_gzip = gzip_from_backend;
         let client = segue.client(Trino).header("accept-encoding", encoding);
         let mut query = about_to_give_rows(&client, "SELECT rows=20000 width=30").await;
-        sim.fault(EXECUTING, Fault::CutAfter(40_000), 1);
-        assert!(query.send(Method::GET).await.bytes().await.is_err(), "{encoding}");
-        sim.fault(EXECUTING, Fault::CutAfter(200), 1);
-        query.poll().await;
-        assert!(query.rows.is_empty());
+        for size in [40_000, 200] {
+            sim.fault(EXECUTING, Fault::CutAfter(size), 1);
+            query.poll().await;
+            assert!(query.rows.is_empty());
+        }
+        // With no memory to hold it, the page has begun to go out when it is cut short.
+        let mut streamed = query.clone();
+        streamed.move_to(&streaming);
+        sim.fault(EXECUTING, Fault::CutAfter(if gzip_from_backend { 40_000 } else { 400_000 }), 1);
+        assert!(streamed.send(Method::GET).await.bytes().await.is_err(), "{encoding}");
         let query = query.finish().await;
         assert_eq!((query.backend(), query.rows.len()), ("a".to_owned(), 20_000));
     }

@@ -47,11 +47,17 @@ pub fn script(interpreter: &str, file: &str, client: &str, url: &str, scenario: 
 }
 
 pub fn java_program(engine: Engine, url: &str, scenario: &Path) -> Option<Command> {
+    let mut command = java_class(engine, "Scenario")?;
+    command.arg(url).arg(scenario);
+    Some(command)
+}
+
+pub fn java_class(engine: Engine, name: &str) -> Option<Command> {
     let home = cache_file(&format!("engines/{engine}"));
     let classes = installed(cache_file(&format!("java/{engine}")))?;
     let mut command = Command::new(home.join("bin/java"));
     let class_path = format!("{}:{}/opt/{engine}-server/lib/*", classes.display(), home.display());
-    command.args(["-XX:TieredStopAtLevel=1", "-cp", &class_path, "Scenario", url]).arg(scenario);
+    command.args(["-XX:TieredStopAtLevel=1", "-cp", &class_path, name]);
     Some(command)
 }
 

@@ -22,6 +22,8 @@ pub enum HeadError {
 #[derive(Debug)]
 pub struct Head<'a> {
     pub id: QueryId,
+    /// Where the first field after the head begins, if there is one.
+    pub end: Option<usize>,
     /// In page order, each with its offset.
     links: [Option<(UriField, usize, &'a str)>; 3],
 }
@@ -33,7 +35,8 @@ impl<'a> Head<'a> {
         let (mut id, mut links) = (None, [None; 3]);
         let mut free_slots = links.iter_mut();
         require(scanner.next(&mut rest), Token::Open(b'{'))?;
-        loop {
+        let end = loop {
+            let field = page.len() - rest.len();
             let key = match scanner.next(&mut rest).ok_or(HeadError::Incomplete)? {
                 Token::String(text) => whole(text)?,
                 _ => return Err(HeadError::NotAPage),
@@ -52,14 +55,14 @@ impl<'a> Head<'a> {
                     }
                 }
                 Token::Bare(b'n') => rest = rest.get("ull".len()..).ok_or(HeadError::Incomplete)?,
-                _ => break,
+                _ => break Some(field),
             }
             match scanner.next(&mut rest) {
-                Some(Token::Close(b'}')) => break,
+                Some(Token::Close(b'}')) => break None,
                 token => require(token, Token::Comma)?,
             }
-        }
-        Ok(Self { id: id.ok_or(HeadError::NotAPage)?, links })
+        };
+        Ok(Self { id: id.ok_or(HeadError::NotAPage)?, end, links })
     }
 
     /// Only a missing `nextUri` ends a query.

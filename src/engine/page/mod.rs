@@ -4,11 +4,13 @@ mod conversion;
 mod head;
 mod opening;
 mod own;
+mod rows;
 mod scanner;
 mod tail;
 
 pub use conversion::Conversion;
 pub use head::{Head, HeadError, MAX_HEAD, UriField};
 pub use opening::Opening;
-pub use own::{failed_page, finished_page, queued_page};
+pub use own::{failed_page, finished_page, head_with_link, queued_page};
+pub use rows::{Data, each_row};
 pub use tail::Tail;

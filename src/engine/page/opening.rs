@@ -29,6 +29,9 @@ pub struct Opening {
     columns_start: Option<usize>,
     may_be_rows: bool,
     has_rows: bool,
+    /// Where the field `data` begins, and the first byte of its value with the offset after that.
+    data_field: Option<usize>,
+    data_opening: Option<(u8, usize)>,
     columns: Option<Range<usize>>,
 }
 
@@ -47,6 +50,11 @@ impl Opening {
 
     fn step(&mut self, page: &[u8], token: Token) {
         let (at, after) = (self.scanned - 1, self.scanned);
+        if let (Token::Open(bracket), 2, Some(_), None) =
+            (token, self.scanner.depth(), self.data_field, self.data_opening)
+        {
+            self.data_opening = Some((bracket, after));
+        }
         match (token, self.scanner.depth()) {
             (Token::Colon, 1) => {
                 let key = page[self.field..at].trim_ascii();
@@ -54,6 +62,7 @@ impl Opening {
                 self.may_be_rows = is("data")
                     || is("binaryData")
                     || (self.columns.is_some() && !NOT_ROWS.into_iter().any(is));
+                (self.data_field, self.data_opening) = (is("data").then_some(self.field), None);
                 self.columns_start = is("columns").then_some(after);
                 self.field = after;
             }
@@ -70,6 +79,18 @@ impl Opening {
             (Token::Bare(b'n' | b'u' | b'l'), 1) | (Token::Open(b'['), 2) | (Token::Close(_), _) => {}
             _ => self.has_rows = self.may_be_rows,
         }
+    }
+
+    /// True if `data` lists segments, and not rows.
+    pub fn is_spooled(&self) -> bool {
+        matches!(self.data_opening, Some((b'{', _)))
+    }
+
+    /// Once `finds_rows` is true: where the field that lists them begins, and where they do. `None` if they are in
+    /// another form.
+    pub(super) fn listed_rows(&self) -> Option<(usize, usize)> {
+        let (bracket, start) = self.data_opening?;
+        (bracket == b'[').then_some((self.data_field?, start))
     }
 
     /// A digest of their names and types, which does not depend on the engine's version.

@@ -19,12 +19,8 @@ pub fn queued_page(id: QueryId, origin: &str, next: &str, note: Option<&str>) ->
     let warnings = note.map(|note| {
         json!({"warningCode": {"code": 0, "name": "SEGUE_WAITING"}, "message": format!("Segue: {note}")})
     });
-    let (next_uri, warnings) = (json!(format!("{origin}{next}")), json!(warnings.as_slice()));
-    format!(
-        r#"{},"nextUri":{next_uri},"stats":{},"warnings":{warnings}}}"#,
-        head(id, origin),
-        stats("QUEUED")
-    )
+    let warnings = json!(warnings.as_slice());
+    format!(r#"{},"stats":{},"warnings":{warnings}}}"#, head_with_link(id, origin, next), stats("QUEUED"))
 }
 
 pub fn finished_page(id: QueryId, origin: &str) -> String {
@@ -33,6 +29,11 @@ pub fn finished_page(id: QueryId, origin: &str) -> String {
         head(id, origin),
         stats("FINISHED")
     )
+}
+
+/// The first fields of a page that has a next one.
+pub fn head_with_link(id: QueryId, origin: &str, next: &str) -> String {
+    format!(r#"{},"nextUri":{}"#, head(id, origin), json!(format!("{origin}{next}")))
 }
 
 /// Written by hand to keep the engines' order of fields, on which another Segue in front relies.

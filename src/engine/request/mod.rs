@@ -45,11 +45,22 @@ pub enum FollowUp {
     CancelStage,
 }
 
+/// Goes before the path of a poll while a read is being resumed. No engine or earlier release serves such a path.
+pub const RESUMING: &str = "/v1/statement/resuming";
+
 pub fn waiting_path(id: QueryId) -> String {
     format!("/v1/statement/waiting/{id}")
 }
 
 pub fn classify<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Class<'a> {
+    let Some(own_path) = path.strip_prefix(RESUMING) else { return classify_own(method, path, query) };
+    match classify_own(method, own_path, query) {
+        class @ (Class::FollowUp(..) | Class::Waiting(_)) => class,
+        _ => Class::NotProxied,
+    }
+}
+
+fn classify_own<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Class<'a> {
     let mut buffer = [""; 8];
     let Some(segments) = segments(path, &mut buffer) else { return Class::NotProxied };
     let with_id =
@@ -161,6 +172,7 @@ mod tests {
         for (request, kind) in [
             ("GET /v1/statement/queued/Q/yb4d/1", FollowUp::Poll),
             ("GET /v1/statement/executing/Q/1?slug=x3d", FollowUp::Poll),
+            ("GET /v1/statement/resuming/v1/statement/executing/Q/y6e/2", FollowUp::Poll),
             ("GET /v1/statement/queued/retry/Q", FollowUp::Poll),
             ("HEAD /v1/statement/executing/Q/y6e/2", FollowUp::Heartbeat),
             ("DELETE /v1/statement/executing/Q/y6e/2", FollowUp::Cancel),
@@ -188,6 +200,7 @@ mod tests {
             "GET /ui/..;/v1/jmx",
             "DELETE /v1/statement/executing/Q/../../../task/Q",
             "GET //v1/info",
+            "GET /v1/statement/resuming/v1/info",
             "POST /v1/statement/executing/Q/y/1",
         ] {
             check(request, Class::NotProxied);

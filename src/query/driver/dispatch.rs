@@ -48,7 +48,8 @@ impl Dispatch {
     pub fn forbid_retries(&mut self) {
         self.url.retryable = false;
         if self.details.route.need.retryable {
-            self.details.route_mut().need.retryable = false;
+            let route = self.details.route_mut();
+            (route.need.retryable, route.resumable) = (false, false);
         }
     }
 
@@ -61,6 +62,11 @@ impl Dispatch {
         let Self { statement, caller, details, mut url, .. } = self;
         let backend = posted.holder();
         url.translated_from = translation::translated_from(details.route.need.family, posted.from.engine);
+        url.delivered = details.route.resumable.then(|| url.delivered.unwrap_or_default());
+        // Only resuming can make up for a page that is lost with this instance.
+        let reads_ahead = details.route.resumable
+            && driver.fleet.snapshot().routing.of_group(&details.route.group).read_ahead;
+        url.reader = reads_ahead.then_some(driver.queries.results.affinity.tag);
         driver.logins.accepted(&details.route.group, &statement.headers);
         METRICS.submitted.with_label_values(&[&backend.group, backend.name()]).inc();
 

@@ -45,7 +45,10 @@ impl Default for Locator {
 /// The step that the query with this id is at now. That may have another id.
 pub async fn current_step(driver: &Driver, id: QueryId, is_to_cancel: bool) -> Option<Step> {
     let current = || driver.queries.table.read(id, |query| query.current().cloned()).flatten();
-    let cannot_move = |step: &Step| step.progress == Progress::RowsDelivered || step.outcome().is_some();
+    let cannot_move = |step: &Step| {
+        let may_be_resumed = step.route().is_none_or(|route| route.resumable);
+        (step.progress == Progress::RowsDelivered && !may_be_resumed) || step.outcome().is_some()
+    };
     if !current().as_ref().is_some_and(cannot_move) {
         // Another instance may have moved it on.
         driver.peers.exchange().await;

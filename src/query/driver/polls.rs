@@ -6,16 +6,16 @@ use std::sync::Arc;
 use http::HeaderMap;
 use parking_lot::Mutex;
 
-use super::{Answer, Driver, PACE, waiting};
+use super::{Answer, Driver, PACE, rows, waiting};
 use crate::clock::{self, Millis};
 use crate::engine::request::starts_query;
-use crate::engine::{ErrorKind, Fault, QueryError, QueryId};
+use crate::engine::{ErrorKind, Fault, QueryId};
 use crate::fleet::Member;
 use crate::identity::Caller;
 use crate::link::{Link, Token};
 use crate::query::machine::{Event, FailedPoll, NoRetry, Recovery, Reply, Rerun, poll_digest};
-use crate::query::queries::Discard;
 use crate::query::{Access, Ending, HoldKind, Outcome, PollError, Progress, Step};
+use crate::results::NotResumed;
 use crate::telemetry::METRICS;
 
 const RETRIES_A_SECOND: Millis = 20;
@@ -35,7 +35,7 @@ pub struct PageFacts {
     pub id: QueryId,
     /// The backend of the next poll. The last page has none.
     pub next: Option<Arc<Member>>,
-    /// These three are read only for a poll whose URL says that the query is retryable.
+    /// These three are read only for a poll whose URL says that the query may be run again.
     pub may_have_rows: bool,
     pub columns: Option<u64>,
     pub error_name: Option<String>,
@@ -59,7 +59,7 @@ impl Poll<'_> {
         matches!((self.link.state.columns, page.columns), (Some(seen), Some(now)) if seen != now)
     }
 
-    fn access(&self) -> Access {
+    pub(super) fn access(&self) -> Access {
         Access::new(self.caller, &self.caller.for_cluster(self.headers), Some(self.link.issued))
     }
 
@@ -154,12 +154,7 @@ pub async fn recover_page(driver: &Driver, poll: &Poll<'_>, page: &PageFacts) ->
         return recover(driver, poll, &PollError::Failed(page.error_name.clone()?)).await;
     }
     // A client keeps the first columns that it sees.
-    let discard = Discard { step: poll.id, backend: poll.backend.clone(), access: Some(poll.access()) };
-    driver.queries.discards.offer(discard);
-    last_page_delivered(driver, poll.id, poll.backend, Some(ErrorKind::Lost.name()));
-    let message =
-        format!("the query was run again on backend {}, where its columns differ", poll.backend.name());
-    Some(Answer::Failed(poll.id, QueryError::new(ErrorKind::Lost, message)))
+    Some(rows::give_up(driver, poll, &NotResumed::OtherColumns))
 }
 
 /// For a poll that has gone wrong. `None` leaves the client with whatever the backend said.
@@ -183,11 +178,23 @@ pub async fn recover(driver: &Driver, poll: &Poll<'_>, error: &PollError) -> Opt
                 {
                     driver.queries.holds.release(HoldKind::Transaction, digest, poll.backend.backend.id);
                 }
+                let url = &poll.link.state;
+                if is_proven && failure.kind == ErrorKind::Lost && !url.retryable && !url.writes {
+                    METRICS
+                        .reads_not_resumed
+                        .with_label_values(&[&*poll.backend.group, "not_run_again"])
+                        .inc();
+                }
                 return Some(Answer::Failed(first, failure));
             }
             Recovery::RunAgain(rerun) => match prepare(driver, poll, token, error, &rerun).await {
                 Ok(()) => {
-                    let note = format!("{}, so the query is to run again", rerun.failure);
+                    let rest = if rerun.url.resuming.is_some() {
+                        ", and to deliver the rest of its rows"
+                    } else {
+                        ""
+                    };
+                    let note = format!("{}, so the query is to run again{rest}", rerun.failure);
                     return Some(waiting::begin_wait(driver, rerun.id, rerun.details, rerun.url, note).await);
                 }
                 Err(why) => hindrance = Some(why),

@@ -17,7 +17,7 @@ use super::{Answer, Driver, PACE, new_id};
 use crate::admission::Admission;
 use crate::clock;
 use crate::engine::request::waiting_path;
-use crate::engine::{ErrorKind, QueryError, QueryId, Statement};
+use crate::engine::{Engine, ErrorKind, QueryError, QueryId, Statement};
 use crate::identity::Caller;
 use crate::link::{Token, UrlState};
 use crate::query::machine::{Event, NoRetry, Reply};
@@ -214,7 +214,11 @@ impl WaitPoll<'_> {
         }
     }
 
-    fn dispatch(&self, statement: Statement) -> Dispatch {
+    fn dispatch(&self, mut statement: Statement) -> Dispatch {
+        if self.url.resuming.is_some() {
+            // The rows of a spooled result could not be matched.
+            statement.headers.remove(&Engine::Trino.headers().data_encoding);
+        }
         Dispatch {
             statement,
             caller: self.caller.clone(),
@@ -232,6 +236,11 @@ impl WaitPoll<'_> {
             }
             return Answer::Cluster(Box::new(posted), dispatch.url);
         };
+        if self.url.resuming.is_some() && (page.has_rows || page.next.is_none()) {
+            let message =
+                format!("backend {} ended the new run at once, so it cannot be resumed", posted.from.name());
+            return self.fail(QueryError::new(ErrorKind::Lost, message));
+        }
         let (history, details) = (&self.driver.queries.history, &dispatch.details);
         let whole = Started::of(&dispatch.statement, details, details.route.reason.clone());
         if details.retries == 0 && whole.is_long() {

@@ -78,7 +78,7 @@ pub enum Action {
     TraceQuery(Box<Step>),
     /// Note which coordinator process gives out ids like this one.
     LearnCoordinator(QueryId, BackendId),
-    /// No instance will send the statement with this proof again.
+    /// No instance will send the statement with this proof again, so its delivered rows are not needed either.
     DiscardStatement(u64),
     /// Cancel a run whose result nobody wants. `failure` is what went wrong with it, if another run replaces it.
     DiscardRun {

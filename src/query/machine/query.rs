@@ -524,9 +524,7 @@ impl Query {
     /// The proof of its statement, if an instance may yet have to send that.
     pub fn needed_statement(&self) -> Option<u64> {
         self.steps.iter().filter(|step| step.is_open()).find_map(|step| {
-            let details = step.details.as_ref()?;
-            let may_run_again = details.route.need.retryable && step.progress < Progress::RowsDelivered;
-            (step.is_wait() || may_run_again).then_some(details.proof)
+            (step.is_wait() || step.may_be_replaced()).then_some(step.details.as_ref()?.proof)
         })
     }
 

@@ -5,13 +5,14 @@ use crate::clock::{Millis, millis};
 use crate::digest::short_digest;
 use crate::engine::{ErrorKind, Fault, QueryError, QueryId};
 use crate::fleet::{Member, Snapshot};
-use crate::link::UrlState;
+use crate::link::{Position, Resuming, UrlState};
 use crate::routing::{self, Wanted};
 use crate::upstream::CallError;
 
 /// A backend that answers probes and no poll is given up after this.
 const BLIP: Millis = 5000;
-/// A query that has seen this many coordinators or workers die may be what kills them.
+/// A query that has seen this many coordinators or workers die may be what kills them. One that has
+/// delivered rows has run well for a time, and gets one more.
 const MAX_CRASHES: u32 = 2;
 /// The same backend is tried again only after this. It doubles with each retry.
 const BACK_OFF: Millis = 3000;
@@ -34,6 +35,8 @@ pub enum PollError {
     Unreachable(CallError),
     /// The coordinator answers, and does not know the query.
     Forgotten,
+    /// The coordinator has dropped the page, since an instance has read ahead of the client.
+    Overtaken,
     /// With the name of the error on the query's last page.
     Failed(String),
 }
@@ -94,6 +97,7 @@ impl PollError {
         match self {
             Self::Unreachable(cause) => format!("{backend} is not answering ({cause})"),
             Self::Forgotten => format!("{backend} has restarted, or has given the query up"),
+            Self::Overtaken => format!("{backend} has dropped a page that did not reach the client"),
             Self::Failed(name) => format!("{backend} failed the query with {name}"),
         }
     }
@@ -103,7 +107,7 @@ impl PollError {
 pub(super) fn could_run_again(step: &Step, error_name: &str) -> bool {
     step.route().is_some_and(|route| {
         route.need.retryable
-            && step.progress <= Progress::Polled
+            && (route.resumable || step.progress <= Progress::Polled)
             && PollError::may_do_better(error_name, route.second_chance.is_some())
     })
 }
@@ -144,7 +148,8 @@ pub(super) fn recover(query: &Query, poll: &FailedPoll, now: Millis) -> Recovery
         return keep_polling(Some(format!("{what}; still trying")));
     }
     let why = match (poll.error, &no_retry) {
-        (PollError::Failed(_), _) => return Recovery::PassOn,
+        // A poll that its client has long given up is overtaken too, and must not end the query.
+        (PollError::Failed(_) | PollError::Overtaken, _) => return Recovery::PassOn,
         (_, NoRetry::Never(why)) => why,
         (_, NoRetry::NoStatement(why)) => why.as_str(),
         (_, NoRetry::NoBudget) => "too many queries are being run again",
@@ -158,7 +163,8 @@ pub(super) fn recover(query: &Query, poll: &FailedPoll, now: Millis) -> Recovery
 /// Permission comes only from what Segue knows of the query. The URL can withhold it, since the client knows best
 /// whether it has rows, but an edited URL can never grant it.
 fn may_run_again(query: &Query, poll: &FailedPoll, now: Millis) -> Result<Rerun, NoRetry> {
-    const HAS_ROWS: &str = "it has delivered rows, or its statement was not kept";
+    const HAS_ROWS: &str = "it has delivered rows and cannot be resumed, or its statement was not kept";
+    const ENDED: &str = "it has ended";
     let never = |why| Err(NoRetry::Never(why));
     let step = query.step(poll.step);
     let details = step.and_then(|step| step.details.as_deref());
@@ -169,21 +175,25 @@ fn may_run_again(query: &Query, poll: &FailedPoll, now: Millis) -> Result<Rerun,
     if poll.url.transaction.is_some() {
         return never("it is in a transaction");
     }
-    if !poll.url.retryable {
+    let resumes = poll.url.resumes_from().is_some();
+    if !poll.url.retryable && !resumes {
         return never(HAS_ROWS);
     }
-    if step.is_some_and(|step| !step.is_open() && step.outcome().is_some()) {
-        return never("it has ended");
-    }
+    let has_ended = step.is_some_and(|step| !step.is_open() && step.outcome().is_some());
     let (Some(step), Some(details)) = (step, details) else {
-        return Err(NoRetry::NoStatement(NoRetry::NOT_SHARED.to_owned()));
+        return if has_ended {
+            never(ENDED)
+        } else {
+            Err(NoRetry::NoStatement(NoRetry::NOT_SHARED.to_owned()))
+        };
     };
     let has_rows = match step.progress {
         Progress::Offered | Progress::Polled => false,
         Progress::FirstRowsSent(digest) => digest != poll_digest(poll.issued),
         Progress::RowsDelivered => true,
     };
-    if has_rows || !details.route.need.retryable {
+    // No row of a resumed read goes out until its new run has produced those that the URL says the client has.
+    if !details.route.need.retryable || if resumes { !details.route.resumable } else { has_rows } {
         return never(HAS_ROWS);
     }
 
@@ -192,15 +202,19 @@ fn may_run_again(query: &Query, poll: &FailedPoll, now: Millis) -> Result<Rerun,
             return never("its error is its own");
         }
         PollError::Failed(name) => Fault::of_error(name),
+        PollError::Overtaken => Some(Fault::NotReady),
         _ if step.state == State::Posted => Some(Fault::NotReady),
         _ => Some(Fault::Crash),
     };
     let rerun = next_wait(query, details, poll, fault, now);
-    if rerun.is_repeat {
-        return Ok(rerun);
+    if !rerun.is_repeat {
+        check_limits(&rerun.details, poll, is_lasting(fault) && !rerun.changes_group)?;
     }
-    check_limits(&rerun.details, poll.fleet, is_lasting(fault) && !rerun.changes_group)?;
-    poll.hindrance.cloned().map_or(Ok(rerun), Err)
+    // This comes last, so that a repeated poll is told the same reason.
+    if has_ended {
+        return never(ENDED);
+    }
+    poll.hindrance.filter(|_| !rerun.is_repeat).cloned().map_or(Ok(rerun), Err)
 }
 
 /// True if the same backend would fail the query in the same way again.
@@ -227,7 +241,7 @@ fn next_wait(
 
     // The native group keeps a query only while the fault is a cluster's, and the group has another backend.
     let changes_group = details.route.second_chance.is_some()
-        && (fault.is_none() || check_limits(&next, poll.fleet, true).is_err());
+        && (fault.is_none() || check_limits(&next, poll, true).is_err());
     if changes_group {
         next.retries = 0;
         let route = next.route_mut();
@@ -235,20 +249,30 @@ fn next_wait(
         route.reason = format!("{}; {failure}, so {}", route.reason, route.group);
     }
     // The same poll leads to the same wait, on any instance.
-    let id = QueryId::internal('w', details.proof ^ poll_digest(poll.issued));
-    let url =
-        UrlState { stalled_since: None, has_second_chance: next.route.second_chance.is_some(), ..poll.url };
+    let resumes_from = poll.url.resumes_from();
+    let delivered = resumes_from.map_or(0, |position| position.bytes);
+    let id = QueryId::internal('w', details.proof ^ poll_digest(poll.issued) ^ delivered);
+    let url = UrlState {
+        retryable: resumes_from.is_none(),
+        resuming: resumes_from.map(|_| Resuming::CatchingUp(Position::default())),
+        stalled_since: None,
+        has_second_chance: next.route.second_chance.is_some(),
+        ..poll.url
+    };
     Rerun { id, details: next, url, failure, is_repeat: query.step(id).is_some(), changes_group }
 }
 
 /// `needs_backend_now` is set if waiting would not help.
-fn check_limits(next: &Details, fleet: &Snapshot, needs_backend_now: bool) -> Result<(), NoRetry> {
+fn check_limits(next: &Details, poll: &FailedPoll, needs_backend_now: bool) -> Result<(), NoRetry> {
+    let (fleet, resumes) = (poll.fleet, poll.url.resumes_from().is_some());
     let group = fleet.group(&next.route.group).ok_or(NoRetry::Never("its group is gone"))?;
     let wanted = Wanted { dry_run: true, ..next.route.wanted(next.began) };
     let has_backend = || routing::choose(fleet, group, &wanted, &mut fastrand::Rng::with_seed(0)).is_ok();
     if next.retries > group.settings.max_retries {
         Err(NoRetry::Never("it has used up max_retries"))
-    } else if next.crashes >= MAX_CRASHES {
+    } else if next.crashes > MAX_CRASHES {
+        Err(NoRetry::Never("this is the third crash that it has seen, and it may be their cause"))
+    } else if next.crashes == MAX_CRASHES && !resumes {
         Err(NoRetry::Never("this is the second crash that it has seen, and it may be their cause"))
     } else if (needs_backend_now || group.settings.max_waiting == 0) && !has_backend() {
         Err(NoRetry::Never("no other backend can take it"))

@@ -215,6 +215,13 @@ impl Step {
         self.route().is_none_or(|route| route.writes)
     }
 
+    /// Another run could take its place, as far as this instance knows.
+    pub fn may_be_replaced(&self) -> bool {
+        self.route().is_some_and(|route| {
+            route.need.retryable && (route.resumable || self.progress < Progress::RowsDelivered)
+        })
+    }
+
     pub fn is_open(&self) -> bool {
         !matches!(self.state, State::Closed(_))
     }

@@ -11,6 +11,15 @@ pub struct Running {
     _stopper: Child,
 }
 
+impl Running {
+    /// SIGKILL.
+    pub async fn kill(&self) {
+        let mut command = Command::new(project_file("scripts/engines"));
+        command.args(["kill", self.url.rsplit(':').next().unwrap()]);
+        output_of(command).await;
+    }
+}
+
 /// The engine's URL, or `None` if it is not installed.
 pub async fn real(engine: Engine) -> Option<String> {
     static ENGINES: [OnceCell<Running>; 2] = [OnceCell::const_new(), OnceCell::const_new()];

@@ -63,6 +63,7 @@ pub struct State {
     /// The error with which it fails a query at its next poll.
     pub fails_with: Option<&'static str>,
     pub has_other_columns: bool,
+    pub reverses_rows: bool,
     pub catalogs: Vec<&'static str>,
     /// The origin of its URIs, instead of the request's `Host`.
     pub advertises: Option<String>,

@@ -2,6 +2,7 @@
 //!
 //! Any statement gives rows of `[simulator's name, row number, padding]`. Words such as `pages=3` in it
 //! shape the result: `pages`, `rows` on each, `width` of the padding, and `wait` pages before the first row.
+//! With `shared=1`, every simulator gives the same rows.
 
 use std::convert::Infallible;
 
@@ -91,9 +92,14 @@ impl Coordinator {
                 StatusCode::NO_CONTENT.into_response()
             }
             ("GET" | "HEAD", ["statement", "queued", ..], Some(_)) => self.dispatch(state, id, &origin),
-            ("GET" | "HEAD", ["statement", "executing", .., token], Some(query)) => {
-                self.page(query, id, token.parse().unwrap(), &origin, state.has_other_columns)
-            }
+            ("GET" | "HEAD", ["statement", "executing", .., token], Some(query)) => self.page(
+                query,
+                id,
+                token.parse().unwrap(),
+                &origin,
+                state.has_other_columns,
+                state.reverses_rows,
+            ),
             _ => (StatusCode::NOT_FOUND, "Query not found").into_response(),
         }
     }
@@ -161,6 +167,7 @@ impl Coordinator {
         token: usize,
         origin: &str,
         other_columns: bool,
+        reverses_rows: bool,
     ) -> Response<Body> {
         let columns = if other_columns { COLUMNS.replace("bigint", "double") } else { COLUMNS.to_owned() };
         if token < query.latest_token {
@@ -188,12 +195,14 @@ impl Coordinator {
         };
         let next = self.next_uri(id, "executing", token + 1, origin);
         let start = format!(r#"{},"partialCancelUri":"{partial_cancel}"{next},{columns},"#, head(id, origin));
-        let (name, padding) = (self.name.clone(), "x".repeat(query.setting("width", 0)));
+        let name = if query.setting("shared", 0) == 1 { "all".to_owned() } else { self.name.clone() };
+        let padding = "x".repeat(query.setting("width", 0));
         let first = token.saturating_sub(wait) * rows;
         let numbers = if token < wait { 0..0 } else { first..first + rows };
         let data = numbers.map(move |n| {
             let (before, after) =
                 (if n == first { r#""data":["# } else { "" }, if n + 1 == first + rows { "]," } else { "," });
+            let n = if reverses_rows { pages * rows - 1 - n } else { n };
             format!(r#"{before}["{name}",{n},"{padding}"]{after}"#)
         });
         let pieces = [start].into_iter().chain(data).chain([tail("RUNNING", None)]);

@@ -11,6 +11,8 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.TimeUnit;
+import java.util.function.BooleanSupplier;
+import java.util.function.Consumer;
 import okhttp3.OkHttpClient;
 
 final class Connection {
@@ -26,13 +28,18 @@ final class Connection {
     /** With {@code cancel}, it stops at the first row: closing a running client cancels its query. */
     List<List<Object>> run(String sql, boolean cancel) {
         List<List<Object>> rows = new ArrayList<>();
+        read(sql, rows::add, () -> cancel && !rows.isEmpty());
+        return rows;
+    }
+
+    void read(String sql, Consumer<List<Object>> take, BooleanSupplier hasEnough) {
         try (StatementClient client = StatementClientFactory.newStatementClient(http, session(), sql)) {
             for (; client.isRunning(); client.advance()) {
                 if (client.currentData().getData() != null) {
-                    client.currentData().getData().forEach(rows::add);
+                    client.currentData().getData().forEach(take);
                 }
-                if (cancel && !rows.isEmpty()) {
-                    return rows;
+                if (hasEnough.getAsBoolean()) {
+                    return;
                 }
             }
             if (client.finalStatusInfo().getError() != null) {
@@ -43,7 +50,6 @@ final class Connection {
                 transaction = client.getStartedTransactionId();
             }
         }
-        return rows;
     }
 
     private ClientSession session() {

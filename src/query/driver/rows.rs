@@ -1,0 +1,100 @@
+//! The rows of a page that is held whole: which of them go to the client, and what its next link says of them.
+
+use bytes::Bytes;
+
+use super::polls::{self, PageFacts, Poll};
+use super::{Answer, Driver};
+use crate::engine::{ErrorKind, QueryError};
+use crate::link::UrlState;
+use crate::query::queries::Discard;
+use crate::results::{NewRun, NotResumed, Passage, SentPage};
+use crate::telemetry::METRICS;
+
+/// What goes to the client in place of a page's rows.
+pub struct Passed {
+    pub rows: Bytes,
+    /// The state for its next link.
+    pub url: UrlState,
+    /// That link must lead to the same page of the cluster's again.
+    pub polls_again: bool,
+}
+
+/// For a poll of a resumable read. `rows` is what is between the brackets of the page's `data`.
+pub async fn pass(
+    driver: &Driver,
+    poll: &Poll<'_>,
+    page: &PageFacts,
+    rows: Bytes,
+) -> Result<Passed, NotResumed> {
+    let (url, results) = (&poll.link.state, &driver.queries.results);
+    let (Some(token), Some(delivered)) = (url.token, url.delivered) else {
+        return Err(NotResumed::PageNotHeld);
+    };
+    let Passage { rows, resuming, polls_again } = match url.resuming {
+        None => {
+            if delivered.bytes > 0 && !rows.is_empty() {
+                results.end_matching(&token);
+            }
+            Passage { rows, ..Passage::default() }
+        }
+        Some(_) if page.error_name.is_some() || poll.needs_recovery(page) => {
+            Passage { resuming: url.resuming, ..Passage::default() }
+        }
+        Some(resuming) => {
+            let is_unordered =
+                driver.queries.table.read(poll.id, |query| Some(query.step(poll.id)?.route()?.is_unordered));
+            let run = NewRun {
+                token,
+                id: page.id,
+                is_unordered: is_unordered.flatten().unwrap_or(false),
+                delivered,
+                resuming,
+                rows,
+                is_last_page: page.next.is_none(),
+            };
+            let passage = Box::pin(results.catch_up(run)).await?;
+            if passage.resuming.is_none() {
+                tracing::info!(query = %poll.id, "the read is resumed after {} bytes of rows", delivered.bytes);
+                METRICS.reads_resumed.with_label_values(&[&poll.backend.group]).inc();
+            }
+            passage
+        }
+    };
+    let next = url.after_page(page.may_have_rows, page.columns, Some(delivered.after(&rows, &token)));
+    Ok(Passed {
+        rows,
+        url: UrlState { resuming, reader: results.affinity.follow(url.reader), ..next },
+        polls_again,
+    })
+}
+
+/// Call it before a page is sent, with the states of the poll's link and of the page's.
+pub async fn keep(driver: &Driver, polled: &UrlState, next: &UrlState, page: SentPage) {
+    if let (Some(token), Some(from), Some(to)) = (&polled.token, polled.delivered, next.delivered)
+        && from != to
+    {
+        driver.queries.results.keep(token, page, from, to).await;
+    }
+}
+
+/// Ends a query whose new run cannot stand in for the one that the client has seen.
+pub fn give_up(driver: &Driver, poll: &Poll, why: &NotResumed) -> Answer {
+    let discard = Discard { step: poll.id, backend: poll.backend.clone(), access: Some(poll.access()) };
+    driver.queries.discards.offer(discard);
+    polls::last_page_delivered(driver, poll.id, poll.backend, Some(ErrorKind::Lost.name()));
+    let mut message = format!("the query was run again on backend {}, but {why}", poll.backend.name());
+    if poll.link.state.resuming.is_some() {
+        METRICS.reads_not_resumed.with_label_values(&[&*poll.backend.group, why.label()]).inc();
+        message.push_str(". The rows so far are not the whole result");
+    }
+    tracing::warn!(query = %poll.id, "{message}");
+    Answer::Failed(poll.id, QueryError::new(ErrorKind::Lost, message))
+}
+
+/// True if the next page may be fetched before the client asks for it. `next` is the state of the client's new link.
+pub fn may_read_ahead(driver: &Driver, next: &UrlState) -> bool {
+    let results = &driver.queries.results;
+    next.resuming.is_none()
+        && results.affinity.allows_reading_ahead(next.reader)
+        && results.memory().is_half_free()
+}
