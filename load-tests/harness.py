@@ -9,6 +9,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -231,6 +232,12 @@ def earlier_binary() -> Path:
             ["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=source, check=True
         )
     return binary
+
+
+def side_by_side(servers: Sequence[Server], cost: Callable[[Server], float]) -> list[float]:
+    """Loads all at the same moment, so that whatever slows the machine slows them alike."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(cost, servers))
 
 
 def one_backend(port: int) -> str:

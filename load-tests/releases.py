@@ -1,4 +1,4 @@
-"""This build beside the last release. The two take turns."""
+"""This build beside the last release. Their CPU is measured at the same moments, and their clients take turns."""
 
 import time
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import prestodb  # type: ignore[import-untyped]
 import trino
 
 from cpu import LARGE, SMALL, cpu_per_request, wrk
-from harness import Bench, Server, earlier_binary, free_port, one_backend, page_url, wait_until
+from harness import Bench, Server, earlier_binary, free_port, one_backend, page_url, side_by_side, wait_until
 from history import LOAD, ORIGIN, statement
 
 ROUNDS = 11
@@ -24,11 +24,16 @@ def start_both(bench: Bench, port: int, core: int | None) -> list[Server]:
     ]
 
 
-def compare(bench: Bench, what: str, both: list[Server], cost: Callable[[Server], float]) -> None:
+def compare(
+    bench: Bench, what: str, both: list[Server], cost: Callable[[Server], float], by_turns: bool = False
+) -> None:
     rounds = []
     for number in range(ROUNDS):
         order = 1 if number % 2 else -1
-        rounds.append([cost(segue) for segue in both[::order]][::order])
+        if by_turns:
+            rounds.append([cost(segue) for segue in both[::order]][::order])
+        else:
+            rounds.append(side_by_side(both[::order], cost)[::order])
     bench.report(f"{what}: earlier", median(earlier for earlier, _ in rounds))
     bench.report("  now", median(now for _, now in rounds))
     bench.report("  ratio", median(now / earlier for earlier, now in rounds))
@@ -53,6 +58,12 @@ def run(bench: Bench) -> None:
     )
     compare(
         bench,
+        "µs of CPU for a 1 KB poll of a read",
+        both,
+        lambda it: cpu_per_request(it, page_url(it, SMALL, "SELECT 1"), 64) * 1e6,
+    )
+    compare(
+        bench,
         "µs of CPU for a 1 MB page",
         both,
         lambda it: cpu_per_request(it, page_url(it, LARGE), 16) * 1e6,
@@ -63,7 +74,7 @@ def run(bench: Bench) -> None:
 
     def whole_query(segue: Server) -> float:
         before = segue.cpu_seconds()
-        requests = wrk(segue.url, 4, 1, f"-s{script}")
+        requests = wrk(segue.url, 4, 2, f"-s{script}")
         wait_until(lambda: segue.metric("segue_history_waiting_events") == 0)
         time.sleep(0.3)
         return (segue.cpu_seconds() - before) / requests * 2e6
@@ -79,4 +90,4 @@ def run(bench: Bench) -> None:
             read = partial(seconds_to_read, client, sql)
             for segue in both * 5:
                 read(segue)
-            compare(bench, f"seconds for {engine}'s Python client to read {what}", both, read)
+            compare(bench, f"seconds for {engine}'s Python client to read {what}", both, read, by_turns=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from statistics import median
 
 from cpu import SMALL, wrk
-from harness import Bench, Server, fetch, free_port, one_backend, page_url, wait_until
+from harness import Bench, Server, fetch, free_port, one_backend, page_url, side_by_side, wait_until
 from history import LOAD, ORIGIN, statement
 
 ROUNDS = 7
@@ -58,8 +58,7 @@ def compare(
     rounds = []
     for _ in range(ROUNDS):
         before_round()
-        many = cost(large)
-        rounds.append((cost(small), many))
+        rounds.append(side_by_side([small, large], cost))
     bench.report("µs of CPU a query, with the few", median(few for few, _ in rounds))
     bench.report(f"µs of CPU a query, with {what}", median(many for _, many in rounds))
     bench.report("ratio", median(many / few for few, many in rounds), at_most=1.1)

@@ -94,7 +94,7 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         METRICS.waiting.with_label_values(&[group]).set(queries.admission.waiting_in(group) as i64);
     }
     let mut open = 0;
-    queries.table.for_each(|query| open += i64::from(query.is_live()));
+    queries.table.for_each_open(|query| open += i64::from(query.is_live()));
     queries.holds.for_each(|_, hold| open += i64::from(!hold.is_released));
     METRICS.live_queries.set(open);
     METRICS.result_bytes.with_label_values(&["memory"]).set(queries.results.memory().used() as i64);

@@ -254,7 +254,7 @@ impl Queries {
     /// The proofs of the queries whose statements may yet be sent.
     pub fn needed_statements(&self) -> HashSet<u64> {
         let mut needed = HashSet::new();
-        self.table.for_each(|query| needed.extend(query.needed_statement()));
+        self.table.for_each_open(|query| needed.extend(query.needed_statement()));
         needed
     }
 

@@ -47,6 +47,8 @@ struct Live {
     is_unshared: bool,
     /// How many of its steps were closed when this instance last said that any was open.
     closed_when_shared: Option<usize>,
+    /// Ticks pass it over until then. Most queries in the table have ended, and only wait to be forgotten.
+    idle_until: Millis,
 }
 
 /// What one step holds on this instance. Dropping a part gives it back.
@@ -88,6 +90,15 @@ impl Table {
     pub fn for_each(&self, mut read: impl FnMut(&Query)) {
         for slot in &self.slots {
             if let Slot::Query(live) = &*slot {
+                read(&live.query);
+            }
+        }
+    }
+
+    /// The same for the queries that have an open step. It is much quicker.
+    pub fn for_each_open(&self, mut read: impl FnMut(&Query)) {
+        for slot in &self.slots {
+            if let Slot::Query(live @ Live { idle_until: 0, .. }) = &*slot {
                 read(&live.query);
             }
         }
@@ -154,7 +165,7 @@ impl Table {
 
     fn new_live(&self, id: QueryId) -> Live {
         let query = Query::new(id, self.abandoned_after);
-        Live { query, held: Vec::new(), is_unshared: false, closed_when_shared: None }
+        Live { query, held: Vec::new(), is_unshared: false, closed_when_shared: None, idle_until: 0 }
     }
 
     /// Files a step under its query's first id. Returns what was known of the step while it stood alone.
@@ -175,6 +186,7 @@ impl Table {
     /// Keeps what a query holds in step with its states. It runs under the query's lock, so changes keep their order.
     fn follow(&self, live: &mut Live, actions: &[Action]) {
         let steps = live.query.steps();
+        live.idle_until = if steps.iter().any(Step::is_open) { 0 } else { live.query.forgotten_at() };
         live.held.reserve_exact(steps.len() - live.held.len());
         live.held.resize_with(steps.len(), Held::default);
         for (step, held) in steps.iter().zip(&mut live.held) {
@@ -198,7 +210,7 @@ impl Table {
     pub fn take_unshared(&self, all: bool) -> Vec<QueryId> {
         let mut ids = std::mem::take(&mut *self.unshared.lock());
         if all {
-            self.for_each(|query| ids.extend(query.steps().iter().any(Step::is_open).then_some(query.id())));
+            self.for_each_open(|query| ids.push(query.id()));
             ids.sort_unstable();
             ids.dedup();
         }
@@ -230,10 +242,11 @@ impl Table {
                 later_steps.push((*id, *first));
                 true
             }
+            Slot::Query(live) if now < live.idle_until => true,
             Slot::Query(live) => {
                 // An ending that no other instance has heard of is kept through an outage of the database.
                 let is_owed = live.is_unshared && now - live.query.seen() < self.abandoned_after;
-                let keep = is_owed || !live.query.can_be_forgotten(now);
+                let keep = is_owed || now < live.query.forgotten_at();
                 if keep {
                     live.query.handle(Event::Tick { is_urgent: false }, now).into_iter().for_each(&mut act);
                 } else {

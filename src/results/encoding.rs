@@ -1,6 +1,10 @@
 //! Compression of a whole page.
 
+use std::cell::RefCell;
 use std::io::{self, Read};
+
+/// Each thread that packs pages keeps a buffer of up to this size.
+const KEPT_ROOM: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -20,19 +24,24 @@ impl Encoding {
     }
 
     pub fn pack(self, page: &[u8]) -> io::Result<Vec<u8>> {
-        let mut packed = match self {
-            Self::Zstd => zstd::bulk::compress(page, Self::ZSTD_LEVEL)?,
-            Self::Gzip => {
-                // What cannot be packed is stored, with five bytes before each block.
-                let mut packed = vec![0; page.len() + page.len() / 1000 + 1024];
-                let size =
-                    isal::compress_into(page, &mut packed, isal::CompressionLevel::One, isal::Codec::Gzip);
-                packed.truncate(size.map_err(|error| io::Error::other(error.to_string()))?);
-                packed
-            }
-        };
-        packed.shrink_to_fit();
-        Ok(packed)
+        thread_local! {
+            /// Clearing a new buffer for each page would add a fiftieth to its cost.
+            static ROOM: RefCell<Vec<u8>> = RefCell::default();
+        }
+        ROOM.with_borrow_mut(|room| {
+            // What cannot be packed is stored, with a few bytes before each block.
+            let most = page.len() + page.len() / 128 + 1024;
+            room.resize(most.max(room.len()), 0);
+            let size = match self {
+                Self::Zstd => zstd::bulk::compress_to_buffer(page, room, Self::ZSTD_LEVEL)?,
+                Self::Gzip => isal::compress_into(page, room, isal::CompressionLevel::One, isal::Codec::Gzip)
+                    .map_err(|error| io::Error::other(error.to_string()))?,
+            };
+            let packed = room[..size].to_vec();
+            room.truncate(KEPT_ROOM);
+            room.shrink_to(KEPT_ROOM);
+            Ok(packed)
+        })
     }
 
     pub(super) fn unpack(self, packed: &[u8]) -> io::Result<Vec<u8>> {

@@ -14,22 +14,35 @@ import zlib
 from urllib.parse import urlsplit
 
 library = importlib.import_module(f"{sys.argv[1]}.dbapi")
+
+
+def take(rows):
+    for row in rows:
+        text = repr(row).encode()
+        result["anyOrder"] += zlib.crc32(text)
+        result["inOrder"] = zlib.crc32(text, result["inOrder"])
+        result["rows"] += 1
+        if isinstance(row[-1], int):
+            result["version"] = max(row[-1], result["version"])
+        if result["rows"] == int(pause_at):
+            print(json.dumps({"paused": True}), flush=True)
+            sys.stdin.readline()
+    return []
+
+
+if sys.argv[1] == "prestodb":
+    # It fetches the whole result inside `execute`, so the rows are taken as it gets them.
+    query = importlib.import_module("prestodb.client").PrestoQuery
+    fetch = query.fetch
+    query.fetch = lambda self: take(fetch(self))
+
 for line in sys.stdin:
     url, pause_at, sql = line.split(" ", 2)
     cursor = library.connect(host=urlsplit(url).hostname, port=urlsplit(url).port, user="ann").cursor()
     result = {"rows": 0, "anyOrder": 0, "inOrder": 0, "version": 0}
     try:
         cursor.execute(sql)
-        for row in iter(cursor.fetchone, None):
-            text = repr(row).encode()
-            result["anyOrder"] += zlib.crc32(text)
-            result["inOrder"] = zlib.crc32(text, result["inOrder"])
-            result["rows"] += 1
-            if isinstance(row[-1], int):
-                result["version"] = max(row[-1], result["version"])
-            if result["rows"] == int(pause_at):
-                print(json.dumps({"paused": True}), flush=True)
-                sys.stdin.readline()
+        take(iter(cursor.fetchone, None))
     except Exception as error:  # noqa: BLE001
         result["error"] = str(error)
     print(json.dumps(result), flush=True)

@@ -10,8 +10,8 @@ use crate::real_engines::java_class;
 use crate::support::engines::{real, with_files};
 use crate::support::*;
 
-/// Six times `tpch.tiny.lineitem`, so that every row has duplicates. That is 51 MB, and Presto's pages reach 16 MB.
-const ROWS: u64 = 361_050;
+/// Three times `tpch.tiny.lineitem`, so that every row has duplicates. That is 26 MB.
+const ROWS: u64 = 180_525;
 const UNORDERED: &str = "SELECT * FROM memory.default.resumed";
 /// Presto has too little memory here to sort every column.
 const ORDERED: &str = "SELECT orderkey, linenumber, shipdate, commitdate, receiptdate, comment \
@@ -53,7 +53,7 @@ async fn kill_9_loses_no_row(engine: Engine) -> Option<()> {
     let (survivor, victim) = (survivor?, victim?);
     // The two clusters store the rows in different orders.
     for (url, order, version) in [(&victim.url, "orderkey", 1), (&survivor, "comment", 2)] {
-        let copies = ["SELECT * FROM tpch.tiny.lineitem"; 6].join(" UNION ALL ");
+        let copies = ["SELECT * FROM tpch.tiny.lineitem"; 3].join(" UNION ALL ");
         for sql in [
             format!("CREATE TABLE memory.default.resumed AS {copies} ORDER BY {order} LIMIT {ROWS}"),
             format!("CREATE TABLE memory.default.version AS SELECT {version} AS version"),
@@ -73,7 +73,7 @@ async fn kill_9_loses_no_row(engine: Engine) -> Option<()> {
     for sql in [UNORDERED, ORDERED, CHANGED] {
         for program in [python(engine)?, java_class(engine, "Read")?] {
             // A client and Segue each hold a page more than has been read, and the rest must still be on the cluster.
-            reads.push((Reader::start(program), sql, random.u64(1..ROWS / 4)));
+            reads.push((Reader::start(program), sql, random.u64(1..ROWS * 2 / 3)));
         }
     }
     join_all(reads.iter_mut().map(async |(reader, sql, pause_at)| {

@@ -54,7 +54,7 @@ pub async fn pass(
             };
             let passage = Box::pin(results.catch_up(run)).await?;
             if passage.resuming.is_none() {
-                tracing::info!(query = %poll.id, "the read is resumed after {} bytes of rows", delivered.bytes);
+                tracing::info!(query = %poll.id, "the read is resumed");
                 METRICS.reads_resumed.with_label_values(&[&poll.backend.group]).inc();
             }
             passage

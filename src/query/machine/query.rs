@@ -532,10 +532,10 @@ impl Query {
         self.steps.iter().map(|step| step.seen).max().unwrap_or(0)
     }
 
-    /// True once nothing more can be asked about it.
-    pub fn can_be_forgotten(&self, now: Millis) -> bool {
+    /// After this time nothing more can be asked about it, unless something happens meanwhile.
+    pub fn forgotten_at(&self) -> Millis {
         let is_over = !self.has_moved() && !self.steps.iter().any(Step::is_open);
-        now - self.seen() >= if is_over { KEEP_ENDED.min(self.abandoned_after) } else { self.abandoned_after }
+        self.seen() + if is_over { KEEP_ENDED.min(self.abandoned_after) } else { self.abandoned_after }
     }
 }
 

@@ -1,13 +1,14 @@
 //! Adding rows and purging them.
 
-use sea_orm::sea_query::{Expr, OnConflict};
+use parking_lot::Mutex;
+use sea_orm::sea_query::{Expr, OnConflict, Query};
 use sea_orm::{
-    ActiveValue, ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, IdenStatic,
-    IntoActiveModel, Iterable, QueryFilter, QueryOrder, QuerySelect, Statement,
+    ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, IdenStatic, IntoActiveModel,
+    Iterable, ModelTrait, QueryFilter, QueryOrder, QuerySelect, Statement,
 };
 
 use super::row::{Batch, Row};
-use crate::store::entities::query::{ActiveModel, Column, Entity};
+use crate::store::entities::query::{Column, Entity};
 use crate::store::entities::{attempt, shadow};
 use crate::store::pool::begin_writing;
 use crate::store::{Store, StoreError};
@@ -99,12 +100,34 @@ async fn insert(db: &DatabaseConnection, mut rows: &[Row]) -> Result<(), StoreEr
     while let Some(count) = [64, 16, 4, 1].into_iter().find(|count| *count <= rows.len()) {
         let some;
         (some, rows) = rows.split_at(count);
-        let models =
-            some.iter().map(|row| ActiveModel { id: ActiveValue::NotSet, ..row.clone().into_active_model() });
-        let merge = merge(db.get_database_backend());
-        Entity::insert_many(models).on_conflict(merge).exec_without_returning(&transaction).await?;
+        let values = some.iter().flat_map(|row| written_columns().map(|column| row.get(column)));
+        let backend = db.get_database_backend();
+        transaction
+            .execute_raw(Statement::from_sql_and_values(backend, insert_sql(backend, some), values))
+            .await?;
     }
     Ok(transaction.commit().await?)
+}
+
+fn written_columns() -> impl Iterator<Item = Column> {
+    Column::iter().filter(|column| !matches!(column, Column::Id))
+}
+
+/// The text depends only on the number of rows, and is costly to build.
+fn insert_sql(backend: DbBackend, rows: &[Row]) -> String {
+    static BUILT: Mutex<Vec<(DbBackend, usize, String)>> = Mutex::new(Vec::new());
+    let mut built = BUILT.lock();
+    if let Some((.., sql)) = built.iter().find(|(of, count, _)| (*of, *count) == (backend, rows.len())) {
+        return sql.clone();
+    }
+    let mut insert =
+        Query::insert().into_table(Entity).columns(written_columns()).on_conflict(merge(backend)).to_owned();
+    for row in rows {
+        insert.values_panic(written_columns().map(|column| Expr::val(row.get(column))));
+    }
+    let sql = backend.build(&insert).sql;
+    built.push((backend, rows.len(), sql.clone()));
+    sql
 }
 
 /// The value of a column in the row that was to be inserted.
