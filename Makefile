@@ -22,6 +22,9 @@ deb: build
 
 test: lint
 	cargo test --locked
+	@# The wire tests of the query path, again, on the simulator of the newest Trino.
+	SIMULATED_TRINO=483 cargo test --locked --test it -- --skip real_ \
+		failover:: health:: instances:: outcomes:: pages:: resuming:: routing:: stickiness:: submission:: waiting::
 	@# Runs each benchmark once, untimed.
 	cargo test --locked --bench decisions
 

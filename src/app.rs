@@ -35,7 +35,10 @@ impl App {
     pub fn new(config: &Arc<Config>) -> anyhow::Result<Self> {
         let fleet = Arc::new(Fleet::new(config));
         let planner = Planner::new(fleet.clone(), config)?;
-        let store = Arc::new(Store::new(config.database.clone(), Box::new(compat::QueryHistoryTable)));
+        let store = Arc::new(Store::new(
+            config.database.clone(),
+            Box::new(compat::QueryHistoryTable::new(fleet.clone())),
+        ));
         let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
         let queries = Arc::new(Queries::new(config, fleet.clone(), history.clone()));
         let host = gethostname::gethostname().display().to_string();

@@ -11,7 +11,7 @@ use pingora::http::RequestHeader;
 use segue::config::{Config, Dialect};
 use segue::engine::page::{Conversion, Data, Head, HeadError, Opening, Tail, each_row};
 use segue::engine::request::{Class, classify};
-use segue::engine::streaming::{Tier, Tiers};
+use segue::engine::streaming::{Tier, TierSettings, Tiers};
 use segue::engine::{BaseUrl, ClientHeaders, Engine, QueryError};
 use segue::identity::Caller;
 use segue::inbound::{FrameScanner, HeadScanner, check_head};
@@ -44,7 +44,7 @@ fn paths(input: &[u8]) {
         if let Class::Refused(id, error) = class
             && let Some(error) = QueryError::decode(error)
         {
-            serde_json::from_str::<Value>(&segue::engine::page::failed_page(id, "http://segue", &error))
+            serde_json::from_str::<Value>(&segue::engine::page::failed_page(id, "http://segue", 0, &error))
                 .unwrap();
         }
         Engine::all_streaming().for_each(|(_, engine)| _ = black_box(engine.classify(&method, path)));
@@ -193,9 +193,10 @@ fn rules(input: &[u8]) {
 
 /// The input is also the load rules.
 fn avatica(input: &[u8]) {
-    let listed = ["hot", "cold"].map(|name| Tier { name: name.into(), group: name.into() });
+    let listed = ["hot", "cold"].map(|name| Tier { name: name.into(), group: name.into(), service: None });
+    let settings = TierSettings { tiers: listed.to_vec(), ..TierSettings::default() };
     let reference = serde_json::from_slice(input).unwrap_or_default();
-    let tiers = Tiers { tiers: &listed, reference: &reference, now: 1_800_000_000_000 };
+    let tiers = Tiers { settings: &settings, reference: &reference, now: 1_800_000_000_000 };
     for (_, engine) in Engine::all_streaming() {
         for path in ["/druid/v2", "/druid/v2/sql", "/druid/v2/sql/avatica", "/druid/v2/sql/avatica-protobuf"]
         {

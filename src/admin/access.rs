@@ -39,7 +39,7 @@ pub async fn guard(
     } else if let Some(authorization) = headers.get(AUTHORIZATION) {
         match config.admin.token_in(authorization.as_bytes()) {
             Some(grant) => Some(grant.clone()),
-            None => match basic_login(headers) {
+            None => match user_and_password(headers) {
                 Some(login) => admin
                     .passwords
                     .check(&config.admin, address, login)
@@ -144,4 +144,10 @@ fn host(headers: &HeaderMap) -> Option<String> {
             .trim_matches(['[', ']'])
             .to_ascii_lowercase(),
     )
+}
+
+/// Browsers and curl send these as UTF-8.
+fn user_and_password(headers: &HeaderMap) -> Option<(String, String)> {
+    let login = String::from_utf8_lossy(&basic_login(headers)?).into_owned();
+    login.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
 }

@@ -22,7 +22,7 @@ pub struct BackendStatus {
     pub group: String,
     pub weight: u32,
     pub active: bool,
-    /// `healthy`, `unknown`, `starting`, `shutting_down`, `no_workers`, `not_a_coordinator`, `down`, or `invalid`
+    /// `healthy`, `unknown`, `starting`, `shutting_down`, `inactive`, `no_workers`, `not_a_coordinator`, `down`, or `invalid`
     /// for a stored row whose URL is no good.
     pub health: String,
     /// The same for people, with its cause.
@@ -53,7 +53,7 @@ impl From<&Member> for BackendStatus {
             weight: member.weight,
             active: member.active,
             health: member.health.code().to_owned(),
-            health_detail: member.health.to_string(),
+            health_detail: member.health_detail(),
             ejected: member.backend.outliers.lock().is_ejected(),
             engine: member.engine,
             version: member.version.clone(),

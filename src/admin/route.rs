@@ -130,7 +130,7 @@ fn submission(admin: &Admin, address: IpAddr, mut headers: HeaderMap, sql: Strin
 
 /// HTTP drops the spaces around a header's value.
 fn header_value(text: &str) -> Result<HeaderValue, header::InvalidHeaderValue> {
-    text.trim_matches([' ', '\t']).parse()
+    crate::engine::header_value(text.trim_matches([' ', '\t']))
 }
 
 fn read_question(fields: &mut Fields) -> Reply<(String, HeaderMap)> {

@@ -1,8 +1,9 @@
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 
 use crate::config::Config;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, SavedCopy};
 use crate::routing::Rules;
 
 #[derive(clap::Args)]
@@ -16,6 +17,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Config::load(Some(&args.config))?;
     let rules =
         config.routing.rules.as_ref().map(|rules| Rules::load(&rules.file, rules.dialect)).transpose()?;
+    let mut warnings = check_groups(&config, rules.as_ref())?;
+    let routing = &config.routing;
+    if rules.is_some() || routing.external.is_some() || !routing.selectors.is_empty() {
+        warnings.push("the routing header is ignored for every client, as there are selectors, rules or an external router".to_owned());
+    }
     let mut out = std::io::stdout().lock();
     writeln!(out, "The configuration is valid.")?;
     writeln!(
@@ -49,7 +55,41 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             rules.dialect.name(),
             rules.names().collect::<Vec<_>>().join(", ")
         )?;
-        rules.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
+        warnings.extend(rules.warnings);
     }
-    Ok(())
+    Ok(warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?)
+}
+
+/// Returns a warning for each group that is named and not known, since it may exist only in the database. One that
+/// is nearly the name of a known group is an error.
+fn check_groups(config: &Config, rules: Option<&Rules>) -> anyhow::Result<Vec<String>> {
+    let stored = SavedCopy::new(&config.state_dir, &config.database).load().unwrap_or_default();
+    let known = (config.routing.groups.keys().chain([&config.routing.default_group]))
+        .chain(config.backends.iter().map(|backend| &backend.group))
+        .chain(stored.backends.iter().filter_map(|backend| backend.group.as_ref()));
+    let known: BTreeSet<_> = known.map(|name| name.to_lowercase()).collect();
+    let of_rules =
+        rules.iter().flat_map(|rules| rules.groups()).map(|(group, rule)| (format!("rule '{rule}'"), group));
+    let (mut warnings, mut errors) = (Vec::new(), Vec::new());
+    for (place, group) in config.routing.named_groups().into_iter().chain(of_rules) {
+        let name = group.to_lowercase();
+        if name.is_empty() || known.contains(&name) {
+            continue;
+        }
+        // `etl2` beside `etl1` is a numbering, and no slip.
+        let letters = |name: &str| name.replace(|letter: char| letter.is_ascii_digit(), "");
+        let is_near = |other: &&String| {
+            letters(other) != letters(&name)
+                && strsim::damerau_levenshtein(other, &name) <= 1 + usize::from(name.len() > 6)
+        };
+        let problem = format!("{place} names the group '{group}', which has no backend here");
+        match known.iter().find(is_near) {
+            Some(near) => {
+                errors.push(format!("{problem}. If that is not a slip for '{near}', list it under groups"))
+            }
+            None => warnings.push(format!("{problem}; it must be in the database")),
+        }
+    }
+    anyhow::ensure!(errors.is_empty(), errors.join("\n"));
+    Ok(warnings)
 }

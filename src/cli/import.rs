@@ -6,7 +6,7 @@ use crate::compat::import::{Converted, convert};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// gateway-ha-config.yml, Trino Gateway's config.yaml, or presto-router's router-config.json and router-scheduler.properties
+    /// gateway-ha-config.yml, Trino Gateway's config.yaml or Helm values, or presto-router's router-config.json, config.properties and router-scheduler.properties
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }

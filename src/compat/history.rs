@@ -50,8 +50,9 @@ async fn old_history(admin: State, Extension(grant): Extension<Grant>) -> Reply<
             source: record.source,
             capture_time: record.created,
             routing_group: record.group,
-            external_url: backend
-                .and_then(|backend| backend.external_url.clone())
+            external_url: record
+                .external_url
+                .or_else(|| backend.and_then(|backend| backend.external_url.clone()))
                 .unwrap_or_else(|| backend_url.clone()),
             backend_url,
         })

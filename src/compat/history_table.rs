@@ -1,18 +1,22 @@
 //! The `query_history` of presto-gateway or Trino Gateway. Segue never creates or alters it. Where it
 //! exists it gets a copy of each new row, by which the old gateway finds the query's backend.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use async_trait::async_trait;
 use sea_orm::entity::prelude::*;
 use sea_orm::sea_query::{OnConflict, Query};
 use sea_orm::{DbBackend, Iterable, QueryOrder, QuerySelect};
 use sea_orm_migration::SchemaManager;
 
+use crate::fleet::Fleet;
 use crate::store::{HistoryRow, OldHistory, QueryRecord, Search};
 
 /// presto-gateway's own cut, which fits its column.
 const TEXT_LENGTH: usize = 200;
 
-/// Only the columns that both gateways have.
+/// The last two columns are there only if Trino Gateway has added them.
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
 #[sea_orm(table_name = "query_history")]
 pub struct Model {
@@ -23,6 +27,8 @@ pub struct Model {
     pub backend_url: Option<String>,
     pub user_name: Option<String>,
     pub source: Option<String>,
+    pub routing_group: Option<String>,
+    pub external_url: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
@@ -30,12 +36,37 @@ pub enum Relation {}
 
 impl ActiveModelBehavior for ActiveModel {}
 
-pub struct QueryHistoryTable;
+pub struct QueryHistoryTable {
+    fleet: Arc<Fleet>,
+    has_group: AtomicBool,
+    has_external_url: AtomicBool,
+}
+
+impl QueryHistoryTable {
+    pub fn new(fleet: Arc<Fleet>) -> Self {
+        Self { fleet, has_group: false.into(), has_external_url: false.into() }
+    }
+
+    fn has(&self, column: Column) -> bool {
+        match column {
+            Column::RoutingGroup => self.has_group.load(Ordering::Relaxed),
+            Column::ExternalUrl => self.has_external_url.load(Ordering::Relaxed),
+            _ => true,
+        }
+    }
+}
 
 #[async_trait]
 impl OldHistory for QueryHistoryTable {
     async fn exists(&self, db: &DatabaseConnection) -> Result<bool, DbErr> {
-        SchemaManager::new(db).has_table(Entity.table_name()).await
+        let (schema, table) = (SchemaManager::new(db), Entity.table_name());
+        let exists = schema.has_table(table).await?;
+        for (column, is_there) in
+            [(Column::RoutingGroup, &self.has_group), (Column::ExternalUrl, &self.has_external_url)]
+        {
+            is_there.store(exists && schema.has_column(table, column.as_str()).await?, Ordering::Relaxed);
+        }
+        Ok(exists)
     }
 
     async fn copy(&self, db: &DatabaseConnection, rows: Vec<&HistoryRow>) -> Result<(), DbErr> {
@@ -46,14 +77,7 @@ impl OldHistory for QueryHistoryTable {
             _ => Expr::val(text),
         };
         let mut insert = Query::insert();
-        insert.into_table(Entity).columns([
-            "query_id",
-            "created",
-            "query_text",
-            "backend_url",
-            "user_name",
-            "source",
-        ]);
+        insert.into_table(Entity).columns(Column::iter().filter(|column| self.has(*column)));
         let started: Vec<_> =
             rows.iter().filter(|row| row.backend_url.is_some() && row.query_text.is_some()).collect();
         if started.is_empty() {
@@ -64,8 +88,17 @@ impl OldHistory for QueryHistoryTable {
                 Some((end, _)) => format!("{}...", &sql[..end]),
                 None => sql.clone(),
             });
-            let texts = [start, row.backend_url.clone(), row.user_name.clone(), row.source.clone()].map(text);
-            let values = [Expr::val(&row.query_id), Expr::val(row.created)].into_iter().chain(texts);
+            let member = row.backend.as_ref().and_then(|name| self.fleet.snapshot().named(name).cloned());
+            let external_url =
+                member.and_then(|member| member.external_url.clone()).or(row.backend_url.clone());
+            let added =
+                [row.routing_group.clone(), external_url].map(|text| Some(text?.chars().take(255).collect()));
+            let texts = [start, row.backend_url.clone(), row.user_name.clone(), row.source.clone()];
+            let values = [Expr::val(&row.query_id), Expr::val(row.created)]
+                .into_iter()
+                .chain(texts.into_iter().chain(added).map(text));
+            let values =
+                Column::iter().zip(values).filter(|(column, _)| self.has(*column)).map(|(_, value)| value);
             insert.values(values).map_err(|error| DbErr::Custom(error.to_string()))?;
         }
         if backend != DbBackend::MySql {
@@ -85,9 +118,20 @@ impl OldHistory for QueryHistoryTable {
             DbBackend::MySql => Expr::cust(format!("CONVERT({name} USING utf8mb4)")),
             _ => Expr::col(name),
         };
-        let select = Entity::find().select_only().column_as(search.statement(), "query_text");
-        let select = select.columns(Column::iter().filter(|column| !matches!(column, Column::QueryText)));
-        let select = select.filter(search.shared_filters(backend, column)).limit(search.limit + 1);
+        if search.group.is_some() && !self.has(Column::RoutingGroup) {
+            return Ok(Vec::new());
+        }
+        let mut select = Entity::find().select_only().column_as(search.statement(), "query_text");
+        for column in Column::iter().filter(|column| !matches!(column, Column::QueryText)) {
+            select = if self.has(column) {
+                select.column(column)
+            } else {
+                select.column_as(Expr::cust("NULLIF('', '')"), column.as_str())
+            };
+        }
+        let group = search.group.as_ref().map(|group| sea_orm::ExprTrait::eq(column("routing_group"), group));
+        let select =
+            select.filter(search.shared_filters(backend, column).add_option(group)).limit(search.limit + 1);
         let rows = select.order_by_desc(Column::Created).order_by_desc(Column::QueryId).all(db).await?;
         Ok(rows.into_iter().map(QueryRecord::from).collect())
     }
@@ -104,12 +148,22 @@ impl OldHistory for QueryHistoryTable {
     }
 }
 
+/// presto-gateway, and Trino Gateway before 16, cut every long statement. Later it does so only if told to, and then
+/// says so in a comment.
+fn is_cut(sql: &str) -> bool {
+    let last_comment = sql.rfind("--").max(sql.rfind("/*")).map_or("", |at| &sql[at..]);
+    sql.ends_with("...") || last_comment.to_ascii_lowercase().contains("truncated")
+}
+
 impl From<Model> for QueryRecord {
     fn from(row: Model) -> Self {
         Self {
             id: row.query_id,
             created: row.created.unwrap_or(0),
+            truncated: row.query_text.as_deref().is_none_or(is_cut),
             sql: row.query_text,
+            group: row.routing_group,
+            external_url: row.external_url,
             user: row.user_name,
             source: row.source,
             reached_cluster: true,

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use url::Url;
+use url::{Position, Url};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DatabaseKind {
@@ -14,7 +14,8 @@ pub enum DatabaseKind {
 #[derive(Clone, PartialEq, Eq)]
 pub enum DatabaseUrl {
     Sqlite(PathBuf),
-    Server(Url),
+    /// One for each host, and at least one. They differ in nothing else.
+    Server(Vec<Url>),
 }
 
 impl DatabaseUrl {
@@ -31,7 +32,13 @@ impl DatabaseUrl {
         }
         let text =
             text.strip_prefix("mariadb:").map_or_else(|| text.to_owned(), |rest| format!("mysql:{rest}"));
-        let mut url = Url::parse(&text)
+        let urls: Result<_, _> =
+            for_each_host(&text).iter().map(|url| Self::parse_server(url, folder)).collect();
+        urls.map(Self::Server)
+    }
+
+    fn parse_server(text: &str, folder: &Path) -> Result<Url, String> {
+        let mut url = Url::parse(text)
             .ok()
             .filter(|url| matches!(url.scheme(), "mysql" | "postgres" | "postgresql") && url.path().len() > 1)
             .ok_or(
@@ -40,7 +47,7 @@ impl DatabaseUrl {
             )?;
         let (mut tls, mut options) = (TlsOptions::default(), Vec::new());
         for (name, value) in url.query_pairs() {
-            if !tls.take(&name, &value)? {
+            if !tls.take(&name, &value)? && !chooses_host(&name) {
                 options.push((name.into_owned(), value.into_owned()));
             }
         }
@@ -52,24 +59,46 @@ impl DatabaseUrl {
         if !options.is_empty() {
             url.query_pairs_mut().extend_pairs(options);
         }
-        Ok(Self::Server(url))
+        Ok(url)
     }
 
     pub fn kind(&self) -> DatabaseKind {
         match self {
             Self::Sqlite(_) => DatabaseKind::Sqlite,
-            Self::Server(url) if url.scheme() == "mysql" => DatabaseKind::MySql,
+            Self::Server(urls) if urls.iter().any(|url| url.scheme() == "mysql") => DatabaseKind::MySql,
             Self::Server(_) => DatabaseKind::Postgres,
         }
     }
+}
+
+/// Makes a URL for each host of `scheme://login@one,other/name`.
+fn for_each_host(url: &str) -> Vec<String> {
+    let start = url.find("://").map_or(0, |at| at + "://".len());
+    let end = url[start..].find(['/', '?', '#']).map_or(url.len(), |at| start + at);
+    let start = url[start..end].rfind('@').map_or(start, |at| start + at + 1);
+    let hosts: Vec<_> = url[start..end].split(',').map(str::trim).collect();
+    if hosts.len() > 1 && hosts.contains(&"") {
+        return vec![String::new()];
+    }
+    hosts.into_iter().map(|host| [&url[..start], host, &url[end..]].concat()).collect()
+}
+
+/// True for the options by which other drivers choose among hosts. Segue always takes the one that is writable.
+pub fn chooses_host(option: &str) -> bool {
+    ["targetServerType", "target_session_attrs", "loadBalanceHosts", "hostRecheckSeconds", "failOverReadOnly"]
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(option))
 }
 
 impl fmt::Display for DatabaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Sqlite(path) => write!(f, "sqlite://{}", path.display()),
-            Self::Server(url) => {
-                write!(f, "{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+            Self::Server(urls) => {
+                let hosts: Vec<_> =
+                    urls.iter().map(|url| &url[Position::BeforeHost..Position::AfterPort]).collect();
+                urls.first()
+                    .map_or(Ok(()), |url| write!(f, "{}://{}{}", url.scheme(), hosts.join(","), url.path()))
             }
         }
     }
@@ -171,9 +200,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_host_gets_the_same_login_and_options() {
+        let parse = |url| DatabaseUrl::parse(url, Path::new("/"));
+        let url = parse("postgres://u:a,b@one:1, [::1]/d?targetServerType=primary&x=1,2").unwrap();
+        let each =
+            ["one:1", "[::1]"].map(|host| format!("postgres://u:a,b@{host}/d?x=1%2C2").parse().unwrap());
+        assert_eq!(
+            (url.to_string().as_str(), &url),
+            ("postgres://one:1,[::1]/d", &DatabaseUrl::Server(each.into()))
+        );
+        assert!(parse("postgres://one,/d").is_err());
+    }
+
+    #[test]
     fn every_spelling_of_tls_reaches_the_driver_or_is_refused() {
         let options = |url: &str| match DatabaseUrl::parse(url, Path::new("/etc"))? {
-            DatabaseUrl::Server(url) => Ok(url.query().unwrap_or_default().to_owned()),
+            DatabaseUrl::Server(urls) => Ok(urls[0].query().unwrap_or_default().to_owned()),
             DatabaseUrl::Sqlite(_) => Err(String::new()),
         };
         for (url, expected) in [

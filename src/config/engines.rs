@@ -7,13 +7,19 @@ use serde_saphyr::Spanned;
 
 use super::checker::{Checker, Value};
 use super::values::{self, Name};
-use crate::engine::streaming::Tier;
+use crate::engine::streaming::{Strategy, Tier, TierSettings};
 use crate::engine::{BaseUrl, Engine};
+
+const STRATEGIES: &[(&str, Strategy)] = &[
+    ("timeBoundary", Strategy::TimeBoundary),
+    ("priority", Strategy::Priority),
+    ("manual", Strategy::Manual),
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct EngineSettings {
     pub default_group: Option<String>,
-    pub tiers: Vec<Tier>,
+    pub tiering: TierSettings,
     pub services: BTreeMap<String, Vec<BaseUrl>>,
     pub management: bool,
 }
@@ -23,6 +29,11 @@ pub struct EngineSettings {
 pub(super) struct EngineSection {
     default_group: Value,
     tiers: Option<Vec<Spanned<TierSection>>>,
+    strategies: Option<Vec<Value>>,
+    min_priority: Value,
+    max_priority: Value,
+    default_manual_service: Value,
+    route_sql: Value,
     services: Option<BTreeMap<String, Option<Vec<Value>>>>,
     management: Value,
 }
@@ -32,6 +43,7 @@ pub(super) struct EngineSection {
 struct TierSection {
     name: Value,
     group: Value,
+    service: Value,
 }
 
 pub(super) fn check_engines(
@@ -51,15 +63,9 @@ pub(super) fn check_engines(
                 .get(&format!("{key}.management"), &fields.management, values::flag)
                 .unwrap_or(false),
             default_group: checker.get(&format!("{key}.default_group"), &fields.default_group, Name::check),
+            tiering: check_tiering(&key, fields, checker),
             ..EngineSettings::default()
         };
-        for (index, tier) in fields.tiers.iter().flatten().enumerate() {
-            let name =
-                checker.require(tier, &format!("{key}.tiers[{index}].name"), &tier.value.name, Name::check);
-            let group =
-                checker.require(tier, &format!("{key}.tiers[{index}].group"), &tier.value.group, Name::check);
-            settings.tiers.extend(name.zip(group).map(|(name, group)| Tier { name, group }));
-        }
         for (service, urls) in fields.services.iter().flatten() {
             let (key, known) = (
                 format!("{key}.services.{service}"),
@@ -73,4 +79,27 @@ pub(super) fn check_engines(
         all.insert(engine, settings);
     }
     all
+}
+
+fn check_tiering(key: &str, fields: &EngineSection, checker: &mut Checker) -> TierSettings {
+    let (mut settings, of) = (TierSettings::default(), |name: &str| format!("{key}.{name}"));
+    for (index, tier) in fields.tiers.iter().flatten().enumerate() {
+        let of = |name| format!("{key}.tiers[{index}].{name}");
+        let name = checker.require(tier, &of("name"), &tier.value.name, Name::check);
+        let group = checker.require(tier, &of("group"), &tier.value.group, Name::check);
+        let service = checker.get(&of("service"), &tier.value.service, Name::check);
+        settings.tiers.extend(name.zip(group).map(|(name, group)| Tier { name, group, service }));
+    }
+    if fields.strategies.is_some() {
+        settings.strategies = checker.list(&of("strategies"), &fields.strategies, values::choice(STRATEGIES));
+    }
+    let mut priority = |name, value, default: &i64| {
+        checker.get(&of(name), value, values::number(i32::MIN..=i32::MAX)).map_or(*default, i64::from)
+    };
+    settings.priorities = priority("min_priority", &fields.min_priority, settings.priorities.start())
+        ..=priority("max_priority", &fields.max_priority, settings.priorities.end());
+    settings.default_manual_service =
+        checker.get(&of("default_manual_service"), &fields.default_manual_service, Name::check);
+    settings.routes_sql = checker.get(&of("route_sql"), &fields.route_sql, values::flag).unwrap_or(false);
+    settings
 }

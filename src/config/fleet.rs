@@ -190,7 +190,12 @@ fn check_credentials(
         None => format!("Bearer {token}").parse().map_err(|_| "expected a token on one line"),
     });
     let basic = password.as_ref().and_then(|Secret(password)| {
-        format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).parse().ok()
+        format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(crate::engine::header_bytes(&format!("{user}:{password}")))
+        )
+        .parse()
+        .ok()
     });
     let mut authorization: Option<HeaderValue> = token.or(basic);
     authorization.iter_mut().for_each(|value| value.set_sensitive(true));

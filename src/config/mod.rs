@@ -17,6 +17,7 @@ mod text_file;
 mod tls;
 mod values;
 pub mod yaml;
+mod yaml_shape;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ use serde_saphyr::Spanned;
 
 pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
-pub use database::{DatabaseKind, DatabaseUrl, TlsOptions};
+pub use database::{DatabaseKind, DatabaseUrl, TlsOptions, chooses_host};
 pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
 pub use groups::{Balancer, GroupSettings, ShadowSettings};
 pub use java_regex::JavaPattern;
@@ -132,7 +133,7 @@ impl File {
         Config {
             listen,
             tls: tls::check_listener("tls", self.tls.as_ref(), checker),
-            public_url: checker.get("public_url", &self.public_url, values::origin),
+            public_url: checker.get("public_url", &self.public_url, str::parse),
             trusted_proxies: checker.list("trusted_proxies", &self.trusted_proxies, values::network),
             threads: checker
                 .get("threads", &self.threads, values::number(1..=1024))

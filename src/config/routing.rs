@@ -29,6 +29,7 @@ pub struct RoutingSettings {
     pub external: Option<ExternalSettings>,
     pub selectors: Vec<SelectorSettings>,
     pub token_user_field: String,
+    pub user_info_url: Option<Secret>,
     pub plan_checker: Option<PlanCheckerSettings>,
     pub remember_verdicts: Duration,
     pub engines: HashMap<Engine, EngineSettings>,
@@ -37,6 +38,32 @@ pub struct RoutingSettings {
 impl RoutingSettings {
     pub fn of_group(&self, name: &str) -> &GroupSettings {
         self.groups.get(name).unwrap_or(&self.group_defaults)
+    }
+
+    /// Each group that a setting sends queries to, after the key of that setting.
+    pub fn named_groups(&self) -> Vec<(String, &str)> {
+        let selectors = self.selectors.iter().enumerate();
+        let mut named: Vec<_> = selectors
+            .map(|(index, selector)| (format!("routing.selectors[{index}]"), &*selector.group))
+            .collect();
+        let groups = self.groups.iter().map(|(name, settings)| (format!("groups.{name}"), settings));
+        for (key, settings) in groups.chain([("routing.group_defaults".to_owned(), &self.group_defaults)]) {
+            named.extend(settings.fallback.iter().map(|group| (format!("{key}.fallback"), &**group)));
+            named.extend(settings.shadow.iter().map(|shadow| (format!("{key}.shadow"), &*shadow.group)));
+            named.extend(settings.cost.iter().map(|cost| (format!("{key}.cost"), &*cost.larger)));
+        }
+        if let Some(checker) = &self.plan_checker {
+            named.extend(
+                [&checker.checkers, &checker.native, &checker.java]
+                    .map(|group| ("routing.plan_checker".to_owned(), &**group)),
+            );
+        }
+        for (engine, settings) in &self.engines {
+            let groups =
+                settings.default_group.iter().chain(settings.tiering.tiers.iter().map(|tier| &tier.group));
+            named.extend(groups.map(|group| (format!("engines.{engine}"), &**group)));
+        }
+        named
     }
 }
 
@@ -88,6 +115,7 @@ pub(super) struct RoutingSection {
     external: Option<Spanned<ExternalSection>>,
     selectors: Option<Vec<Spanned<SelectorSection>>>,
     token_user_field: Value,
+    user_info_url: Value,
     plan_checker: Option<Spanned<PlanCheckerSection>>,
     remember_verdicts: Value,
 }
@@ -159,6 +187,7 @@ impl RoutingSection {
             remember_verdicts: checker
                 .get("routing.remember_verdicts", &self.remember_verdicts, values::duration)
                 .unwrap_or(Duration::from_secs(300)),
+            user_info_url: checker.get("routing.user_info_url", &self.user_info_url, values::web_url),
             token_user_field: token_user_field.unwrap_or_else(|| "email".to_owned()),
         }
     }

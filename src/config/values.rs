@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::engine::BaseUrl;
-
 pub const MAX_WEIGHT: u32 = 1000;
 
 /// Text that must not reach a log.
@@ -104,11 +102,6 @@ pub fn network(text: &str) -> Result<IpNet, &'static str> {
     text.parse()
         .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
         .map_err(|_| "expected an IP address or a network, such as 10.0.0.0/8")
-}
-
-pub fn origin(text: &str) -> Result<BaseUrl, &'static str> {
-    let url: BaseUrl = text.parse()?;
-    if url.prefix.is_empty() { Ok(url) } else { Err("expected a URL without a path") }
 }
 
 /// One of a few words.

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny};
+use serde_json::Value;
 
+use super::yaml_shape::Shape;
 use super::{Problem, Problems};
 
 pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problems> {
@@ -17,15 +19,32 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problems
     .map_err(|error| problem(path, text, key, &error))
 }
 
-/// The documents of a stream, without the empty ones.
-pub fn parse_stream<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, Problems> {
+/// The documents of a stream, without the empty ones. If all are lists, their items.
+pub fn parse_items<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, Problems> {
+    if parse_stream::<Vec<IgnoredAny>>(text, path).is_err() {
+        return parse_stream(text, path);
+    }
+    Ok(parse_stream::<Vec<T>>(text, path)?.into_iter().flatten().collect())
+}
+
+fn parse_stream<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, Problems> {
     serde_saphyr::from_multiple_with_options(text, options())
         .map_err(|error| problem(path, text, String::new(), &error))
 }
 
+/// Every scalar but null is the text that was typed, so `007` and `yes` stay as they are.
+pub fn parse_as_typed(text: &str, path: &Path) -> Result<Value, Problems> {
+    let shape: Shape = parse(text, path)?;
+    serde_saphyr::with_deserializer_from_str_with_options(text, options(), |deserializer| {
+        shape.deserialize(deserializer)
+    })
+    .map_err(|error| problem(path, text, String::new(), &error))
+}
+
 fn options() -> serde_saphyr::Options {
     // A snippet could show a password from a nearby line.
-    serde_saphyr::options! { with_snippet: false }
+    // The parser's own limit on documents would stop a rule file before its stated one.
+    serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { max_documents: 100_000 } }
 }
 
 fn problem(path: &Path, text: &str, key: String, error: &serde_saphyr::Error) -> Problems {

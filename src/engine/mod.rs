@@ -15,6 +15,7 @@ pub mod request;
 mod status;
 pub mod streaming;
 pub mod translation;
+pub mod ui;
 
 use std::fmt;
 use std::str::FromStr;
@@ -26,7 +27,7 @@ pub use error::{ErrorKind, QueryError};
 pub use estimate::Estimate;
 pub use fault::Fault;
 pub use query_id::{CoordinatorId, QueryId};
-pub use request::headers::{ClientHeaders, HeaderNames};
+pub use request::headers::{ClientHeaders, HeaderNames, header_bytes, header_text, header_value};
 pub use request::session::{basic_login, jwt_claim};
 pub use request::statement::Statement;
 pub use status::QueryStatus;

@@ -7,7 +7,9 @@ use super::{CoordinatorId, Engine};
 pub const INFO_PATH: &str = "/v1/info";
 pub const STATE_PATH: &str = "/v1/info/state";
 pub const PRESTO_LOAD_PATH: &str = "/v1/cluster";
-pub const TRINO_LOGIN_PATH: &str = "/ui/login";
+/// It takes a form, up to Trino 482.
+pub const TRINO_FORM_LOGIN_PATH: &str = "/ui/login";
+pub const TRINO_JSON_LOGIN_PATH: &str = "/ui/auth/login";
 pub const TRINO_UI_LOAD_PATH: &str = "/ui/api/stats";
 pub const TRINO_METRICS_PATH: &str = "/metrics\
     ?name%5B%5D=trino_execution_name_QueryManager_RunningQueries\
@@ -22,6 +24,10 @@ pub struct Info {
     pub environment: Option<String>,
     pub starting: bool,
     pub shutting_down: bool,
+    /// It says that it takes no queries: an operator told it so, or it lacks something that it needs.
+    pub is_inactive: bool,
+    /// It wants a login even for this, and did not accept Segue's. So nothing else is known.
+    pub refuses_probes: bool,
     pub is_worker: bool,
     pub coordinator: Option<CoordinatorId>,
     pub streaming: Option<Engine>,
@@ -38,6 +44,7 @@ impl Info {
             environment: Option<String>,
             coordinator: Option<bool>,
             coordinator_id: Option<String>,
+            state: Option<String>,
         }
         #[derive(Deserialize)]
         struct Version {
@@ -45,12 +52,14 @@ impl Info {
         }
 
         let reply: Reply = serde_json::from_slice(info).ok()?;
-        let state: String = serde_json::from_slice(state).unwrap_or_default();
+        let state: String = serde_json::from_slice(state).ok().or(reply.state).unwrap_or_default();
         Some(Self {
             version: Some(reply.node_version.version),
             environment: reply.environment,
             starting: reply.starting,
             shutting_down: matches!(state.as_str(), "SHUTTING_DOWN" | "DRAINING" | "DRAINED"),
+            is_inactive: matches!(state.as_str(), "INACTIVE" | "INVALID" | "GONE"),
+            refuses_probes: false,
             is_worker: reply.coordinator == Some(false),
             coordinator: reply.coordinator_id.and_then(|id| id.parse().ok()),
             streaming: None,
@@ -60,9 +69,12 @@ impl Info {
     /// Presto's versions are `0.x`. Trino's are whole numbers, and it took its own headers in 351.
     pub fn engine(&self) -> Option<Engine> {
         let Some(version) = &self.version else { return self.streaming };
-        let major: u32 = version.split(['.', '-']).next()?.parse().ok()?;
-        Some(if major >= 351 { Engine::Trino } else { Engine::Presto })
+        Some(if major_version(version)? >= 351 { Engine::Trino } else { Engine::Presto })
     }
+}
+
+pub fn major_version(version: &str) -> Option<u32> {
+    version.split(['.', '-']).next()?.parse().ok()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,9 +102,11 @@ impl Load {
     pub fn from_trino_metrics(body: &[u8]) -> Option<Self> {
         let text = std::str::from_utf8(body).ok()?;
         let gauge = |suffix: &str| {
-            let mut samples = text.lines().filter_map(|line| line.split_once(' '));
-            let (_, value) = samples.find(|(name, _)| name.ends_with(suffix))?;
-            value.trim().parse::<f64>().ok().map(|value| value as u32)
+            let mut samples = text.lines().filter_map(|line| line.split_once([' ', '{']));
+            let (_, rest) = samples.find(|(name, _)| name.ends_with(suffix))?;
+            // Labels may come before the value, and a time after it.
+            let value = rest.rsplit('}').next()?.split_whitespace().next()?;
+            value.parse::<f64>().ok().map(|value| value as u32)
         };
         Some(Self {
             running: gauge("QueryManager_RunningQueries")?,
@@ -127,7 +141,7 @@ mod tests {
             let body = format!(
                 "# TYPE trino_execution_name_QueryManager_RunningQueries gauge\n\
                  trino_execution_name_QueryManager_RunningQueries 3.0\n\
-                 trino_execution_name_QueryManager_QueuedQueries 1.2E1\n\
+                 trino_execution_name_QueryManager_QueuedQueries{{zone=\"a 7}} 9\"}} 1.2E1 1700000000\n\
                  trino_node_name_CoordinatorNodeManager_ActiveNodeCount {nodes}\n# EOF\n"
             );
             Load::from_trino_metrics(body.as_bytes()).unwrap()

@@ -1,5 +1,7 @@
 //! Engines whose query is one request and one streamed reply. docs/engines.md says how to add one.
 
+use std::ops::RangeInclusive;
+
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::Value;
 
@@ -55,7 +57,7 @@ pub struct Reading {
     /// For rules and history, with no secret in it.
     pub text: Option<String>,
     pub connection: Option<Connection>,
-    /// An index into `Tiers::tiers`, and why.
+    /// An index into `TierSettings::tiers`, and why.
     pub tier: Option<(usize, &'static str)>,
 }
 
@@ -70,11 +72,43 @@ pub struct Connection {
 pub struct Tier {
     pub name: String,
     pub group: String,
+    /// The name by which a query asks for its brokers, if that is neither of the others.
+    pub service: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    TimeBoundary,
+    Priority,
+    Manual,
+}
+
+/// The defaults are those of Druid's Router.
+#[derive(Clone, Debug)]
+pub struct TierSettings {
+    /// The highest first.
+    pub tiers: Vec<Tier>,
+    /// The first that answers decides.
+    pub strategies: Vec<Strategy>,
+    pub priorities: RangeInclusive<i64>,
+    pub default_manual_service: Option<String>,
+    pub routes_sql: bool,
+}
+
+impl Default for TierSettings {
+    fn default() -> Self {
+        Self {
+            tiers: Vec::new(),
+            strategies: vec![Strategy::TimeBoundary, Strategy::Priority],
+            priorities: 0..=1,
+            default_manual_service: None,
+            routes_sql: false,
+        }
+    }
 }
 
 pub struct Tiers<'a> {
-    /// The highest first.
-    pub tiers: &'a [Tier],
+    pub settings: &'a TierSettings,
     /// Null until it has been fetched.
     pub reference: &'a Value,
     pub now: Millis,

@@ -153,6 +153,8 @@ pub struct Member {
     pub engine: Option<Engine>,
     pub version: Option<String>,
     pub environment: Option<String>,
+    /// It answers probes with 401 or 403, so it only counts as healthy.
+    pub refuses_probes: bool,
     pub external_url: Option<String>,
     /// The file or flag that declares it; `None` for a row of the table.
     pub declared_in: Option<String>,
@@ -163,6 +165,14 @@ pub struct Member {
 }
 
 impl Member {
+    /// Its health for people, with its cause.
+    pub fn health_detail(&self) -> String {
+        match &self.health {
+            Health::Healthy if self.refuses_probes => Health::UNCHECKED.to_owned(),
+            health => health.to_string(),
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.backend.name
     }

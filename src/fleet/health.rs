@@ -18,12 +18,16 @@ pub enum Health {
     Healthy,
     Starting,
     ShuttingDown,
+    /// By its own word. It is not what an operator sets in Segue.
+    Inactive,
     NoWorkers,
     NotACoordinator,
     Down(CallError),
 }
 
 impl Health {
+    pub const UNCHECKED: &str = "healthy (unchecked: it refuses the probes' login; set probes.credentials)";
+
     pub fn is_down(&self) -> bool {
         matches!(self, Self::Down(_))
     }
@@ -35,6 +39,7 @@ impl Health {
             Self::Healthy => "healthy",
             Self::Starting => "starting",
             Self::ShuttingDown => "shutting_down",
+            Self::Inactive => "inactive",
             Self::NoWorkers => "no_workers",
             Self::NotACoordinator => "not_a_coordinator",
             Self::Down(_) => "down",
@@ -46,6 +51,7 @@ impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotProbedYet => f.write_str("not probed yet"),
+            Self::Inactive => f.write_str("inactive (its /v1/info/state says so)"),
             Self::NoWorkers => f.write_str("without workers"),
             Self::Down(cause) => write!(f, "down ({cause})"),
             other => f.write_str(&other.code().replace('_', " ")),
@@ -98,6 +104,7 @@ impl Observations {
             (None, Some(info)) if info.is_worker => Health::NotACoordinator,
             (None, Some(info)) if info.shutting_down => Health::ShuttingDown,
             (None, Some(info)) if info.starting => Health::Starting,
+            (None, Some(info)) if info.is_inactive => Health::Inactive,
             _ if self.load.is_some_and(|load| load.workers == Some(0)) => Health::NoWorkers,
             _ => Health::Healthy,
         }

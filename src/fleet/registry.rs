@@ -99,6 +99,9 @@ impl Registry {
         if health.code() != before.0.code() {
             let backend = &entry.backend.name;
             match health {
+                Health::Healthy if entry.refuses_probes() => {
+                    tracing::warn!(backend, "backend is {}", Health::UNCHECKED)
+                }
                 Health::Healthy => tracing::info!(backend, "backend is healthy"),
                 _ => tracing::warn!(backend, "backend is {health}"),
             }
@@ -194,6 +197,10 @@ impl Entry {
         self.seen.info.as_ref()?.version.clone()
     }
 
+    fn refuses_probes(&self) -> bool {
+        self.seen.info.as_ref().is_some_and(|info| info.refuses_probes)
+    }
+
     fn environment(&self) -> Option<String> {
         self.seen.info.as_ref()?.environment.clone()
     }
@@ -209,6 +216,7 @@ impl Entry {
             engine: self.engine,
             version: self.version(),
             environment: self.environment(),
+            refuses_probes: self.refuses_probes(),
             external_url: None,
             declared_in: None,
             gzip: false,

@@ -15,13 +15,14 @@ static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+static PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 /// The longest name that DNS has, with a port.
 const MAX_HOST: usize = 260;
 const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 #[derive(Clone)]
 pub struct Caller {
-    /// Such as `https://presto.example.com`. It needs no escaping in JSON.
+    /// Such as `https://presto.example.com`, with any path under which an ingress has Segue. It needs no escaping in JSON.
     pub origin: String,
     pub address: IpAddr,
     /// As it stood when the request arrived.
@@ -63,6 +64,9 @@ impl Caller {
         {
             origin = format!("{origin}:{port}");
         }
+        if let Some(prefix) = request.get(&PREFIX).filter(|_| trusted) {
+            origin.push_str(path_prefix(prefix).unwrap_or_default());
+        }
         Self::new(origin, address, trusted, config)
     }
 
@@ -72,13 +76,25 @@ impl Caller {
     }
 
     fn new(origin: String, address: IpAddr, via_proxy: bool, config: &Arc<Config>) -> Option<Self> {
-        let (proto, host) = origin.split_once("://")?;
+        let (proto, place) = origin.split_once("://")?;
+        let host = place.split('/').next()?;
         let forwarding_headers = [
             (&FOR, address.to_string().parse().ok()?),
             (&PROTO, proto.parse().ok()?),
             (&FORWARDED_HOST, host.parse().ok()?),
         ];
         Some(Self { origin, address, config: config.clone(), forwarding_headers, via_proxy })
+    }
+
+    /// `None` unless the target still has the ingress's path, which most ingresses take off.
+    pub fn without_prefix(&self, uri: &http::Uri) -> Option<http::Uri> {
+        let host_end = self.forwarding_headers[1].1.len() + "://".len() + self.forwarding_headers[2].1.len();
+        let prefix = self.origin.get(host_end..).filter(|prefix| !prefix.is_empty())?;
+        let rest = uri.path_and_query()?.as_str().strip_prefix(prefix)?;
+        // The prefix could be the start of one of the engines' own paths, as `/druid` is.
+        let is_whole_path = rest == "/"
+            || ["/v1/", "/ui", "/oauth2/", "/druid/", "/status"].iter().any(|start| rest.starts_with(start));
+        is_whole_path.then(|| rest.parse().ok())?
     }
 
     pub fn forwarding(&self) -> HeaderMap {
@@ -121,6 +137,16 @@ impl Caller {
     pub fn has_authority(&self, authority: &str) -> bool {
         self.forwarding_headers[2].1 == authority
     }
+}
+
+/// `None` unless it is a plain path, which is safe in a link.
+fn path_prefix(value: &HeaderValue) -> Option<&str> {
+    let prefix = value.to_str().ok()?.trim_end_matches('/');
+    let is_plain = |part: &str| {
+        !matches!(part, "" | "." | "..")
+            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
+    };
+    (prefix.len() <= MAX_HOST && prefix.strip_prefix('/')?.split('/').all(is_plain)).then_some(prefix)
 }
 
 pub fn is_forwarding_header(name: &HeaderName) -> bool {

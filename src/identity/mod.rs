@@ -3,6 +3,8 @@
 mod caller;
 pub mod credentials;
 mod principal;
+mod user_info;
 
 pub use caller::{Caller, client_address, is_forwarding_header};
 pub use principal::{Principal, claimed_user};
+pub use user_info::{UserInfo, UserInfoService};

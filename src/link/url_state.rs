@@ -31,6 +31,8 @@ pub struct UrlState {
     pub transaction: Option<u64>,
     /// Since when its polls have not been served.
     pub stalled_since: Option<Millis>,
+    /// How many milliseconds the query spent in Segue before this run.
+    pub waited: Option<u64>,
     /// The rows that the client has, while the read can be resumed.
     pub delivered: Option<Position>,
     pub resuming: Option<Resuming>,
@@ -106,9 +108,13 @@ impl UrlState {
         }
         let stalled_since = self.stalled_since.map(Millis::cast_unsigned);
         let reader = self.reader.map(u64::from);
-        for (letter, number) in
-            [('c', self.columns), ('t', self.transaction), ('s', stalled_since), ('a', reader)]
-        {
+        for (letter, number) in [
+            ('c', self.columns),
+            ('t', self.transaction),
+            ('s', stalled_since),
+            ('a', reader),
+            ('e', self.waited),
+        ] {
             if let Some(number) = number {
                 let _ = write!(out, ".{letter}{number:x}");
             }
@@ -142,6 +148,7 @@ impl UrlState {
             "p" => self.translated_from = Some(Engine::Presto),
             "r" => self.translated_from = Some(Engine::Trino),
             "c" => self.columns = number(),
+            "e" => self.waited = number(),
             "t" => self.transaction = number(),
             "s" => self.stalled_since = number().and_then(|since| since.try_into().ok()),
             "a" => self.reader = u32::from_str_radix(value, 16).ok(),
@@ -224,7 +231,7 @@ mod tests {
             let (token, stalled_since) = (Some(Token::generate()), since.map(Into::into));
             let position = Position::default().after(rows.as_bytes(), &Token::generate());
             let resuming = since.map(|batch| if writes { Resuming::Releasing(batch) } else { Resuming::CatchingUp(position) });
-            let state = UrlState { delivered: retryable.then_some(position), resuming, reader: since, token, retryable, writes, has_waited: !retryable, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
+            let state = UrlState { delivered: retryable.then_some(position), resuming, reader: since, waited: columns, token, retryable, writes, has_waited: !retryable, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
             let target = state.on("/q/1", None);
             let link = Link::parse(&target);
             prop_assert!(link.state == state && link.issued == "/q/1");

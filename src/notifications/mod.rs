@@ -75,7 +75,9 @@ fn health(member: &Member) -> Option<(&'static str, String)> {
     match &member.health {
         Health::Healthy => Some((HEALTHY, "is back".to_owned())),
         Health::NoWorkers => Some(("no_workers", "has no workers".to_owned())),
-        bad @ (Health::Down(_) | Health::NotACoordinator) => Some(("down", format!("is {bad}"))),
+        bad @ (Health::Down(_) | Health::NotACoordinator | Health::Inactive) => {
+            Some(("down", format!("is {bad}")))
+        }
         Health::NotProbedYet | Health::Starting | Health::ShuttingDown => None,
     }
 }

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::relay::pointed_at_segue;
 use super::{Gateway, headers};
-use crate::engine::page::{Head, failed_page, finished_page, queued_page};
+use crate::clock;
+use crate::engine::page::{Head, add_wait, failed_page, finished_page, queued_page};
 use crate::engine::{QueryError, QueryId};
 use crate::identity::Caller;
 use crate::inbound::reply::{respond, respond_json, respond_text, while_client_waits};
@@ -20,12 +21,22 @@ use crate::query::driver::waiting;
 use crate::query::{Answer, Posted, Step};
 use crate::upstream::CallError;
 
-pub async fn send(session: &mut ServerSession, caller: &Caller, answer: Answer) -> Result<()> {
+pub async fn send(
+    gateway: &Gateway,
+    session: &mut ServerSession,
+    caller: &Caller,
+    answer: Answer,
+) -> Result<()> {
+    let age = |id| {
+        let arrived =
+            gateway.driver.queries.table.read(id, |query| Some(query.current()?.details.as_ref()?.arrived));
+        arrived.flatten().map_or(0, |arrived| clock::now() - arrived)
+    };
     let page = match answer {
         Answer::Cluster(posted, url) => return pass_on(session, caller, *posted, &url).await,
         Answer::NotFound(id) => return not_located(session, NotLocated::Unknown(id)).await,
-        Answer::Queued { id, next, note } => queued_page(id, &caller.origin, &next, note.as_deref()),
-        Answer::Failed(id, error) => failed_page(id, &caller.origin, &error),
+        Answer::Queued { id, next, note } => queued_page(id, &caller.origin, age(id), &next, note.as_deref()),
+        Answer::Failed(id, error) => failed_page(id, &caller.origin, age(id), &error),
         Answer::Finished(id) => finished_page(id, &caller.origin),
     };
     respond_json(session, &page).await
@@ -64,7 +75,7 @@ pub async fn serve_waiting(
             let answer =
                 while_client_waits(session, waiting::poll(&gateway.driver, id, url, &headers, caller))
                     .await?;
-            send(session, caller, answer).await
+            send(gateway, session, caller, answer).await
         }
     }
 }
@@ -85,7 +96,8 @@ pub async fn serve_cancel(
 pub async fn serve_status(session: &mut ServerSession, step: &Step) -> Result<()> {
     let id = step.details.as_ref().map_or(step.id, |details| details.first);
     let state = if step.is_open() { "QUEUED" } else { "FAILED" };
-    if session.req_header().uri.path().ends_with(".html") {
+    let path = session.req_header().uri.path();
+    if path.ends_with(".html") || path == "/ui/" {
         return respond_text(session, StatusCode::OK, format!("query {id} is {state}, and on no cluster"))
             .await;
     }
@@ -94,7 +106,10 @@ pub async fn serve_status(session: &mut ServerSession, step: &Step) -> Result<()
 
 async fn pass_on(session: &mut ServerSession, caller: &Caller, posted: Posted, url: &UrlState) -> Result<()> {
     let head = posted.page.as_ref().and_then(|_| Head::parse(&posted.body).ok());
-    let rewritten = head.map(|head| pointed_at_segue(&head, &posted.body, posted.holder(), caller, url));
+    let mut rewritten = head.map(|head| pointed_at_segue(&head, &posted.body, posted.holder(), caller, url));
+    if let (Some(page), Some(waited)) = (&mut rewritten, url.waited) {
+        add_wait(page, waited);
+    }
     let headers = headers::for_client(&posted.headers, caller, &posted.from, url.translated_from);
     respond(session, posted.status, headers, rewritten.as_ref().unwrap_or(&posted.body)).await
 }
@@ -125,6 +140,6 @@ pub async fn serve_refused(
         Some(_) if session.req_header().method == Method::DELETE => {
             respond(session, StatusCode::NO_CONTENT, HeaderMap::new(), b"").await
         }
-        Some(error) => respond_json(session, &failed_page(id, &caller.origin, &error)).await,
+        Some(error) => respond_json(session, &failed_page(id, &caller.origin, 0, &error)).await,
     }
 }

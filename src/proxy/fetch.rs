@@ -16,7 +16,7 @@ use crate::engine::{Engine, translation};
 use crate::fleet::Member;
 use crate::query::Driver;
 use crate::query::driver::polls::{PageFacts, Poll};
-use crate::results::NotResumed;
+use crate::results::{NotResumed, note_not_kept};
 use crate::upstream::{CallError, Reply};
 
 /// A poll that hangs is given up after this, if probes find its backend down.
@@ -103,7 +103,7 @@ pub async fn fetch<'e>(
     reply
 }
 
-/// Holds the page whole if its rows are to be followed or compressed, and if it fits. Otherwise it streams.
+/// Holds the page whole if it is to be followed, changed or compressed, and if it fits. Otherwise it streams.
 async fn take_page<'e>(
     driver: &Driver,
     poll: &Poll<'_>,
@@ -113,7 +113,10 @@ async fn take_page<'e>(
     let (mut body, url) = (PlainBody::new(reply)?, &poll.link.state);
     let encoding = codec::encoding_for(poll.headers, poll.caller);
     let (mut start, mut memory) = (Vec::new(), None);
-    if url.follows_rows() || (encoding.is_some() && body.size().is_none_or(|size| size >= SMALL_PAGE)) {
+    if url.follows_rows()
+        || url.waited.is_some()
+        || (encoding.is_some() && body.size().is_none_or(|size| size >= SMALL_PAGE))
+    {
         let mut held = Held::read(&mut body, driver).await?;
         if body.is_done() {
             let prepared = Box::pin(WholePage::prepare(driver, poll, &mut body, held, encoding)).await;
@@ -129,6 +132,9 @@ async fn take_page<'e>(
         }
         if url.resuming.is_some() {
             return Ok(Fetched::NotResumed(NotResumed::PageNotHeld));
+        }
+        if url.delivered.is_some() && !body.is_done() {
+            note_not_kept(&"a page is over 32 MiB, or limits.result_memory has no room for it");
         }
         (start, memory) = (held.bytes, Some(held.memory));
     }

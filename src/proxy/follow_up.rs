@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
@@ -13,7 +13,7 @@ use crate::engine::QueryId;
 use crate::engine::request::FollowUp;
 use crate::fleet::Member;
 use crate::identity::Caller;
-use crate::inbound::reply::{respond_text, while_client_waits};
+use crate::inbound::reply::{respond, respond_text, while_client_waits};
 use crate::link::Link;
 use crate::query::driver::polls::{self, Poll};
 use crate::query::driver::{locate, rows};
@@ -33,6 +33,8 @@ struct Request<'a, 'e> {
 enum Served<'e> {
     Cluster(Fetched<'e>),
     Segue(Box<Answer>),
+    /// Segue has cancelled it without its cluster.
+    Cancelled,
 }
 
 pub async fn serve(
@@ -78,9 +80,12 @@ pub async fn serve(
                 &Poll { id, backend: &backend, link: &link, headers, caller },
                 &why,
             );
-            Box::pin(answer::send(session, caller, answer)).await
+            Box::pin(answer::send(gateway, session, caller, answer)).await
         }
-        Ok(Served::Segue(answer)) => Box::pin(answer::send(session, caller, *answer)).await,
+        Ok(Served::Segue(answer)) => Box::pin(answer::send(gateway, session, caller, *answer)).await,
+        Ok(Served::Cancelled) => {
+            Box::pin(respond(session, StatusCode::NO_CONTENT, HeaderMap::new(), b"")).await
+        }
         Err(cause) => {
             // Repeating the request is safe, and this is the status on which the most clients do.
             let message = format!("backend {} did not answer for query {id}: {cause}", backend.name());
@@ -93,7 +98,7 @@ impl<'e> Request<'_, 'e> {
     async fn serve(&self) -> Result<Served<'e>, CallError> {
         // Trino 434 and Presto treat a HEAD as a GET, so a heartbeat can start a query too.
         if matches!(self.kind, FollowUp::Poll | FollowUp::Heartbeat)
-            && self.poll.starts_write()
+            && self.poll.needs_leave_to_start(&self.gateway.driver)
             && let Some(answer) = Box::pin(polls::before_start(&self.gateway.driver, &self.poll)).await
         {
             return Ok(Served::Segue(Box::new(answer)));
@@ -126,6 +131,12 @@ impl<'e> Request<'_, 'e> {
     /// For a reply that is not an ordinary page. This says what went wrong, and the driver what to do about it.
     async fn recover(&self, mut reply: Result<Fetched<'e>, CallError>) -> Result<Served<'e>, CallError> {
         let (driver, poll) = (&self.gateway.driver, &self.poll);
+        let is_unanswered =
+            reply.as_ref().map_or(true, |fetched| matches!(fetched.status().as_u16(), 502..=504));
+        if self.kind == FollowUp::Cancel && is_unanswered && polls::cancel_failed(driver, poll).await {
+            self.gateway.read_ahead.discard(poll.id);
+            return Ok(Served::Cancelled);
+        }
         if self.kind != FollowUp::Poll || poll.link.state.token.is_none() {
             return reply.map(Served::Cluster);
         }

@@ -221,6 +221,9 @@ impl Gateway {
             respond_text(session, StatusCode::BAD_REQUEST, "the Host header is missing or not valid").await?;
             return Ok(true);
         };
+        if let Some(uri) = caller.without_prefix(&session.req_header().uri) {
+            session.req_header_mut().set_uri(uri);
+        }
         let request = session.req_header();
         let class = classify(&request.method, request.uri.path(), request.uri.query());
         // Only probes and statements say where they were sent.
@@ -248,10 +251,7 @@ impl Gateway {
                 Box::pin(self.fleet.wait_until_ready()).await;
                 match passthrough::any_backend(self, session.req_header()) {
                     Some(member) => context.passthrough = Some(Passthrough::to(member, caller)),
-                    None => {
-                        respond_text(session, StatusCode::SERVICE_UNAVAILABLE, "no backend is healthy")
-                            .await?
-                    }
+                    None => Box::pin(passthrough::without_backend(self, session)).await?,
                 }
             }
             Class::NotProxied => {

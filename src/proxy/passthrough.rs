@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use cookie::{Cookie, SameSite};
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HOST, SET_COOKIE, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName};
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HOST, LOCATION, SET_COOKIE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, StatusCode};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 use pingora::{ErrorType, OrErr, Result};
@@ -13,11 +13,11 @@ use super::login::take_tagged_state;
 use super::{Gateway, answer, headers};
 use crate::digest::short_digest;
 use crate::engine::request::{Class, classify};
-use crate::engine::{ClientHeaders, QueryId, translation};
+use crate::engine::{ClientHeaders, QueryId, probe, translation, ui};
 use crate::fleet::{Health, Member};
 use crate::identity::Caller;
 use crate::identity::{Principal, credentials};
-use crate::inbound::reply::respond_text;
+use crate::inbound::reply::{respond, respond_json, respond_text};
 use crate::link::{BackendId, Link};
 use crate::query::driver::{cancel, locate};
 use crate::query::{Driver, HoldKind};
@@ -45,9 +45,16 @@ pub(super) async fn about(
 ) -> Result<Option<Box<Passthrough>>> {
     let step = locate::current_step(&gateway.driver, named, ends_it).await;
     if let Some(step) = &step {
-        if ends_it
-            && step.is_cancelled_in_segue(&Principal::of(&ClientHeaders::new(&session.req_header().headers)))
-        {
+        let caller_is = || Principal::of(&ClientHeaders::new(&session.req_header().headers));
+        // Otherwise the cancel would be lost, and the read would run again.
+        let is_stranded_read = || {
+            let is_down =
+                gateway.driver.queries.backend_of(step).is_some_and(|member| member.health.is_down());
+            is_down
+                && step.is_open()
+                && step.route().is_some_and(|route| !route.writes && route.principal == caller_is())
+        };
+        if ends_it && (step.is_cancelled_in_segue(&caller_is()) || is_stranded_read()) {
             return answer::serve_cancel(gateway, session, &caller, step.id).await.map(|()| None);
         }
         if step.is_in_segues_hands() && step.has_waited() {
@@ -56,6 +63,16 @@ pub(super) async fn about(
     }
     let id = step.map_or(named, |step| step.id);
     match locate::backend(&gateway.driver, id).await {
+        // Segue's own pages link there, whichever cluster the query comes to.
+        Ok(member)
+            if session.req_header().uri.path() == ui::QUERY_PAGE
+                && ui::routes_by_fragment(member.version.as_deref()) =>
+        {
+            let location = [&*caller.origin, &ui::routed_query_page(id)].concat().parse();
+            let headers =
+                HeaderMap::from_iter([(LOCATION, location.or_err(ErrorType::InternalError, "a link")?)]);
+            respond(session, StatusCode::SEE_OTHER, headers, b"").await.map(|()| None)
+        }
         Ok(member) => {
             let (cancels, renames) = (ends_it.then_some(id), Some((named, id)));
             Ok(Some(Box::new(Passthrough { caller, member, cancels, renames })))
@@ -75,7 +92,7 @@ pub(super) async fn segment(
         None => None,
     };
     let Some(member) = member else {
-        return respond_text(session, http::StatusCode::NOT_FOUND, "the segment's backend is not known")
+        return respond_text(session, StatusCode::NOT_FOUND, "the segment's backend is not known")
             .await
             .map(|()| None);
     };
@@ -109,6 +126,26 @@ pub(super) fn any_backend(gateway: &Gateway, request: &RequestHeader) -> Option<
         .filter(|member| member.health == Health::Healthy && !member.is_streaming())
         .min_by_key(rank)
         .cloned()
+}
+
+/// For a request that names no query, while no backend is healthy.
+pub(super) async fn without_backend(gateway: &Gateway, session: &mut ServerSession) -> Result<()> {
+    const NONE: &str = "no backend is healthy";
+    if session.req_header().uri.path() != probe::INFO_PATH {
+        return respond_text(session, StatusCode::SERVICE_UNAVAILABLE, NONE).await;
+    }
+    // On any status but these two, Trino's JDBC driver asks again with no pause.
+    let snapshot = gateway.fleet.snapshot().clone();
+    let known = snapshot.members.iter().filter(|member| member.version.is_some());
+    match known.min_by_key(|member| member.group != snapshot.routing.default_group) {
+        Some(member) => {
+            let info = serde_json::json!({
+                "nodeVersion": {"version": member.version}, "environment": member.environment, "coordinator": true, "starting": true,
+            });
+            respond_json(session, &info.to_string()).await
+        }
+        None => respond_text(session, StatusCode::NOT_FOUND, NONE).await,
+    }
 }
 
 fn pinned(headers: &HeaderMap) -> Option<BackendId> {

@@ -12,7 +12,8 @@ use super::codec::{self, Encoder, PlainBody};
 use super::{Gateway, headers};
 use crate::digest::short_digest;
 use crate::engine::page::{Conversion, Head, HeadError, MAX_HEAD, Opening, Tail, UriField};
-use crate::engine::{BaseUrl, Engine};
+use crate::engine::request::retried_query;
+use crate::engine::{BaseUrl, Engine, ui};
 use crate::fleet::{Fleet, Member};
 use crate::identity::Caller;
 use crate::inbound::reply;
@@ -266,10 +267,34 @@ pub fn pointed_at_segue(
     caller: &Caller,
     url: &UrlState,
 ) -> Vec<u8> {
+    let is_known =
+        |authority: &str| holder.backend.url().has_authority(authority) || caller.has_authority(authority);
     head.rewrite(page, |link, uri, out| {
-        let (target, backend_id) = (target_on(holder, uri), Some(holder.backend.id));
+        let (authority, target) =
+            (BaseUrl::split(uri).map_or("", |(authority, _)| authority), target_on(holder, uri));
+        let mut backend_id = Some(holder.backend.id);
+        let is_elsewhere = match link {
+            // `query.info-url-template` can name any site.
+            UriField::Info => {
+                let is_on_next =
+                    || head.next_uri().and_then(BaseUrl::split).is_none_or(|(next, _)| next == authority);
+                !(is_known(authority) || (ui::is_query_page(target, head.id) && is_on_next()))
+            }
+            // Presto's `retryUrl` leads to a standby query on another cluster, which only its id can tell.
+            UriField::Next if retried_query(target).is_some_and(|id| id != head.id) => {
+                backend_id = backend_id.filter(|_| holder.backend.url().has_authority(authority));
+                !is_known(authority)
+            }
+            UriField::Next | UriField::PartialCancel => false,
+        };
+        if is_elsewhere {
+            return out.extend_from_slice(uri.as_bytes());
+        }
         out.extend_from_slice(caller.origin.as_bytes());
         match link {
+            UriField::Info if target.contains('#') && ui::is_query_page(target, head.id) => {
+                out.extend_from_slice(ui::routed_query_page(head.id).as_bytes());
+            }
             // The cluster's pages take their whole query string for the id.
             UriField::Info => out.extend_from_slice(target.as_bytes()),
             UriField::PartialCancel => UrlState::default().append_to(target, backend_id, out),

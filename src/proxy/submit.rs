@@ -38,5 +38,5 @@ pub async fn serve(gateway: &Gateway, session: &mut ServerSession, caller: &Arc<
             while_client_waits(session, pin!(submit::submit(&gateway.driver, submission))).await?
         }
     };
-    answer::send(session, caller, answer).await
+    answer::send(gateway, session, caller, answer).await
 }

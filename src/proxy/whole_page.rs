@@ -15,7 +15,7 @@ use super::codec::{self, PlainBody};
 use super::headers;
 use super::relay::{NOT_A_PAGE, SMALL_PAGE, count_page, leads_to, pointed_at_segue, target_on};
 use crate::blocking;
-use crate::engine::page::{Conversion, Data, Head, Opening, Tail, head_with_link};
+use crate::engine::page::{Conversion, Data, Head, Opening, Tail, add_wait, head_with_link};
 use crate::fleet::Member;
 use crate::identity::Caller;
 use crate::inbound::reply;
@@ -128,6 +128,8 @@ impl WholePage {
         };
 
         let find_data = if url.resuming.is_some() { Data::find } else { Data::find_from_end };
+        // No link follows the last page, so nothing needs its digest.
+        let is_followed = url.resuming.is_some() || (is_followed && facts.next.is_some());
         let data = (is_followed && may_have_rows).then(|| find_data(&page, &opening)).flatten();
         let passed = if url.resuming.is_some() && may_have_rows && data.is_none() {
             return Err(NotReady::NotResumed(NotResumed::PageNotHeld));
@@ -145,7 +147,8 @@ impl WholePage {
             facts.next = Some(poll.backend.clone());
         }
         let holder = facts.next.as_ref().unwrap_or(poll.backend);
-        let (plain, rows) = compose(&page, &head, data, &passed, holder, poll)?;
+        let (mut plain, rows) = compose(&page, &head, data, &passed, holder, poll)?;
+        url.waited.inspect(|waited| add_wait(&mut plain, *waited));
         let next = head.next_uri().filter(|_| plain.len() > FREE && passed.url.reader.is_some());
         let next =
             next.map(|uri| (passed.url.on(target_on(holder, uri), Some(holder.backend.id)), passed.url));

@@ -26,6 +26,8 @@ pub enum HistoryEvent {
     /// Its client is still polling.
     Seen,
     Ended(Outcome),
+    /// This takes the place of `Finished`, and of no other outcome.
+    Corrected(Outcome),
 }
 
 /// All that is kept of a statement that no cluster has accepted, and of its session.
@@ -55,7 +57,9 @@ impl Started {
     pub fn new(statement: &Statement, principal: &Principal, reason: String) -> Box<Self> {
         let client = statement.client();
         Box::new(Self {
-            sql: statement.sql.clone(),
+            // The rest of a JSON body may hold credentials.
+            sql: crate::sql::JsonBody::parse(&statement.sql)
+                .map_or_else(|| statement.sql.clone(), |body| body.query.into()),
             user: (!principal.user.is_empty()).then(|| principal.user.clone()),
             family: client.family,
             headers: client.without_credentials(),

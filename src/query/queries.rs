@@ -152,6 +152,7 @@ impl Queries {
             Action::RecordOutcome { step, outcome, source } => {
                 self.record_outcome(first, &step, outcome, source)
             }
+            Action::CorrectOutcome(outcome) => self.history.record(first, HistoryEvent::Corrected(outcome)),
             Action::TraceStep(step) => self.trace_step(&step),
             Action::TraceQuery(step) => self.trace_query(&step),
             Action::LearnCoordinator(id, backend) => {
@@ -189,6 +190,10 @@ impl Queries {
                 backend.as_ref().map(|backend| &*backend.group).or(step.route().map(|route| &*route.group));
             let (group, name) = (group.unwrap_or_default(), backend.as_deref().map_or("", Member::name));
             METRICS.ended.with_label_values(&[group, name, outcome.code()]).inc();
+            let is_by_fault = matches!(&outcome, Outcome::Failed(name) if Fault::of_error(name).is_some());
+            if is_by_fault && !step.may_write() && step.progress > Progress::Polled {
+                METRICS.reads_not_resumed.with_label_values(&[group, "not_run_again"]).inc();
+            }
             if let Some(details) = &step.details {
                 let seconds = (clock::now() - details.arrived) as f64 / 1000.0;
                 METRICS.query_time.with_label_values(&[group, outcome.code()]).observe(seconds);

@@ -58,6 +58,8 @@ pub struct Held {
     /// Only for a query that was submitted here. Other instances count their own.
     pub load: Option<CountedQuery>,
     pub access: Option<Arc<Access>>,
+    /// It has been counted as resumed.
+    pub has_resumed: bool,
     pub preflight: Option<Box<(PendingVerdict, AbortOnDropHandle<()>)>>,
 }
 

@@ -63,8 +63,7 @@ impl HistoryTable {
 fn reason_to_skip(record: &Value) -> Option<&'static str> {
     let was_refused = record["errorName"] == "PERMISSION_DENIED";
     let reasons = [
-        // Another gateway kept only the start of each statement.
-        (record["outcome"].is_null() || record["sql"] == "", "history does not have all of its text"),
+        (record["sql"] == "", "history does not have all of its text"),
         // Nobody checked its user, and it would now run with the rights of the replay.
         (record["backendUrl"].is_null(), "it never reached a cluster"),
         (was_refused, "the cluster denied it"),

@@ -174,7 +174,7 @@ impl Target {
         ];
         let session = session.into_iter().filter(|(_, value)| !value.is_empty());
         let mut headers: HeaderMap = session
-            .filter_map(|(name, value)| Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?)))
+            .filter_map(|(name, value)| Some((name.clone(), crate::engine::header_value(value).ok()?)))
             .collect();
         if self.engine == Engine::Trino {
             // Without it, Trino rounds every time to milliseconds, and a difference below that is lost.

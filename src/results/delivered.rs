@@ -45,7 +45,11 @@ impl Delivered {
         from: Position,
         to: Position,
     ) -> Result<(), NotKept> {
-        let before = self.pages_up_to(from)?;
+        let before = match self.pages_up_to(from) {
+            // It follows a page that the client never got.
+            Err(_) if self.pages.last().is_some_and(|last| from.bytes <= last.to.bytes) => return Ok(()),
+            before => before?,
+        };
         if self.pages.get(before).is_none_or(|known| known.to != to) {
             self.pages.truncate(before);
             self.pages.push(Entry { index: self.spool.push(body)?, encoding, rows, to });

@@ -18,4 +18,4 @@ pub use budget::{Budget, Share};
 pub use delivered::SentPage;
 pub use encoding::Encoding;
 pub use read_ahead::{PollKey, ReadAhead};
-pub use resume::{NewRun, NotResumed, Passage, Results};
+pub use resume::{NewRun, NotResumed, Passage, Results, note_not_kept};

@@ -52,6 +52,9 @@ struct Read {
 
 struct Matching {
     run: QueryId,
+    step: u32,
+    /// The client has all that was held for it.
+    is_over: bool,
     /// How much of the run the matcher has had, and what it said then.
     fed: Position,
     latest: Result<Match, NotKept>,
@@ -63,6 +66,8 @@ struct Matching {
 pub struct NewRun {
     pub token: Token,
     pub id: QueryId,
+    /// Its number among the steps of its query, or 0 if that is not known.
+    pub step: u32,
     pub is_unordered: bool,
     pub delivered: Position,
     pub resuming: Resuming,
@@ -92,13 +97,20 @@ pub enum NotResumed {
     PageNotHeld,
     #[error("its columns differ")]
     OtherColumns,
+    /// An earlier poll has been told why.
+    #[error("it could not be resumed")]
+    AlreadyFailed,
+    #[error("it was cancelled")]
+    Cancelled,
 }
 
 impl NotResumed {
-    pub fn label(&self) -> &'static str {
+    /// For the metric of failed reads, if this counts as one.
+    pub fn label(&self) -> Option<&'static str> {
         match self {
-            Self::Lacking | Self::OutOfOrder | Self::OtherColumns => "changed",
-            Self::NotKept(_) | Self::PageNotHeld => "rows_not_kept",
+            Self::Lacking | Self::OutOfOrder | Self::OtherColumns => Some("changed"),
+            Self::NotKept(_) | Self::PageNotHeld => Some("rows_not_kept"),
+            Self::AlreadyFailed | Self::Cancelled => None,
         }
     }
 }
@@ -127,7 +139,7 @@ impl Results {
         let add = move || {
             if let Ok(Err(why)) = read.delivered.as_mut().map(|delivered| delivered.add(page, from, to)) {
                 if why != NotKept::Elsewhere {
-                    METRICS.results_not_kept.inc();
+                    note_not_kept(&why);
                 }
                 read.delivered = Err(why);
             }
@@ -146,7 +158,7 @@ impl Results {
         let begin = || {
             let mut memory = self.space.memory.empty_share();
             if !memory.grow(READ_COST) {
-                METRICS.results_not_kept.inc();
+                note_not_kept(&NotKept::Memory);
                 return Err(());
             }
             let read = Read { delivered: Ok(Delivered::new(&self.space)), matching: None };
@@ -214,17 +226,31 @@ impl Results {
     /// The client has gone past the rows that were held for it.
     pub fn end_matching(&self, token: &Token) {
         if let Some(Ok(mut read)) = self.read(token.proof(), false).map(Mutex::try_lock_owned) {
-            read.matching = None;
+            read.matching.iter_mut().for_each(|matching| (matching.is_over, matching.matcher) = (true, None));
         }
     }
 
+    /// The query has ended. If rows that were held went out with its last page, they stay for a repeat of that poll.
     pub fn discard(&self, proof: u64) {
-        self.reads.remove(&proof);
+        self.reads.remove_if_mut(&proof, |_, entry| {
+            let Ok(mut read) = entry.read.try_lock() else { return true };
+            read.delivered = Err(NotKept::Elsewhere);
+            entry.since = clock::now();
+            !read
+                .matching
+                .as_ref()
+                .is_some_and(|matching| !matching.is_over && matching.latest == Ok(Match::Complete))
+        });
     }
 
     pub fn keep_only(&self, needed: &HashSet<u64>, now: Millis) {
         self.reads.retain(|proof, entry| needed.contains(proof) || now - entry.since < GRACE);
     }
+}
+
+pub fn note_not_kept(why: &dyn std::fmt::Display) {
+    METRICS.results_not_kept.inc();
+    tracing::warn!("the rows of a read are not kept, so it may fail with its coordinator: {why}");
 }
 
 impl NewRun {
@@ -245,6 +271,13 @@ impl Read {
         produced: Option<Position>,
         space: &Arc<Space>,
     ) -> Result<Option<Passage>, NotResumed> {
+        if self.matching.as_ref().is_some_and(|matching| matching.has_passed(run, produced)) {
+            return Ok(Some(Passage {
+                resuming: Some(run.resuming),
+                polls_again: true,
+                ..Passage::default()
+            }));
+        }
         let is_known = self.matching.as_ref().is_some_and(|matching| matching.run == run.id);
         if !is_known && run.resuming == Resuming::CatchingUp(Position::default()) {
             self.matching = None;
@@ -253,7 +286,14 @@ impl Read {
                 delivered.and_then(|pages| Matcher::new(pages, run.delivered, run.is_unordered, space));
             let latest = matcher.as_ref().map(|_| Match::Incomplete).map_err(NotKept::clone);
             let fed = Position::default();
-            self.matching = Some(Box::new(Matching { run: run.id, fed, latest, matcher: matcher.ok() }));
+            self.matching = Some(Box::new(Matching {
+                run: run.id,
+                step: run.step,
+                is_over: false,
+                fed,
+                latest,
+                matcher: matcher.ok(),
+            }));
         }
         let matching = self.matching.as_mut().filter(|it| it.run == run.id).ok_or(NotKept::Elsewhere)?;
         let batch = match run.resuming {
@@ -276,6 +316,14 @@ impl Read {
 }
 
 impl Matching {
+    /// True for a poll that its client has given up, and gone beyond. It must change nothing.
+    fn has_passed(&self, run: &NewRun, produced: Option<Position>) -> bool {
+        if run.id != self.run {
+            return run.step < self.step;
+        }
+        self.is_over || produced.is_some_and(|produced| produced.bytes < self.fed.bytes)
+    }
+
     /// The matcher must have each page of the run once, in order.
     fn feed(&mut self, before: Position, rows: &[u8], after: Option<Position>) -> Result<(), NotKept> {
         match (&mut self.matcher, after) {

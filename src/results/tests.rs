@@ -16,6 +16,7 @@ struct Client {
     position: Position,
     rows: Vec<String>,
     runs: u64,
+    late: Option<NewRun>,
     _folder: tempfile::TempDir,
 }
 
@@ -29,6 +30,7 @@ impl Client {
             position: Position::default(),
             rows: Vec::new(),
             runs: 0,
+            late: None,
             _folder: folder,
         }
     }
@@ -66,6 +68,7 @@ impl Client {
                 let run = NewRun {
                     token: self.token,
                     id: crate::engine::QueryId::internal('q', self.runs),
+                    step: self.runs as u32,
                     is_unordered,
                     delivered: self.position,
                     resuming,
@@ -73,7 +76,11 @@ impl Client {
                     is_last_page: number + 1 >= pages.len(),
                 };
                 let _ = self.results.catch_up(run.clone()).await;
-                passage = self.results.catch_up(run).await?;
+                passage = self.results.catch_up(run.clone()).await?;
+                // An earlier poll may be served late, even one of an earlier run.
+                if let Some(late) = self.late.replace(run) {
+                    let _ = self.results.catch_up(late).await;
+                }
             }
             self.receive(&passage.rows).await;
             resuming = passage.resuming;
@@ -110,6 +117,7 @@ async fn held_rows_are_released_in_batches_and_a_second_failure_among_them_loses
     assert!((2001..3500).contains(&client.rows.len()) && client.results.disk().used() > 1 << 20);
     client.resume(&large_result(3), 450, true, usize::MAX).await.unwrap();
     assert!(sorted(client.rows) == sorted(large_result(1)));
+    client.results.end_matching(&client.token);
     client.results.discard(client.token.proof());
     assert_eq!(client.results.memory().used(), 0);
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use anyhow::Context;
+use http::{HeaderMap, HeaderName};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Decision, Submission};
-use crate::config::{ExternalSettings, RoutingSettings};
+use crate::config::ExternalSettings;
 use crate::sql::{self, Facts};
 
 const MAX_REPLY: usize = 1 << 20;
@@ -46,12 +46,7 @@ struct Answer {
 }
 
 impl ExternalRouter {
-    pub fn question(
-        &self,
-        submission: &Submission,
-        facts: &Facts,
-        routing: &RoutingSettings,
-    ) -> reqwest::RequestBuilder {
+    pub fn question(&self, submission: &Submission, facts: &Facts) -> reqwest::RequestBuilder {
         let client = submission.client();
         let is_masked =
             |text: &String| *sql::without_secrets(text.as_bytes(), &sql::Context::NONE) != *text.as_bytes();
@@ -73,25 +68,21 @@ impl ExternalRouter {
                 headers.append(name, value.clone());
             }
         }
-        let body = describe(submission, facts, &routing.token_user_field);
+        let body = describe(submission, facts);
         self.client.post(&self.settings.url.0).headers(headers).json(&body).timeout(self.settings.timeout)
     }
 
     pub async fn ask(&self, question: reqwest::RequestBuilder) -> anyhow::Result<Decision> {
-        let mut reply = question.send().await.map_err(reqwest::Error::without_url)?;
-        ensure!(reply.status().is_success(), "it answered {}", reply.status());
-        let mut text = Vec::new();
-        while let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
-            text.extend_from_slice(&piece);
-            ensure!(text.len() <= MAX_REPLY, "its answer is larger than 1 MiB");
-        }
+        let reply = question.send().await.map_err(reqwest::Error::without_url)?;
+        let text = crate::upstream::web_answer(reply, MAX_REPLY).await?;
         let answer: Answer =
             serde_json::from_slice(&text).ok().context("its answer is not the JSON expected")?;
 
         let errors = answer.errors.filter(|errors| self.settings.propagate_errors && !errors.is_empty());
         let set =
             answer.external_headers.into_iter().flatten().filter_map(|(name, value)| Some((name, value?)));
-        let set = set.map(|(name, value)| Ok((name.parse::<HeaderName>()?, value.parse::<HeaderValue>()?)));
+        let set =
+            set.map(|(name, value)| Ok((name.parse::<HeaderName>()?, crate::engine::header_value(&value)?)));
         let mut headers = set.collect::<anyhow::Result<Vec<_>>>()?;
         headers.retain(|(name, _)| {
             !FRAMING.contains(&name.as_str()) && !self.settings.exclude_headers.contains(name)
@@ -105,13 +96,14 @@ impl ExternalRouter {
     }
 }
 
-fn describe(submission: &Submission, facts: &Facts, token_field: &str) -> Value {
+fn describe(submission: &Submission, facts: &Facts) -> Value {
     let client = submission.client();
     let mut parameters: BTreeMap<_, Vec<_>> = BTreeMap::new();
     submission.parameters().for_each(|(name, value)| parameters.entry(name).or_default().push(value));
     // It lets its holder read the query's results.
     let has_slug = parameters.remove("slug").is_some();
-    let sql = if submission.statement.sql.len() < MAX_BODY { &submission.statement.sql[..] } else { b"" };
+    let sql = facts.inner_text.as_ref().map_or(&submission.statement.sql[..], String::as_bytes);
+    let sql = if sql.len() < MAX_BODY { sql } else { b"" };
     let masked = client.with_context(|context| sql::without_secrets(sql, context));
     json!({
         "contentType": "application/json",
@@ -123,7 +115,7 @@ fn describe(submission: &Submission, facts: &Facts, token_field: &str) -> Value 
         "remoteAddr": submission.caller.address,
         "remoteHost": submission.caller.address,
         "parameters": parameters,
-        "trinoRequestUser": {"user": crate::identity::claimed_user(&client, token_field), "userInfo": null},
+        "trinoRequestUser": {"user": submission.claimed_user(), "userInfo": submission.user_info},
         "trinoQueryProperties": {
             "body": String::from_utf8_lossy(&masked),
             "queryType": facts.kind.name,

@@ -216,7 +216,7 @@ impl Draft<'_> {
         if let (None, Some(settings)) = (asked, routing.engines.get(&streaming.engine)) {
             asked = settings.default_group.as_deref();
             if let Some((index, why)) = streaming.tier
-                && let Some(tier) = settings.tiers.get(index)
+                && let Some(tier) = settings.tiering.tiers.get(index)
             {
                 asked = Some(&tier.group);
                 self.route.reason = format!("tier {}, by {why}", tier.name);

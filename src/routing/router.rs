@@ -7,6 +7,7 @@ use http::{HeaderName, HeaderValue};
 use super::external::ExternalRouter;
 use super::{RuleInput, Submission, WatchedRules};
 use crate::config::{Config, SelectorSettings};
+use crate::identity::UserInfoService;
 use crate::sql::Facts;
 use crate::telemetry::METRICS;
 
@@ -39,6 +40,7 @@ pub struct Router {
     config: Arc<Config>,
     pub rules: Option<Arc<WatchedRules>>,
     external: Option<ExternalRouter>,
+    user_info: Option<UserInfoService>,
 }
 
 impl Router {
@@ -48,20 +50,33 @@ impl Router {
         let external = external
             .map(|settings| crate::upstream::web_client().map(|client| ExternalRouter { settings, client }));
         let external = external.transpose()?;
+        let user_info = config.routing.user_info_url.clone();
+        let user_info = user_info
+            .map(|url| crate::upstream::web_client().map(|client| UserInfoService::new(url, client)));
+        let user_info = user_info.transpose()?;
         METRICS.rules_broken.set(0);
-        Ok(Arc::new(Self { rules: rules.map(WatchedRules::watched), external, config }))
+        Ok(Arc::new(Self { rules: rules.map(WatchedRules::watched), external, user_info, config }))
     }
 
-    pub async fn decide(self: &Arc<Self>, submission: &Submission) -> (Facts, Decision) {
+    pub async fn decide(self: &Arc<Self>, submission: &mut Submission) -> (Facts, Decision) {
         let refused = |why| (Facts::default(), Decision { refusal: Some(why), ..Decision::default() });
         if let Some(problem) = submission.client().problem() {
             return refused(problem);
+        }
+        let mut problem = None;
+        // As in Trino Gateway, the provider is asked only if nothing else names the user.
+        if let Some(service) = self.user_info.as_ref().filter(|_| submission.claimed_user().is_none()) {
+            match Box::pin(service.of(&submission.statement.headers)).await {
+                Ok(info) => submission.user_info = info,
+                Err(error) => problem = Some(format!("routing.user_info_url failed: {error}")),
+            }
         }
         let Some(Reading { facts, mut decision, selected, question }) =
             self.read_wherever_it_fits(submission).await
         else {
             return refused("routing failed".to_owned());
         };
+        decision.problems.extend(problem.inspect(|problem| tracing::warn!("{problem}")));
         let routing = &self.config.routing;
         // Rules, routers and selectors are the operator's policy, which a client's header must not escape.
         let mut obeys_header = self.rules.is_none() && routing.selectors.is_empty();
@@ -88,6 +103,11 @@ impl Router {
                 _ => (None, "the default group".to_owned()),
             };
         }
+        if !obeys_header && submission.client().routing_group().is_some() {
+            decision.reason.push_str(
+                "; the routing header is ignored, as there are selectors, rules or an external router",
+            );
+        }
         (facts, decision)
     }
 
@@ -113,8 +133,7 @@ impl Router {
             None | Some("") => routing.selectors.iter().position(|selector| selects(selector, submission)),
             Some(_) => None,
         };
-        let question =
-            self.external.as_ref().map(|external| Box::new(external.question(submission, &facts, routing)));
+        let question = self.external.as_ref().map(|external| Box::new(external.question(submission, &facts)));
         Reading { facts, decision, selected, question }
     }
 }

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
-use crate::engine::{BaseUrl, ClientHeaders, Engine, Statement};
-use crate::identity::{self, Caller, Principal};
+use crate::engine::{BaseUrl, ClientHeaders, Engine, Statement, header_text};
+use crate::identity::{self, Caller, Principal, UserInfo};
 use crate::sql::Facts;
 
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub struct Submission {
     pub caller: Arc<Caller>,
     /// `None` for a client of Presto or Trino.
     pub streaming: Option<Streaming>,
+    /// What the identity provider says of the holder of its token, if it was asked.
+    pub(super) user_info: Option<Arc<UserInfo>>,
     /// Rules see these as well as the statement's headers.
     hop_headers: Vec<(HeaderName, HeaderValue)>,
 }
@@ -45,6 +47,7 @@ impl Submission {
             statement,
             caller: caller.clone(),
             streaming: None,
+            user_info: None,
             hop_headers: caller.hop_headers(&request.headers),
         }
     }
@@ -58,6 +61,12 @@ impl Submission {
 
     pub fn client(&self) -> ClientHeaders<'_> {
         self.statement.client()
+    }
+
+    /// The user as Trino Gateway gives it to rules and the external router.
+    pub(super) fn claimed_user(&self) -> Option<String> {
+        let subject = || Some(self.user_info.as_ref()?.get("sub")?.as_str()?.to_owned());
+        identity::claimed_user(&self.client(), &self.caller.config.routing.token_user_field).or_else(subject)
     }
 
     pub fn facts(&self) -> Facts {
@@ -74,7 +83,7 @@ impl Submission {
     {
         let of_hop = || self.hop_headers.iter().find(|(hop, _)| hop == name.as_ref()).map(|(_, value)| value);
         let value = self.statement.headers.get(name).or_else(of_hop)?;
-        Some(value.to_str().map_or_else(|_| String::from_utf8_lossy(value.as_bytes()), Cow::Borrowed))
+        Some(header_text(value.as_bytes()))
     }
 
     pub(super) fn parameters(&self) -> url::form_urlencoded::Parse<'_> {
@@ -100,12 +109,13 @@ impl<'a> RuleInput<'a> {
     }
 
     pub(super) fn user(&self) -> Option<&str> {
-        let token_field = &self.submission.caller.config.routing.token_user_field;
-        self.user.get_or_init(|| identity::claimed_user(&self.submission.client(), token_field)).as_deref()
+        self.user.get_or_init(|| self.submission.claimed_user()).as_deref()
     }
 
     pub(super) fn text(&self) -> &str {
-        self.text.get_or_init(|| String::from_utf8_lossy(&self.submission.statement.sql).into_owned())
+        let whole =
+            || self.text.get_or_init(|| String::from_utf8_lossy(&self.submission.statement.sql).into_owned());
+        self.facts.inner_text.as_ref().unwrap_or_else(whole)
     }
 }
 

@@ -210,9 +210,13 @@ impl Chaos {
         // A running read is stored only after its client has heard of it.
         let may_be_unshared = had_gap || (crashes > 0 && self.world.state.lock().kills > before.kills);
         let says_unshared = ["this instance does not", "failed while it waited", "REMOTE_HOST_GONE"];
+        let has_ended = |id| error.contains(&format!("Query {id} was not run again, as it has ended"));
         let was_cancelled = matches!(habit, Habit::Cancels | Habit::IsCancelledByOperator);
         self.count(match () {
             () if was_cancelled && error.to_lowercase().contains("cancel") => "failed: cancelled",
+            () if crashes > 0 && self.world.state.lock().served_to_the_end.iter().any(has_ended) => {
+                "failed: the last page was lost, and then its coordinator"
+            }
             () if crashes > 0 && is_write => "failed: a write met a fault",
             () if sql.contains("changing") && error.contains("its result has changed") => {
                 "failed: the result changed"

@@ -90,11 +90,7 @@ impl Instance {
                 return cancel::by_token(driver, id, link.state.token).await.is_ok();
             }
             let backend = driver.fleet.by_id(link.backend_id.unwrap()).await.unwrap();
-            if instance.world.coordinator(backend.name(), |it| it.is_down) {
-                return false;
-            }
             let (id, _) = parse_target(link.issued);
-            instance.world.delete(backend.name(), id, true);
             let poll = Poll {
                 id,
                 backend: &backend,
@@ -102,6 +98,10 @@ impl Instance {
                 headers: &HeaderMap::new(),
                 caller: &instance.caller,
             };
+            if instance.world.coordinator(backend.name(), |it| it.is_down) {
+                return polls::cancel_failed(driver, &poll).await;
+            }
+            instance.world.delete(backend.name(), id, true);
             polls::cancel_served(driver, &poll);
             true
         })

@@ -39,7 +39,7 @@ impl Instance {
         let backend = driver.fleet.by_id(link.backend_id.unwrap()).await.unwrap();
         let id = parse_target(link.issued).0;
         let poll = Poll { id, backend: &backend, link: &link, headers: &headers, caller: &self.caller };
-        if poll.starts_write()
+        if poll.needs_leave_to_start(driver)
             && let Some(answer) = polls::before_start(driver, &poll).await
         {
             return answer.into();
@@ -64,7 +64,10 @@ impl Instance {
         }
         polls::page_served(driver, &poll, &ready.facts);
         match &ready.page.next {
-            None => polls::last_page_delivered(driver, id, &backend, ready.page.error.as_deref()),
+            None => {
+                self.world.state.lock().served_to_the_end.extend(ready.page.error.is_none().then_some(id));
+                polls::last_page_delivered(driver, id, &backend, ready.page.error.as_deref());
+            }
             Some(next) if ready.page.rows.len() > 1 && rows::may_read_ahead(driver, &ready.next_url) => {
                 self.begin_reading_ahead(&poll, ready.clone(), next.clone());
             }

@@ -137,5 +137,5 @@ async fn a_read_can_be_cancelled_while_it_catches_up() {
     assert_eq!(instance.delete(reader.page.next.as_ref().unwrap()).await, Some(true));
     wait(3000).await;
     assert_eq!(instance.driver.queries.results.memory().used(), 0);
-    assert_eq!(reader.finish(0).await, Err("USER_CANCELED".to_owned()));
+    assert_eq!(reader.finish(0).await, Err("the query was cancelled".to_owned()));
 }

@@ -42,6 +42,8 @@ pub struct State {
     /// The whole result of each run, also of those that are lost.
     pub results: BTreeMap<QueryId, Vec<u32>>,
     pub table_version: u32,
+    /// The runs whose last page has gone out with no error, whether or not it arrived.
+    pub served_to_the_end: Vec<crate::engine::QueryId>,
     pub pages_read_ahead: u32,
     pub posts: u64,
     /// The most milliseconds that a page takes.

@@ -1,7 +1,7 @@
 //! The kinds of statement, under the names that Trino and its resource groups give them.
 
 use Category::{AlterTableExecute, Analyze, DataDefinition as Ddl, Delete, Describe, Insert, Merge, Update};
-use Target::{Catalog, Nothing, Procedure, Schema, Table};
+use Target::{Branch, Catalog, Column, Indexed, Nothing, Privileges, Procedure, Schema, Table};
 
 use super::lexer::Tokens;
 
@@ -62,6 +62,13 @@ impl Category {
 pub(super) enum Target {
     Nothing,
     Table,
+    /// A table, perhaps with `@` and a branch.
+    Branch,
+    Column,
+    /// An index, and after `ON` its table.
+    Indexed,
+    /// Roles, or privileges and after `ON` their object.
+    Privileges,
     Schema,
     Catalog,
     Procedure,
@@ -69,10 +76,10 @@ pub(super) enum Target {
 
 /// The first match wins.
 const OPENINGS: &[(&str, &str, Category, Target)] = &[
-    ("INSERT INTO", "Insert", Insert, Table),
-    ("UPDATE", "Update", Update, Table),
-    ("DELETE FROM", "Delete", Delete, Table),
-    ("MERGE INTO", "Merge", Merge, Table),
+    ("INSERT INTO", "Insert", Insert, Branch),
+    ("UPDATE", "Update", Update, Branch),
+    ("DELETE FROM", "Delete", Delete, Branch),
+    ("MERGE INTO", "Merge", Merge, Branch),
     ("TRUNCATE TABLE", "TruncateTable", Ddl, Table),
     ("ANALYZE", "Analyze", Analyze, Table),
     ("CALL", "Call", Ddl, Procedure),
@@ -84,6 +91,12 @@ const OPENINGS: &[(&str, &str, Category, Target)] = &[
     ("DROP CATALOG", "DropCatalog", Ddl, Catalog),
     ("DROP ROLE", "DropRole", Ddl, Nothing),
     ("DROP FUNCTION", "DropFunction", Ddl, Nothing),
+    ("DROP TEMPORARY FUNCTION", "DropFunction", Ddl, Nothing),
+    // The walk finds the table of a branch, by the word TABLE before it.
+    ("DROP BRANCH", "DropBranch", Ddl, Nothing),
+    ("ALTER BRANCH", "FastForwardBranch", Ddl, Nothing),
+    ("SHOW BRANCHES", "ShowBranches", Describe, Nothing),
+    ("ALTER FUNCTION", "AlterFunction", Ddl, Nothing),
     ("ALTER TABLE", "AlterTable", Ddl, Table),
     ("ALTER VIEW", "AlterView", Ddl, Table),
     ("ALTER MATERIALIZED VIEW", "AlterMaterializedView", Ddl, Table),
@@ -91,10 +104,11 @@ const OPENINGS: &[(&str, &str, Category, Target)] = &[
     ("ALTER CATALOG", "AlterCatalog", Ddl, Catalog),
     ("COMMENT ON TABLE", "Comment", Ddl, Table),
     ("COMMENT ON VIEW", "Comment", Ddl, Table),
-    ("COMMENT ON COLUMN", "Comment", Ddl, Nothing),
-    ("GRANT", "Grant", Ddl, Nothing),
-    ("DENY", "Deny", Ddl, Nothing),
-    ("REVOKE", "Revoke", Ddl, Nothing),
+    ("COMMENT ON MATERIALIZED VIEW", "Comment", Ddl, Table),
+    ("COMMENT ON COLUMN", "Comment", Ddl, Column),
+    ("GRANT", "Grant", Ddl, Privileges),
+    ("DENY", "Deny", Ddl, Privileges),
+    ("REVOKE", "Revoke", Ddl, Privileges),
     ("USE", "Use", Ddl, Schema),
     ("SET SESSION AUTHORIZATION", "SetSessionAuthorization", Ddl, Nothing),
     ("SET SESSION", "SetSession", Ddl, Nothing),
@@ -123,7 +137,7 @@ const OPENINGS: &[(&str, &str, Category, Target)] = &[
     ("SHOW CATALOGS", "ShowCatalogs", Describe, Nothing),
     ("SHOW FUNCTIONS", "ShowFunctions", Describe, Nothing),
     ("SHOW SESSION", "ShowSession", Describe, Nothing),
-    ("SHOW GRANTS", "ShowGrants", Describe, Nothing),
+    ("SHOW GRANTS", "ShowGrants", Describe, Privileges),
     ("SHOW ROLE GRANTS", "ShowRoleGrants", Describe, Nothing),
     ("SHOW ROLES", "ShowRoles", Describe, Nothing),
     ("SHOW CURRENT ROLES", "ShowRoles", Describe, Nothing),
@@ -137,6 +151,10 @@ const AFTER_CREATE: &[(&str, &str, Category, Target)] = &[
     ("CATALOG", "CreateCatalog", Ddl, Catalog),
     ("ROLE", "CreateRole", Ddl, Nothing),
     ("FUNCTION", "CreateFunction", Ddl, Nothing),
+    ("TEMPORARY FUNCTION", "CreateFunction", Ddl, Nothing),
+    ("BRANCH", "CreateBranch", Ddl, Nothing),
+    ("TYPE", "CreateType", Ddl, Nothing),
+    ("VECTOR INDEX", "CreateVectorIndex", Ddl, Indexed),
 ];
 
 /// What follows the name in an `ALTER`.
@@ -145,16 +163,33 @@ const ALTERATIONS: &[(&str, &str, &str, Category)] = &[
     ("AlterTable", "RENAME COLUMN", "RenameColumn", Ddl),
     ("AlterTable", "ADD COLUMN", "AddColumn", Ddl),
     ("AlterTable", "DROP COLUMN", "DropColumn", Ddl),
-    ("AlterTable", "ALTER COLUMN", "SetColumnType", Ddl),
+    ("AlterTable", "ADD", "AddConstraint", Ddl),
+    ("AlterTable", "DROP CONSTRAINT", "DropConstraint", Ddl),
+    ("AlterTable", "CREATE BRANCH", "CreateBranch", Ddl),
+    ("AlterTable", "CREATE OR REPLACE BRANCH", "CreateBranch", Ddl),
+    ("AlterTable", "CREATE TAG", "CreateTag", Ddl),
+    ("AlterTable", "CREATE OR REPLACE TAG", "CreateTag", Ddl),
+    ("AlterTable", "DROP BRANCH", "DropBranch", Ddl),
+    ("AlterTable", "DROP TAG", "DropTag", Ddl),
+    ("AlterTable", "ALTER COLUMN", "AlterColumn", Ddl),
+    ("AlterTable", "ALTER", "AlterColumn", Ddl),
+    ("AlterColumn", "SET DATA TYPE", "SetColumnType", Ddl),
+    ("AlterColumn", "SET DEFAULT", "SetDefaultValue", Ddl),
+    ("AlterColumn", "DROP DEFAULT", "DropDefaultValue", Ddl),
+    ("AlterColumn", "DROP NOT NULL", "DropNotNullConstraint", Ddl),
+    ("AlterColumn", "SET NOT NULL", "AlterColumnNotNull", Ddl),
+    ("AlterView", "REFRESH", "RefreshView", Ddl),
+    ("AlterMaterializedView", "EXECUTE", "MaterializedViewExecute", AlterTableExecute),
+    ("AlterMaterializedView", "SET AUTHORIZATION", "SetAuthorizationStatement", Ddl),
     ("AlterTable", "SET PROPERTIES", "SetProperties", Ddl),
-    ("AlterTable", "SET AUTHORIZATION", "SetTableAuthorization", Ddl),
+    ("AlterTable", "SET AUTHORIZATION", "SetAuthorizationStatement", Ddl),
     ("AlterTable", "EXECUTE", "TableExecute", AlterTableExecute),
     ("AlterView", "RENAME TO", "RenameView", Ddl),
-    ("AlterView", "SET AUTHORIZATION", "SetViewAuthorization", Ddl),
+    ("AlterView", "SET AUTHORIZATION", "SetAuthorizationStatement", Ddl),
     ("AlterMaterializedView", "RENAME TO", "RenameMaterializedView", Ddl),
     ("AlterMaterializedView", "SET PROPERTIES", "SetProperties", Ddl),
     ("AlterSchema", "RENAME TO", "RenameSchema", Ddl),
-    ("AlterSchema", "SET AUTHORIZATION", "SetSchemaAuthorization", Ddl),
+    ("AlterSchema", "SET AUTHORIZATION", "SetAuthorizationStatement", Ddl),
 ];
 
 /// Takes a statement's first words, unless it is a query or is not known.
@@ -170,5 +205,10 @@ pub(super) fn take_opening(tokens: &mut Tokens) -> (Kind, Target) {
 
 pub(super) fn take_alteration(kind: Kind, tokens: &mut Tokens) -> Kind {
     let found = ALTERATIONS.iter().find(|(of, words, ..)| *of == kind.name && tokens.take_words(words));
-    found.map_or(kind, |&(_, _, name, category)| Kind { name, category })
+    let Some(&(_, _, name, category)) = found else { return kind };
+    if name != "AlterColumn" {
+        return Kind { name, category };
+    }
+    tokens.take_name();
+    take_alteration(Kind { name, category }, tokens)
 }

@@ -57,25 +57,28 @@ impl<'a> Lexer<'a> {
         let start = self.at;
         let first = *self.text.get(start)?;
         self.at += 1;
-        let class = match (first, self.text.get(self.at)) {
-            _ if is_word_byte(first) && !first.is_ascii_digit() => {
-                self.skip(is_word_byte);
-                Class::Word
-            }
-            (b'\'', _) => self.quoted(first, Class::String),
-            (b'"', _) => self.quoted(first, Class::Quoted),
-            (b'-', Some(b'-')) => {
-                self.at =
-                    memchr::memchr2(b'\n', b'\r', self.rest()).map_or(self.text.len(), |end| self.at + end);
-                Class::Comment
-            }
-            // These comments do not nest.
-            (b'/', Some(b'*')) => {
-                self.close(memchr::memmem::find(&self.rest()[1..], b"*/").map(|end| end + 3), Class::Comment)
-            }
-            (b'0'..=b'9', _) | (b'.', Some(b'0'..=b'9')) => self.number(first),
-            _ => Class::Symbol(first),
-        };
+        let class =
+            match (first, self.text.get(self.at)) {
+                _ if is_word_byte(first) && !first.is_ascii_digit() => {
+                    self.skip(is_word_byte);
+                    Class::Word
+                }
+                (b'\'', _) => self.quoted(first, Class::String),
+                (b'"', _) => self.quoted(first, Class::Quoted),
+                (b'-', Some(b'-')) => {
+                    self.at = memchr::memchr2(b'\n', b'\r', self.rest())
+                        .map_or(self.text.len(), |end| self.at + end);
+                    Class::Comment
+                }
+                // These comments do not nest.
+                (b'/', Some(b'*')) => self
+                    .close(memchr::memmem::find(&self.rest()[1..], b"*/").map(|end| end + 3), Class::Comment),
+                // The body of a function in another language.
+                (b'$', Some(b'$')) => self
+                    .close(memchr::memmem::find(&self.rest()[1..], b"$$").map(|end| end + 3), Class::String),
+                (b'0'..=b'9', _) | (b'.', Some(b'0'..=b'9')) => self.number(first),
+                _ => Class::Symbol(first),
+            };
         let text = &self.text[start..self.at];
         let key = match self.text[start..].first_chunk() {
             Some(bytes) => lower_case(u64::from_le_bytes(*bytes) & u64::MAX >> (64 - 8 * text.len().min(8))),
@@ -211,6 +214,11 @@ impl<'a> Tokens<'a> {
 
     pub fn at(&self, keyword: &str) -> bool {
         self.ahead.is_some_and(|token| token.is(keyword))
+    }
+
+    /// True if only spaces lie between one of these bytes and the token.
+    pub fn follows_one_of(&self, token: Token, bytes: &[u8]) -> bool {
+        self.lexer.text[..token.start].trim_ascii_end().last().is_some_and(|last| bytes.contains(last))
     }
 
     pub fn at_symbol(&self, symbol: u8) -> bool {

@@ -4,6 +4,7 @@
 //! what it cannot follow, it does not call a read.
 
 mod choices;
+mod completeness;
 mod kinds;
 mod lexer;
 mod line_breaks;
@@ -20,7 +21,7 @@ pub use kinds::{Category, Kind};
 pub use line_breaks::restore_line_breaks;
 pub use ordering::Ordering;
 pub use secrets::{mask_literals, property_without_secrets, start_of, without_secrets};
-pub use statement::{Executed, analyze};
+pub use statement::{Executed, JsonBody, analyze};
 
 /// What the statement's headers add to its text.
 #[derive(Clone, Copy)]
@@ -40,6 +41,8 @@ impl Context<'_> {
 pub struct Facts {
     /// For `EXECUTE`, the kind of what it executes.
     pub kind: Kind,
+    /// What an `EXECUTE` executes, or the statement of a JSON body.
+    pub inner_text: Option<String>,
     /// True only if running it twice surely changes nothing.
     pub only_reads: bool,
     /// It has an `ORDER BY` anywhere, even in a subquery or a window.
@@ -61,7 +64,7 @@ pub struct Facts {
 impl Facts {
     /// True only if its rows may surely come in any order. The engines sort what `SHOW` gives.
     pub fn is_unordered(&self) -> bool {
-        self.kind == Kind::QUERY && !self.has_order_by && self.problem.is_none()
+        self.kind == Kind::QUERY && !self.has_order_by && self.only_reads
     }
 
     pub fn table_names(&self) -> Vec<String> {
@@ -74,5 +77,7 @@ impl Facts {
     }
 }
 
+#[cfg(test)]
+mod statement_tests;
 #[cfg(test)]
 mod tests;

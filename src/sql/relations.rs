@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::completeness::{INCOMPLETE, cannot_be_operand, needs_operand};
 use super::kinds::{Category, Kind};
 use super::lexer::{Class, Token, Tokens, name_parts};
 use super::{Context, Facts};
@@ -10,6 +11,7 @@ use super::{Context, Facts};
 const MAX_DEPTH: usize = 2000;
 const MAX_NAMES: usize = 10_000;
 const MAX_DEFAULT_NAME: usize = 256;
+const NOT_A_QUERY: &str = "a query was expected, and something else was found";
 
 /// What has been found so far.
 pub struct Names {
@@ -82,6 +84,8 @@ enum Expect {
     Anything,
     Query,
     Relation,
+    /// The bracket of `NEAREST (FROM …)`.
+    Nearest,
 }
 
 /// How far a `WITH` list has come.
@@ -118,6 +122,8 @@ struct Walk<'w, 'a> {
     added: [&'a [u8]; 8],
     awaits_merge_source: bool,
     has_top_level_as: bool,
+    awaits_operand: bool,
+    kind: Kind,
 }
 
 /// Reads to the end. True if there was an `AS` outside all brackets.
@@ -136,10 +142,17 @@ pub fn walk(tokens: &mut Tokens, names: &mut Names, kind: Kind) -> bool {
         added: Default::default(),
         awaits_merge_source,
         has_top_level_as: false,
+        awaits_operand: false,
+        kind,
     };
     while walk.step().is_some() {}
     if !walk.outer.is_empty() {
         walk.names.give_up("a bracket is not closed");
+    }
+    if walk.frame.expect == Expect::Query {
+        walk.names.give_up(NOT_A_QUERY);
+    } else if walk.awaits_operand || walk.frame.expect != Expect::Anything {
+        walk.names.facts.problem.get_or_insert(INCOMPLETE);
     }
     walk.has_top_level_as
 }
@@ -154,7 +167,12 @@ impl Walk<'_, '_> {
             (self.frame.with, expect) = (With::Outside, Expect::Query);
         }
         if expect == Expect::Query && !token.starts_query() {
-            self.names.give_up("a query was expected, and something else was found");
+            self.names.give_up(NOT_A_QUERY);
+        }
+        let awaited_operand = std::mem::replace(&mut self.awaits_operand, needs_operand(token));
+        if (awaited_operand || expect == Expect::Relation) && cannot_be_operand(token) {
+            self.names.facts.problem.get_or_insert(INCOMPLETE);
+            expect = Expect::Anything;
         }
         if expect == Expect::Relation
             && matches!(token.class, Class::Word | Class::Quoted)
@@ -166,6 +184,10 @@ impl Walk<'_, '_> {
         self.tokens.next();
         let is_field = |next: Token| next.class == Class::Word && !is_reserved_for_writes(next);
         match token.class {
+            // The column list of CREATE TABLE can copy another table's.
+            Class::Word if token.key == word::LIKE && self.may_copy_columns(token) => {
+                self.frame.expect = Expect::Relation
+            }
             Class::Word => self.keyword(token, expect),
             Class::Symbol(b'(' | b'[') => self.open(expect)?,
             Class::Symbol(b')' | b']') => self.close(),
@@ -173,7 +195,8 @@ impl Walk<'_, '_> {
             Class::Symbol(b',') if self.frame.in_from => self.frame.expect = Expect::Relation,
             // A field may have any name.
             Class::Symbol(b'.') if self.tokens.peek().is_some_and(is_field) => _ = self.tokens.next(),
-            Class::Symbol(b';') if self.tokens.peek().is_some() => {
+            // A function's body has statements of its own.
+            Class::Symbol(b';') if self.tokens.peek().is_some() && self.kind.name != "CreateFunction" => {
                 self.names.facts.may_hold_secrets = true;
                 self.names.give_up("it holds more than one statement")
             }
@@ -184,6 +207,10 @@ impl Walk<'_, '_> {
             _ => {}
         }
         Some(())
+    }
+
+    fn may_copy_columns(&self, like: Token) -> bool {
+        self.kind.name == "CreateTable" && self.outer.len() == 1 && self.tokens.follows_one_of(like, b"(,")
     }
 
     fn keyword(&mut self, token: Token, expect: Expect) {
@@ -235,7 +262,13 @@ impl Walk<'_, '_> {
         self.names.may_be_read &= !self.tokens.peek().is_some_and(is_reserved_for_writes);
         let written = self.tokens.take_written_name();
         // A call is such as UNNEST, LATERAL or JSON_TABLE.
-        if self.tokens.at_symbol(b'(') || self.added.contains(&written) {
+        if self.tokens.at_symbol(b'(') {
+            if written.eq_ignore_ascii_case(b"NEAREST") {
+                self.frame.expect = Expect::Nearest;
+            }
+            return;
+        }
+        if self.added.contains(&written) {
             return;
         }
         let name = name_parts(written);
@@ -255,9 +288,9 @@ impl Walk<'_, '_> {
             return;
         }
         match (inside.take_name(), inside.at_symbol(b'(')) {
-            (name, true) if name.len() == 3 => _ = self.names.add_routine(&name),
-            (_, true) => {}
-            (name, false) => self.names.add_table(&name),
+            // The SQL path says where a function with a bare name is.
+            (name, true) if name.len() == 1 => {}
+            (name, _) => self.names.add_table(&name),
         }
     }
 
@@ -270,9 +303,40 @@ impl Walk<'_, '_> {
         {
             self.frame.in_from = false;
             self.take_with_name();
+        } else if self.tokens.at("SESSION") || self.tokens.at("FUNCTION") {
+            self.skip_to_query();
         } else if expect != Expect::Anything {
-            // Such as WITH FUNCTION.
             self.names.may_be_read = false;
+        }
+    }
+
+    /// Passes over session properties or functions. They last for one query, and can hold no other.
+    fn skip_to_query(&mut self) {
+        self.frame.expect = Expect::Query;
+        while let Some(token) = self.tokens.peek().filter(|_| !self.is_at_query()) {
+            // These three are not reserved, but nothing here needs them.
+            let may_write = is_reserved_for_writes(token)
+                || ["UPDATE", "MERGE", "CALL"].iter().any(|word| token.is(word));
+            if may_write || token.class == Class::Unclosed {
+                self.names.facts.may_hold_secrets = true;
+                self.names.give_up(NOT_A_QUERY);
+            }
+            self.tokens.next();
+        }
+    }
+
+    fn is_at_query(&self) -> bool {
+        let mut ahead = self.tokens.clone();
+        let starts_body = |token: Token| token.starts_query() && token.class == Class::Word;
+        match (ahead.next(), ahead.next(), ahead.next()) {
+            (Some(first), Some(second), _) if first.is_symbol(b'(') => starts_body(second),
+            // Not WITH TIME ZONE, nor a function's properties.
+            (Some(first), Some(second), Some(third)) if first.is("WITH") => {
+                second.is("FUNCTION")
+                    || second.is("RECURSIVE")
+                    || (second.name().is_some() && (third.is("AS") || third.is_symbol(b'(')))
+            }
+            (first, ..) => first.is_some_and(starts_body),
         }
     }
 
@@ -300,7 +364,10 @@ impl Walk<'_, '_> {
             return None;
         }
         let expect = if matches!(self.frame.with, With::InBody(_)) { Expect::Query } else { expect };
-        let inner = Frame { expect, in_from: expect == Expect::Relation, ..Frame::default() };
+        let inner = match expect {
+            Expect::Nearest => Frame { selects: true, ..Frame::default() },
+            _ => Frame { expect, in_from: expect == Expect::Relation, ..Frame::default() },
+        };
         self.outer.push(std::mem::replace(&mut self.frame, inner));
         Some(())
     }
@@ -334,6 +401,6 @@ mod word {
     macro_rules! keys {
         ($($word:ident)*) => { $(pub const $word: u64 = crate::sql::lexer::key(stringify!($word).as_bytes());)* };
     }
-    keys!(SELECT FROM JOIN IS WHERE GROUP HAVING ORDER VALUES UNION INTERSECT EXCEPT WINDOW AS WITH TABLE USING);
+    keys!(SELECT FROM JOIN IS WHERE GROUP HAVING ORDER VALUES UNION INTERSECT EXCEPT WINDOW AS WITH TABLE USING LIKE);
     keys!(INSERT INTO DELETE CREATE DROP ALTER EXECUTE);
 }

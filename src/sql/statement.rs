@@ -1,7 +1,11 @@
 //! A statement's outer layers (`EXPLAIN`, `EXECUTE`, `PREPARE`) and its opening words.
 
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
 use super::kinds::{self, Category, Kind, Target};
-use super::lexer::{Class, Fingerprint, Tokens};
+use super::lexer::{Class, Fingerprint, Lexer, Tokens, name_parts};
 use super::relations::{self, Names};
 use super::{Context, Facts};
 
@@ -9,8 +13,31 @@ use super::{Context, Facts};
 const MAX_INDIRECTIONS: usize = 3;
 
 pub fn analyze(sql: &[u8], context: &Context) -> Facts {
+    let Some(body) = JsonBody::parse(sql) else { return analyze_text(sql, context) };
+    let prepared = |name: &str| body.prepared_statements.get(name).cloned();
+    let facts = analyze_text(body.query.as_bytes(), &Context { prepared: &prepared, ..*context });
+    // The body may also hold a session, and so a transaction that Segue does not see.
+    Facts { only_reads: false, inner_text: facts.inner_text.or(Some(body.query)), ..facts }
+}
+
+/// Version 2 of the client protocol, which some commercial releases of Trino speak.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JsonBody {
+    pub query: String,
+    #[serde(default)]
+    prepared_statements: BTreeMap<String, String>,
+}
+
+impl JsonBody {
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        body.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(body).ok())?
+    }
+}
+
+fn analyze_text(sql: &[u8], context: &Context) -> Facts {
     let mut names = Names::new(context);
-    let mut outer = None;
+    let (mut outer, mut is_executed) = (None, false);
     let mut inner_text: Option<String> = None;
     let mut fingerprint = Fingerprint::EMPTY;
     for _ in 0..=MAX_INDIRECTIONS {
@@ -19,8 +46,10 @@ pub fn analyze(sql: &[u8], context: &Context) -> Facts {
             outer = outer.or(Some(wrapper));
         }
         if !tokens.at("EXECUTE") {
-            return wrapped(read_statement(&mut tokens, names), outer);
+            let facts = wrapped(read_statement(&mut tokens, names), outer);
+            return Facts { inner_text: inner_text.filter(|_| is_executed), ..facts };
         }
+        is_executed |= outer.is_none();
         // Without the prepared statement's name, which clients make up.
         fingerprint = tokens.fingerprint;
         let Some(text) = take_executed(&mut tokens, context) else { break };
@@ -117,11 +146,12 @@ fn read_statement(tokens: &mut Tokens, mut names: Names) -> Facts {
         names.give_up("it is not a kind of statement that Segue knows");
     }
     let _ = tokens.take_words("IF EXISTS") || tokens.take_words("IF NOT EXISTS");
-    let name = take_target(tokens, kind, target);
+    let (target, name) = take_target(tokens, &mut kind, target);
     kind = kinds::take_alteration(kind, tokens);
     match target {
-        Target::Nothing => {}
-        Target::Table => names.add_table(&name),
+        Target::Nothing | Target::Privileges => {}
+        Target::Table | Target::Branch | Target::Indexed => names.add_table(&name),
+        Target::Column => names.add_table(&name[..name.len().saturating_sub(1)]),
         Target::Schema => _ = names.add_schema(&name),
         Target::Catalog => names.add_catalog(name.first().map(String::as_str)),
         Target::Procedure => {
@@ -133,10 +163,15 @@ fn read_statement(tokens: &mut Tokens, mut names: Names) -> Facts {
             }
         }
     }
-    if kind.name.starts_with("Rename") && target == Target::Table && kind.name != "RenameColumn" {
-        // A bare new name stays in the old one's schema.
+    if kind.name.starts_with("Rename") && kind.name != "RenameColumn" {
+        // The new name takes any part that it lacks from the old one.
         let new_name = tokens.take_name();
-        names.add_table(&[&name[..name.len().saturating_sub(new_name.len())], &new_name].concat());
+        let new_name = [&name[..name.len().saturating_sub(new_name.len())], &new_name].concat();
+        if target == Target::Schema {
+            names.add_schema(&new_name);
+        } else {
+            names.add_table(&new_name);
+        }
     }
 
     if relations::walk(tokens, &mut names, kind) && kind.name == "CreateTable" {
@@ -154,11 +189,50 @@ fn read_statement(tokens: &mut Tokens, mut names: Names) -> Facts {
     }
 }
 
-fn take_target(tokens: &mut Tokens, kind: Kind, target: Target) -> Vec<String> {
+/// Returns the name that the statement acts on, and what that is.
+fn take_target(tokens: &mut Tokens, kind: &mut Kind, target: Target) -> (Target, Vec<String>) {
     let is_optional = matches!(kind.name, "ShowTables" | "ShowSchemas");
     let is_introduced =
         kind.category == Category::Describe && (tokens.take_words("FROM") || tokens.take_words("IN"));
-    if target == Target::Nothing || (is_optional && !is_introduced) { Vec::new() } else { tokens.take_name() }
+    let name = match target {
+        Target::Nothing => Vec::new(),
+        _ if is_optional && !is_introduced => Vec::new(),
+        Target::Privileges => return take_object_of_privileges(tokens, kind),
+        Target::Indexed => {
+            tokens.find(|token| token.is("ON"));
+            tokens.take_name()
+        }
+        Target::Branch => {
+            let written = tokens.take_written_name();
+            // Presto lets a name hold `@`, so the lexer does too.
+            let branch = Lexer::new(written)
+                .filter(|token| token.class == Class::Word)
+                .find_map(|word| Some(word.start + memchr::memchr(b'@', word.text)?));
+            name_parts(&written[..branch.unwrap_or(written.len())])
+        }
+        _ => tokens.take_name(),
+    };
+    (target, name)
+}
+
+fn take_object_of_privileges(tokens: &mut Tokens, kind: &mut Kind) -> (Target, Vec<String>) {
+    if !tokens.any(|token| token.is("ON")) {
+        kind.name = match kind.name {
+            "Grant" => "GrantRoles",
+            "Revoke" => "RevokeRoles",
+            other => other,
+        };
+        return (Target::Nothing, Vec::new());
+    }
+    let mut after_branch = tokens.clone();
+    if after_branch.take_words("BRANCH") && after_branch.next().is_some() && after_branch.take_words("IN") {
+        *tokens = after_branch;
+    }
+    let is_schema = tokens.at("SCHEMA") && !tokens.peek_second().is_some_and(|next| next.is_symbol(b'.'));
+    if is_schema || tokens.at("TABLE") {
+        tokens.next();
+    }
+    (if is_schema { Target::Schema } else { Target::Table }, tokens.take_name())
 }
 
 /// The strings in the argument named `query_id`, or else in the first, joined as `||` would.

@@ -87,12 +87,12 @@ fn only_what_surely_reads_is_a_read() {
         "EXPLAIN ANALYZE VALUES 1",
         "SHOW CREATE TABLE t",
         "EXECUTE read USING 1",
+        "WITH FUNCTION f() RETURNS int RETURN 1 SELECT f()",
     ] {
         assert!(facts(sql).only_reads, "{sql}");
     }
     for sql in [
         "",
-        "WITH FUNCTION f() RETURNS int RETURN 1 SELECT f()",
         "SELECT a INTO t FROM u",
         "SELECT 'unclosed",
         "SELECT (1",
@@ -318,7 +318,7 @@ fn a_result_is_unordered_only_if_it_surely_is() {
     ] {
         assert!(!is_unordered(sql), "{sql}");
     }
-    for sql in ["SELECT * FROM c.s.orders", r#"SELECT "order", 'ORDER BY' FROM c.s.t -- ORDER BY"#] {
+    for sql in ["SELECT * FROM orders", r#"SELECT "order", 'ORDER BY' FROM c.s.t -- ORDER BY"#] {
         assert!(is_unordered(sql), "{sql}");
     }
 }

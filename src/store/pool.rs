@@ -2,18 +2,23 @@
 
 use std::time::Duration;
 
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use sea_orm::{
     ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr,
     IsolationLevel, SqliteTransactionMode, Statement, TransactionOptions, TransactionTrait,
 };
 use sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous};
+use url::{Position, Url};
 
 use super::StoreError;
 use crate::config::DatabaseUrl;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Of the first host on the last. With the time to connect, it is within the deadline.
+const HEAD_START: Duration = Duration::from_secs(1);
 const MIGRATION_DEADLINE: Duration = Duration::from_secs(120);
 /// For each connection. Statements with lists are large, and seldom the same twice.
 const PREPARED: usize = 24;
@@ -44,11 +49,16 @@ impl Pool {
             };
             work(connection).await
         };
-        tokio::time::timeout(DEADLINE, attempt).await.unwrap_or_else(|_| {
+        let result = tokio::time::timeout(DEADLINE, attempt).await.unwrap_or_else(|_| {
             // A connection to a server that has vanished would hold its place in the pool for good.
             self.disconnect();
             Err(timed_out())
-        })
+        });
+        // The server may have become a standby, and another may take writes now.
+        if let (Err(StoreError::Unavailable(_)), DatabaseUrl::Server(_)) = (&result, &self.url) {
+            self.disconnect();
+        }
+        result
     }
 
     pub fn disconnect(&self) {
@@ -89,13 +99,9 @@ impl Pool {
     }
 
     async fn connect(&self, size: u32) -> Result<DatabaseConnection, DbErr> {
-        let mut options = match &self.url {
-            DatabaseUrl::Server(url) => {
-                let mut options = ConnectOptions::new(url.as_str());
-                options.map_sqlx_mysql_opts(|mysql| mysql.statement_cache_capacity(PREPARED));
-                options.map_sqlx_postgres_opts(|postgres| postgres.statement_cache_capacity(PREPARED));
-                options
-            }
+        match &self.url {
+            DatabaseUrl::Server(urls) if urls.len() == 1 => open(server_options(&urls[0]), size).await,
+            DatabaseUrl::Server(urls) => connect_to_writable(urls, size).await,
             DatabaseUrl::Sqlite(path) => {
                 let path = path.clone();
                 let mut options = ConnectOptions::new("sqlite://unused");
@@ -106,12 +112,54 @@ impl Pool {
                         .journal_mode(SqliteJournalMode::Wal)
                         .synchronous(SqliteSynchronous::Full)
                 });
-                options
+                open(options, size).await
             }
-        };
-        options.max_connections(size).acquire_timeout(CONNECT_TIMEOUT).sqlx_logging(false);
-        Database::connect(options).await
+        }
     }
+}
+
+fn server_options(url: &Url) -> ConnectOptions {
+    let mut options = ConnectOptions::new(url.as_str());
+    options.map_sqlx_mysql_opts(|mysql| mysql.statement_cache_capacity(PREPARED));
+    options.map_sqlx_postgres_opts(|postgres| postgres.statement_cache_capacity(PREPARED));
+    options
+}
+
+async fn open(mut options: ConnectOptions, size: u32) -> Result<DatabaseConnection, DbErr> {
+    options.max_connections(size).acquire_timeout(CONNECT_TIMEOUT).sqlx_logging(false);
+    Database::connect(options).await
+}
+
+/// Each host has a head start on the next. So if several take writes, all instances choose the first.
+async fn connect_to_writable(urls: &[Url], size: u32) -> Result<DatabaseConnection, DbErr> {
+    let connect = async |(index, url): (usize, &Url)| {
+        tokio::time::sleep(HEAD_START * index as u32 / (urls.len() as u32 - 1)).await;
+        let connection = open(server_options(url), size).await?;
+        let backend = connection.get_database_backend();
+        let ask = match backend {
+            DbBackend::MySql => "SELECT CAST(@@global.read_only AS CHAR)",
+            _ => "SELECT current_setting('transaction_read_only')",
+        };
+        let row = connection.query_one_raw(Statement::from_string(backend, ask)).await?;
+        let is_read_only: Option<String> = row.map(|row| row.try_get_by_index(0)).transpose()?;
+        match is_read_only.unwrap_or_default().to_ascii_lowercase().as_str() {
+            "0" | "off" => Ok(connection),
+            _ => Err(DbErr::Custom("it is read-only".to_owned())),
+        }
+    };
+    let (mut attempts, mut problems) = (FuturesUnordered::new(), Vec::new());
+    for host @ (_, url) in urls.iter().enumerate() {
+        attempts.push(connect(host).map(move |result| (url, result)));
+    }
+    while let Some((url, result)) = attempts.next().await {
+        match result {
+            Ok(connection) => return Ok(connection),
+            Err(error) => {
+                problems.push(format!("{}: {error}", &url[Position::BeforeHost..Position::AfterPort]))
+            }
+        }
+    }
+    Err(DbErr::Custom(format!("no host takes writes ({})", problems.join("; "))))
 }
 
 /// A transaction that acts as if no other ran beside it. Its work may fail with `Contended`.

@@ -16,3 +16,18 @@ pub fn web_client() -> reqwest::Result<reqwest::Client> {
     pingora::tls::install_default_crypto_provider();
     reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()
 }
+
+/// The body of a successful answer from such a service.
+pub async fn web_answer(mut reply: reqwest::Response, limit: usize) -> anyhow::Result<Vec<u8>> {
+    anyhow::ensure!(reply.status().is_success(), "it answered {}", reply.status());
+    let mut body = Vec::new();
+    while let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
+        body.extend_from_slice(&piece);
+        anyhow::ensure!(
+            body.len() <= limit,
+            "its answer is larger than {}",
+            bytesize::ByteSize(limit as u64)
+        );
+    }
+    Ok(body)
+}

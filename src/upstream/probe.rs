@@ -55,7 +55,7 @@ impl<'a> Prober<'a> {
                 .ok_or(CallError::Invalid("its /v1/info is not Presto's or Trino's")),
             // A secured Presto wants a login even for this. It is there, and clients bring their own.
             (Err(CallError::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)), _) => {
-                Ok(Info::default())
+                Ok(Info { refuses_probes: true, ..Info::default() })
             }
             (Err(CallError::Status(StatusCode::LOOP_DETECTED)), _) => {
                 Err(CallError::Invalid("its address is Segue's own"))
@@ -97,22 +97,27 @@ impl<'a> Prober<'a> {
     }
 
     async fn log_in_to_trino_ui(&self) -> Option<HeaderValue> {
+        let (user, password) =
+            (&self.credentials.user, self.credentials.password.as_ref().map_or("", |it| &it.0));
         let form = url::form_urlencoded::Serializer::new(String::new())
-            .append_pair("username", &self.credentials.user)
-            .append_pair("password", self.credentials.password.as_ref().map_or("", |password| &password.0))
+            .append_pair("username", user)
+            .append_pair("password", password)
             .finish();
+        let json = serde_json::json!({"username": user, "password": password}).to_string();
+        match self.log_in(probe::TRINO_FORM_LOGIN_PATH, "application/x-www-form-urlencoded", &form).await {
+            None => self.log_in(probe::TRINO_JSON_LOGIN_PATH, "application/json", &json).await,
+            cookie => cookie,
+        }
+    }
+
+    async fn log_in(&self, path: &str, content_type: &'static str, body: &str) -> Option<HeaderValue> {
         let headers = |forwarding| {
             let mut headers = self.all_headers(forwarding);
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
             headers
         };
-        let sending = self.transport.send(
-            (self.endpoint, Role::Segue),
-            &Method::POST,
-            probe::TRINO_LOGIN_PATH,
-            headers,
-            form.as_bytes(),
-        );
+        let sending =
+            self.transport.send((self.endpoint, Role::Segue), &Method::POST, path, headers, body.as_bytes());
         let reply = sending.await.ok()?;
         let cookie = cookie::Cookie::parse(reply.headers().get(SET_COOKIE)?.to_str().ok()?).ok()?;
         cookie.stripped().to_string().parse().ok()
@@ -157,7 +162,7 @@ impl<'a> Prober<'a> {
 
     pub fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        if let Ok(user) = self.credentials.user.parse() {
+        if let Ok(user) = crate::engine::header_value(&self.credentials.user) {
             headers.insert(&self.engine.unwrap_or(Engine::Trino).headers().user, user);
         }
         headers.extend(self.credentials.authorization.clone().map(|value| (AUTHORIZATION, value)));

@@ -25,5 +25,9 @@ def scan(intervals):
     return native.scan(datasource="clicks", granularity="all", intervals=intervals).result[0]["broker"]
 
 
-results = [sql(), sql(priority=1), native.time_boundary(datasource="clicks").result[0]["broker"]]
+results = [
+    sql(priority=1),
+    sql(brokerService="hot"),
+    native.time_boundary(datasource="clicks").result[0]["broker"],
+]
 print(json.dumps([*results, scan("2000/2001"), scan("2000/3000"), sql(brokerService="none")]))

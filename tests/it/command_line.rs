@@ -103,3 +103,31 @@ async fn the_debian_package_has_all_its_parts_and_a_valid_file() {
     check.args(["check", "--config", "etc/segue/segue.yml"]).current_dir(&folder);
     assert_contains(&output_of(check).await, "is valid");
 }
+
+#[tokio::test]
+async fn check_finds_a_misspelt_group_and_says_when_the_routing_header_is_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(project_file("tests/imports/rules-as-a-list.yml"), folder.path().join("rules.yml"))
+        .unwrap();
+    let check = |group: &str, rest: &str| {
+        let text = format!("backends: [{{name: a, url: 'http://a', group: {group}}}]\n{rest}");
+        std::fs::write(folder.path().join("segue.yml"), text).unwrap();
+        let output =
+            segue_command(&["check", "--config", "segue.yml"]).current_dir(&folder).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    for (rest, place) in [
+        ("routing: {rules: {file: rules.yml}}", "rule 'dashboards'"),
+        ("routing: {selectors: [{user: a, group: etl}]}", "routing.selectors[0]"),
+        ("groups: {adhoc: {fallback: [etl]}}", "groups.adhoc.fallback"),
+    ] {
+        let (is_valid, text) = check("elt", rest);
+        assert!(!is_valid, "{text}");
+        assert_contains(&text, &format!("{place} names the group 'etl'"));
+        let (is_valid, text) = check("etl", rest);
+        assert!(is_valid && !text.contains("names the group"), "{text}");
+        assert_eq!(text.contains("the routing header is ignored"), rest.starts_with("routing"));
+        let (is_valid, text) = check("reports", rest);
+        assert!(is_valid && text.contains("it must be in the database"), "{text}");
+    }
+}

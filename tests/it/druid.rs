@@ -43,7 +43,9 @@ async fn process(name: &'static str, log: Log) -> String {
     serve(async move |method: Method, uri: Uri, body: Bytes| -> Response {
         let (path, text) = (uri.path().trim_end_matches('/'), String::from_utf8_lossy(&body));
         match path {
-            "/druid/broker/v1/readiness" => return StatusCode::OK.into_response(),
+            "/druid/broker/v1/readiness" | "/status" | "/status/health" | "/status/properties" => {
+                return StatusCode::OK.into_response();
+            }
             "/druid/coordinator/v1/rules" => {
                 let recent = json!({"type": "loadByPeriod", "period": "P1M", "tieredReplicants": {"hot": 1}});
                 return json!({"clicks": [recent], "_default": [{"type": "loadForever"}]})
@@ -105,7 +107,11 @@ async fn post(segue: &Segue, path: &str, body: impl ToString) -> reqwest::Respon
 #[tokio::test]
 async fn pydruid_reaches_the_right_tier_and_reads_a_refusal() {
     let Some(python) = installed(cache_file("python/bin/python")) else { return };
-    let (segue, ..) = cluster("").await;
+    let (segue, ..) = cluster("strategies: [manual, timeBoundary, priority]\n    route_sql: true").await;
+    for path in ["/status", "/status/health", "/status/properties"] {
+        let status = http().get(format!("{}{path}", segue.url)).send().await.unwrap().status();
+        assert_eq!(status == 200, path != "/status/properties", "{path}");
+    }
     let recent = json!({"queryType": "scan", "dataSource": "clicks", "intervals": "2000/3000"});
     eventually("the load rules are read", async || {
         post(&segue, "/druid/v2", &recent).await.text().await.unwrap().contains("hot")
@@ -120,7 +126,7 @@ async fn pydruid_reaches_the_right_tier_and_reads_a_refusal() {
     );
     assert_contains(&answers[5], "Segue: no backend in group 'none' can take the query");
     let record = segue.history("group=fast&outcome=finished&text=SELECT", 1).await.remove(0);
-    assert_contains(record["reason"].as_str().unwrap(), "tier hot, by its high priority");
+    assert_contains(record["reason"].as_str().unwrap(), "tier hot, by its brokerService");
     assert_eq!(segue.status("hot").await["engine"], "druid");
     assert_contains(
         &segue.client(Trino).with("routing-group", "cold").run("SELECT 1").await.error(),

@@ -17,7 +17,7 @@ async fn import(name: &str) -> (String, Config) {
 }
 
 fn server(url: &str) -> DatabaseUrl {
-    DatabaseUrl::Server(url.parse().unwrap())
+    DatabaseUrl::Server(vec![url.parse().unwrap()])
 }
 
 #[tokio::test]
@@ -86,5 +86,44 @@ async fn the_plan_checkers_properties_become_three_groups() {
     assert_eq!(
         (checker.timeout.as_secs(), checker.fallback_to_java, checker.retry_on_java),
         (30, true, false)
+    );
+}
+
+#[tokio::test]
+async fn a_value_stays_as_it_was_typed() {
+    let (text, config) = import("passwords-like-numbers.yaml").await;
+    assert_eq!(config.database, server("postgres://fleet:0047110@db.example.com:5432/fleet"));
+    assert_contains(&text, "3.50");
+}
+
+#[tokio::test]
+async fn helm_values_and_a_database_with_two_hosts_are_read() {
+    let (text, config) = import("helm-values.yaml").await;
+    assert_eq!(config.listen.port(), 25080);
+    assert_contains(&text, "over: replicaCount. It is a value of the Helm chart");
+    let (_, config) = import("two-database-hosts.yaml").await;
+    assert_eq!(config.database.to_string(), "postgres://db1.example.com:5432,db2.example.com:5432/fleet");
+}
+
+#[tokio::test]
+async fn a_relative_rule_file_is_found_and_a_bad_value_is_named_by_its_own_key() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("etc")).unwrap();
+    let rules = folder.path().join("etc/routing_rules.yml");
+    std::fs::copy(project_file("tests/imports/rules-as-a-list.yml"), &rules).unwrap();
+    let run = |theirs: &str| {
+        std::fs::write(folder.path().join("etc/config.yaml"), theirs).unwrap();
+        let output = segue_command(&["import", "etc/config.yaml"]).current_dir(&folder).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let text = run("serverConfig: {otel.exporter.endpoint: 'http://collector:4317'}
+monitor: {taskDelay: 1.50m}
+routingRules: {rulesEngineEnabled: true, rulesConfigPath: etc/routing_rules.yml}");
+    for part in [rules.to_str().unwrap(), "http://collector:4318/v1/traces", "1.50m"] {
+        assert_contains(&text, part);
+    }
+    assert_contains(
+        &run("serverConfig: {http-server.http.port: eighty}"),
+        "etc/config.yaml: serverConfig.http-server.http.port cannot become listen",
     );
 }

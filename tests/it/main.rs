@@ -6,6 +6,8 @@ mod access;
 mod backend_api;
 mod command_line;
 mod console;
+mod current_engines;
+mod database_hosts;
 mod databases;
 mod druid;
 mod failover;

@@ -68,6 +68,24 @@ pub async fn its_tables_open_with_nothing_lost(database: &Database) {
     assert_eq!(texts("SELECT added_later FROM resource_groups WHERE name = 'good'").await, ["kept"]);
     assert_eq!(texts("SELECT user_group_regex FROM selectors").await, ["kept"]);
 
+    // Trino Gateway adds two columns.
+    drop(segue);
+    for column in ["routing_group", "external_url"] {
+        database.run("old", &format!("ALTER TABLE query_history ADD {column} VARCHAR(255)")).await;
+    }
+    database.run("old", "UPDATE query_history SET routing_group = 'etl', external_url = 'https://ui'").await;
+    let segue = Segue::on(&config).await;
+    assert_eq!(segue.history("group=etl&user=old", 1).await[0]["group"], "etl");
+    assert_contains(&segue.get("/api/queryHistory").await.to_string(), r#""externalUrl":"https://ui""#);
+    segue.until_health("a", "healthy").await;
+    segue.client(Trino).backend().await;
+    eventually("the copy has its group", async || {
+        texts("SELECT external_url FROM query_history WHERE routing_group = 'adhoc'").await
+            == [sim.url.as_str()]
+    })
+    .await;
+    segue.history("outcome=finished", 2).await;
+
     database.run("old", "UPDATE segue_query SET created = 1").await;
     drop(segue);
     let segue = Segue::on(&format!("{config}history: {{retention: 30d}}")).await;

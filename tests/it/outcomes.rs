@@ -157,3 +157,13 @@ async fn a_shadow_ends_when_its_query_is_cancelled_and_when_segue_stops() {
     segue.exited().await;
     assert_eq!(shadow.requests("DELETE").len(), 2);
 }
+
+#[tokio::test]
+async fn a_read_that_was_cancelled_before_its_first_poll_never_starts() {
+    let sim = Sim::start("a", Trino);
+    let segue = Segue::on(&backends(&[(&sim, "")])).await;
+    let query = segue.client(Trino).submit("SELECT 1").await;
+    assert_contains(&segue.post_ok("/api/v1/cancel", json!({"id": query.id})).await, r#""cancelled":1"#);
+    assert!(query.finish().await.error().starts_with("USER_CANCELED"));
+    assert!(sim.state().started.is_empty());
+}

@@ -51,10 +51,27 @@ java.util.Optional.ofNullable(s).isPresent()
 java.util.Optional.empty().get()
 java.util.Arrays.asList(s.split(",")).contains("c")
 Integer.parseInt("12") + 1
-Integer.parseInt(s)"#;
+Integer.parseInt(s)
+7 / 2 + ":" + 4 / 2 + ":" + 1 / 0
+s.length() / 5 == 1 && 1.5 * 2 > 2.9 && "2" == 2.0
+7 % 2.5 + 0.0001
+10000000.0 * 10
+Math.max(1, 7) + ":" + Math.min(1, 2.5) + ":" + Math.abs(-1.5) + ":" + Math.round(2.5) + ":" + Math.floor(2.5)
+Math.pow(2, 3) + Math.sqrt(4) + Math.ceil(0.5) + Math.floorMod(-7, 3)
+Math.random() < 1 and s != null
+n or "" or "z"
+s or "z"
+s == "x" or s != "x"
+n == empty && "" == empty
+" " == empty && 0 == empty
+false == empty
+s == empty || "0" == empty || l == empty
+result.?absent.length()
+result.?k.length()"#;
 const STATEMENTS: &str = r#"o = java.util.Optional.empty(); result.put("routingGroup", o.orElse("d"))
 if (n != null) { v = "a" } else if (s contains "c") { result.put("routingGroup", "b") } else { v = "c" }
 String t = ""; foreach (p : s.split(",")) { t = t + p; } result.put("routingGroup", t) // joined
+i = 0; while (i < 3) { i = i + 1; } result.put("routingGroup", i)
 h = new java.util.HashSet(); h.add("a"); /* again */ result.put("routingGroup", "" + h.add("a") + h.size())"#;
 
 fn ours(script: &str) -> String {

@@ -162,3 +162,31 @@ async fn nothing_is_read_ahead_for_a_write_or_behind_a_balancer_that_spreads_pol
     }
     assert_eq!(polls_of_pages(&sim), 4 * 14);
 }
+
+#[tokio::test]
+async fn a_read_can_be_cancelled_while_its_coordinator_is_dead() {
+    for by_id in [false, true] {
+        let ([a, b], segue, mut query) = halfway(Trino, "", LARGE, "gzip").await;
+        a.stop().await;
+        let own_link = query.next.clone();
+        if by_id {
+            segue.until_health("a", "down").await;
+            query.next = Some(format!("{}/v1/query/{}", segue.url, query.id));
+        }
+        assert_eq!(query.send(Method::DELETE).await.status(), 204);
+        segue.history("outcome=cancelled", 1).await;
+        query.next = own_link;
+        assert_contains(&query.finish().await.error(), "USER_CANCELED");
+        assert!(b.state().started.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn history_has_a_read_as_failed_if_it_fails_after_its_cluster_had_finished_it() {
+    let ([a, _b], segue, mut query) = running_on_a(Trino, "", "SELECT 1 wait=1").await;
+    query.poll_until_rows().await;
+    segue.history("outcome=finished", 1).await;
+    a.stop().await;
+    assert_contains(&query.finish().await.error(), "its result has changed");
+    assert_eq!(segue.history("outcome=failed", 1).await[0]["errorName"], "GENERIC_INTERNAL_ERROR");
+}

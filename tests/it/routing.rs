@@ -240,3 +240,36 @@ async fn a_group_that_falls_back_takes_its_turn_among_the_other_groups_queries()
     tokio::join!(second.finish(), first.finish());
     assert_eq!(spare.state().started, ["SELECT 0", "SELECT 1", "SELECT 2"]);
 }
+
+#[tokio::test]
+async fn rules_see_the_user_of_an_opaque_token_and_the_text_of_a_prepared_statement() {
+    let calls = Arc::new(Mutex::new(0));
+    let counted = calls.clone();
+    let provider = serve(async move |headers: HeaderMap| {
+        *counted.lock() += 1;
+        match headers["authorization"].as_bytes() {
+            b"Bearer hunter2" => Ok(Json(json!({"sub": "loader"}))),
+            _ => Err(axum::http::StatusCode::UNAUTHORIZED),
+        }
+    })
+    .await;
+    let (a, b) = (Sim::start("a", Trino), Sim::start("b", Trino));
+    let fleet = backends(&[(&a, ""), (&b, "group: etl")]);
+    let mut segue = Segue::prepare(&format!(
+        "{fleet}routing: {{rules: {{file: rules.yml}}, user_info_url: '{provider}'}}"
+    ));
+    let rule = r#"name: loads
+condition: 'trinoRequestUser.userExistsAndEquals("loader") || trinoQueryProperties.getBody().contains("orders")'
+actions: ['result.put("routingGroup", "etl")']"#;
+    std::fs::write(segue.file("rules.yml"), rule).unwrap();
+    segue.launch().await;
+    for token in ["Bearer hunter2", "Bearer hunter2", "Bearer other"] {
+        let mut client = segue.client(Trino).header("authorization", token);
+        client.headers.remove("x-trino-user");
+        client.post("SELECT 1").await;
+    }
+    let posts = [&a, &b].map(|sim| sim.requests("POST /v1/statement").len());
+    assert_eq!((posts, *calls.lock()), ([1, 2], 2));
+    let prepared = segue.client(Trino).with("prepared-statement", "statement1=SELECT+*+FROM+a.b.orders");
+    assert_eq!(prepared.run("EXECUTE statement1").await.backend(), "b");
+}

@@ -14,7 +14,10 @@ async fn call(method: Method, url: &str) -> (u16, String) {
 
 /// Two instances with the same file and a database each. Queries of group `second` go to `b`.
 async fn two_of_each(engine: Engine) -> ([Sim; 2], [Segue; 2]) {
-    let sims = [Sim::start("a", engine), Sim::start("b", engine)];
+    in_front_of([Sim::start("a", engine), Sim::start("b", engine)]).await
+}
+
+async fn in_front_of(sims: [Sim; 2]) -> ([Sim; 2], [Segue; 2]) {
     let config = backends(&[(&sims[0], ""), (&sims[1], "group: second")]);
     (sims, [Segue::start(&config).await, Segue::start(&config).await])
 }
@@ -123,7 +126,8 @@ async fn heartbeats_and_every_kind_of_cancel_reach_the_query() {
 
 #[tokio::test]
 async fn an_unknown_id_is_searched_for_once_and_never_guessed() {
-    let (sims, [segue, _]) = two_of_each(Trino).await;
+    // Later releases tell probes how their ids end.
+    let (sims, [segue, _]) = in_front_of([Sim::trino("a", 434), Sim::trino("b", 434)]).await;
     let mut direct = Client::new(&sims[1].url, Trino).submit("SELECT pages=3").await;
     direct.poll().await;
     sims[1].fault("GET /v1/query", Fault::Delay(Duration::from_millis(300)), 1);
@@ -145,7 +149,7 @@ async fn an_unknown_id_is_searched_for_once_and_never_guessed() {
 
 #[tokio::test]
 async fn a_querys_page_and_what_it_loads_reach_its_cluster() {
-    let (sims, [one, other]) = two_of_each(Trino).await;
+    let (sims, [one, other]) = in_front_of([Sim::trino("a", 434), Sim::trino("b", 434)]).await;
     let id = one.client(Trino).with("routing-group", "second").run("SELECT 1").await.id;
     for target in ["api/query/", "api/query?query_id=", "query.html?"] {
         assert_eq!(call(Method::GET, &format!("{}/ui/{target}{id}", other.url)).await.1, "b");

@@ -168,10 +168,10 @@ async fn a_router_is_followed_only_to_a_known_backend() {
 
 #[tokio::test]
 async fn forwarding_headers_count_only_from_a_trusted_proxy() {
-    let sim = Sim::start("a", Trino);
+    let sim = Sim::trino("a", 434);
     for (config, origin, forwarded_for) in [
         ("", None, "127.0.0.1"),
-        ("trusted_proxies: [127.0.0.0/8]\n", Some("https://lb.example:8443"), "192.0.2.7"),
+        ("trusted_proxies: [127.0.0.0/8]\n", Some("https://lb.example:8443/x"), "192.0.2.7"),
         ("public_url: https://sql.example\n", Some("https://sql.example"), "127.0.0.1"),
     ] {
         let segue = Segue::start(&format!("{config}{}", backends(&[(&sim, "")]))).await;
@@ -193,7 +193,7 @@ async fn forwarding_headers_count_only_from_a_trusted_proxy() {
         let seen = sim.requests("POST /v1/statement").pop().unwrap();
         assert_eq!(
             format!("{}://{}", seen.header("x-forwarded-proto"), seen.header("x-forwarded-host")),
-            origin
+            origin.trim_end_matches("/x")
         );
         assert_eq!(seen.header("x-forwarded-for"), forwarded_for);
         assert_eq!(seen.headers.iter().filter(|(name, _)| name.as_str().contains("forwarded")).count(), 3);

@@ -102,7 +102,8 @@ export function queryPage({ mayEdit }, id) {
     /** @param {string?} name @param {string} run */
     function clusterLink(name, run) {
       const backend = backends.find((one) => one.name === name);
-      return backend && h("a", { href: `${backend.externalUrl ?? backend.url}/ui/query.html?${encoded(run)}`, rel: "noreferrer" }, `Open on ${name} ↗`);
+      const page = Number.parseInt(backend?.version ?? "", 10) >= 483 ? "/ui/#/queries/" : "/ui/query.html?";
+      return backend && h("a", { href: `${backend.externalUrl ?? backend.url}${page}${encoded(run)}`, rel: "noreferrer" }, `Open on ${name} ↗`);
     }
     /** @param {"user" | "source" | "group" | "backend"} name */
     const filter = (name) => query[name] && h("a", { href: `/queries?${name}=${encoded(query[name])}` }, query[name]);

@@ -1,12 +1,14 @@
 //! presto-gateway's `gateway-ha-config.yml`, and Trino Gateway's `config.yaml`, which grew out of it.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::bail;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use super::Import;
 use crate::admin::hash_password;
-use crate::config::{JavaPattern, TlsOptions};
+use crate::config::{JavaPattern, TlsOptions, chooses_host};
 
 impl Import {
     pub(super) fn gateway(&mut self) -> anyhow::Result<()> {
@@ -15,6 +17,7 @@ impl Import {
         self.admin_access()?;
         self.mail();
         self.rules();
+        self.operation();
         if let Some(hours) = self.take("/dataStore/queryHistoryHoursRetention") {
             self.set("history.retention", format!("{hours}h"));
             self.set("history.old_gateway_retention", format!("{hours}h"));
@@ -27,17 +30,27 @@ impl Import {
         // Both send a query to the default group when its own is unknown or has no backend.
         let default_group = self.take("/routing/defaultRoutingGroup").unwrap_or("adhoc".to_owned());
         self.set("routing.default_group", default_group.clone());
-        self.set("routing.unknown_group", "default");
-        self.set("routing.group_defaults.fallback", vec![default_group]);
+        if self.take_switch("/routing/unavailableGroupFallbackEnabled") != Some(false) {
+            self.set("routing.unknown_group", "default");
+            self.set("routing.group_defaults.fallback", vec![default_group]);
+        }
         Ok(())
     }
 
     fn listeners(&mut self) {
         let has_tls =
             self.take_flag("/requestRouter/ssl") | self.take_flag("/serverConfig/http-server.https.enabled");
-        let port =
-            self.take("/requestRouter/port").or_else(|| self.take("/serverConfig/http-server.http.port"));
-        let host = if has_tls { "127.0.0.1" } else { "0.0.0.0" };
+        let bound = self.take("/serverConfig/node.bind-ip").filter(|_| !has_tls);
+        let host = match bound.as_deref().unwrap_or(if has_tls { "127.0.0.1" } else { "0.0.0.0" }) {
+            host if host.contains(':') => format!("[{host}]"),
+            host => host.to_owned(),
+        };
+        let ports = [
+            "/requestRouter/port",
+            "/serverConfig/http-server.http.port",
+            "/serverConfig/http-server.https.port",
+        ];
+        let port = ports.into_iter().find_map(|pointer| self.take(pointer));
         self.set("listen", format!("{host}:{}", port.as_deref().unwrap_or("8080")));
         if has_tls {
             self.note("TLS is NOT carried over, so Segue listens on loopback only. Export the keystore as PEM, and set tls and listen.");
@@ -68,7 +81,8 @@ impl Import {
         }
         let (base, options) = jdbc.split_once('?').unwrap_or((&jdbc, ""));
         let (scheme, place) = base.trim_start_matches("jdbc:").split_once("://").unwrap_or_default();
-        let scheme = match scheme {
+        // Such as `mysql:replication`.
+        let scheme = match scheme.split(':').next().unwrap_or_default() {
             "mysql" | "mariadb" => "mysql",
             "postgresql" => "postgres",
             _ => bail!("dataStore.jdbcUrl: Segue runs on MySQL, MariaDB, PostgreSQL or SQLite"),
@@ -80,12 +94,13 @@ impl Import {
                 "user" => user = user.or(Some(value.into())),
                 "password" => password = password.or(Some(value.into())),
                 "currentschema" => kept.push(format!("options[search_path]={}", escaped(&value))),
+                _ if chooses_host(&name) => {}
                 lower => match tls.take(&name, &value) {
                     Ok(true) => {}
                     Err(problem) if ["sslmode", "usessl", "ssl"].contains(&lower) => {
                         bail!("dataStore.jdbcUrl: {problem}")
                     }
-                    _ => self.note(format!("Not carried over: the option {name} of dataStore.jdbcUrl")),
+                    _ => self.note(format!("Not carried over: the option {name} of dataStore.jdbcUrl. It is the JDBC driver's own.")),
                 },
             }
         }
@@ -99,6 +114,7 @@ impl Import {
         }
         let password = password.map(|password| format!(":{}", escaped(&password))).unwrap_or_default();
         let login = user.map(|user| format!("{}{password}@", escaped(&user))).unwrap_or_default();
+        self.last_taken = "/dataStore/jdbcUrl".to_owned();
         self.set("database", format!("{scheme}://{login}{place}?{}", kept.join("&")).trim_end_matches('?'));
         Ok(())
     }
@@ -143,25 +159,34 @@ impl Import {
 
     fn rules(&mut self) {
         self.carry("/requestAnalyzerConfig/tokenUserField", "routing.token_user_field");
+        self.carry("/requestAnalyzerConfig/oauthTokenInfoUrl", "routing.user_info_url");
         self.take("/requestAnalyzerConfig/analyzeRequest");
         if !self.take_flag("/routingRules/rulesEngineEnabled") {
             return;
         }
         if self.take("/routingRules/rulesType").is_some_and(|kind| kind.eq_ignore_ascii_case("EXTERNAL")) {
             let at = |key| format!("/routingRules/rulesExternalConfiguration/{key}");
-            let (excluded, propagates) =
-                (self.take_list(&at("excludeHeaders")), self.take_flag(&at("propagateErrors")));
+            let excluded =
+                ["excludeHeaders", "blackListHeaders"].map(|key| self.take_list(&at(key))).concat();
+            let propagates = self.take_flag(&at("propagateErrors"));
             self.set(
                 "routing.external",
                 json!({"exclude_headers": excluded, "propagate_errors": propagates}),
             );
             self.carry(&at("urlPath"), "routing.external.url");
+            self.carry_duration(
+                "/serverConfig/router.http-client.request-timeout",
+                "routing.external.timeout",
+            );
             self.note(
                 "The external router gets no credentials unless you set routing.external.send_credentials.",
             );
         } else if let Some(file) = self.take("/routingRules/rulesConfigPath") {
-            let path =
-                if file.starts_with("${") { file } else { self.folder.join(file).display().to_string() };
+            let path = if file.starts_with("${") {
+                file
+            } else {
+                self.find_rule_file(Path::new(&file)).display().to_string()
+            };
             self.set("routing.rules.file", path);
             // Trino Gateway changed its dialect in 14, and its file does not say which release it is for.
             match self.theirs.get("requestRouter") {
@@ -171,6 +196,28 @@ impl Import {
                 ),
             }
         }
+    }
+
+    /// The gateway reads a relative path from its working folder, which its file does not name.
+    fn find_rule_file(&mut self, named: &Path) -> PathBuf {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let own = absolute(&self.file);
+        let mut places = own.ancestors().skip(1).map(|folder| folder.join(named)).chain([absolute(named)]);
+        places.find(|place| place.is_file()).unwrap_or_else(|| {
+            self.note(format!(
+                "The rule file {} is not on this host. Check routing.rules.file.",
+                named.display()
+            ));
+            // For `etc/rules.yml` in `etc/config.yaml`, the gateway must run above `etc`.
+            let mut folders = own.ancestors().skip(1);
+            let above = named
+                .parent()
+                .filter(|inner| folders.clone().next().is_some_and(|folder| folder.ends_with(inner)));
+            folders
+                .nth(above.map_or(0, |inner| inner.components().count()))
+                .unwrap_or(Path::new("/"))
+                .join(named)
+        })
     }
 
     fn mail(&mut self) {

@@ -1,15 +1,18 @@
-//! Turns another gateway's configuration into Segue's. Every key is either carried over or listed.
+//! Turns another gateway's configuration into Segue's. Every key is either carried over or explained.
 
 mod gateway;
+mod left_out;
+mod operation;
 mod plan_checker;
 mod presto_router;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
-use crate::config::{Config, read_properties, read_text, yaml};
+use crate::config::{Config, Problem, Problems, read_properties, read_text, yaml};
 
 pub struct Converted {
     /// Segue's configuration, as YAML.
@@ -19,17 +22,20 @@ pub struct Converted {
     pub has_secret: bool,
 }
 
+#[derive(Default)]
 struct Import {
     /// What has not been taken yet.
     theirs: Value,
     ours: Value,
     notes: Vec<String>,
-    folder: PathBuf,
+    file: PathBuf,
+    last_taken: String,
+    /// For each of Segue's keys, the file and the key that it came from.
+    sources: BTreeMap<String, String>,
 }
 
 pub fn convert(files: &[PathBuf]) -> anyhow::Result<Converted> {
-    let mut import =
-        Import { theirs: Value::Null, ours: json!({}), notes: Vec::new(), folder: PathBuf::new() };
+    let mut import = Import { ours: json!({}), ..Import::default() };
     for file in files {
         import.file(file).with_context(|| format!("cannot import {}", file.display()))?;
     }
@@ -39,7 +45,8 @@ pub fn convert(files: &[PathBuf]) -> anyhow::Result<Converted> {
     let text = serde_saphyr::to_string(&import.ours)?;
     // A variable that is set only where Segue runs cannot be checked here.
     if !text.replace("$${", "").contains("${") {
-        Config::parse(&text, Path::new("the result"), &|_| None)?;
+        Config::parse(&text, Path::new(""), &|_| None)
+            .map_err(|problems| import.in_their_words(&problems))?;
     }
     let has_secret =
         text.contains("password") || import.ours["database"].as_str().is_some_and(|url| url.contains('@'));
@@ -51,10 +58,16 @@ impl Import {
         let is_properties =
             read_text(file)?.lines().any(|line| line.trim_start().starts_with("router-scheduler.name"))
                 || file.extension().is_some_and(|extension| extension == "properties");
-        self.theirs =
-            if is_properties { json!(read_properties(file)?) } else { yaml::parse(&read_text(file)?, file)? };
-        self.folder = std::path::absolute(file)?.with_file_name("");
-        if is_properties {
+        self.theirs = if is_properties {
+            json!(read_properties(file)?)
+        } else {
+            yaml::parse_as_typed(&read_text(file)?, file)?
+        };
+        self.file = file.to_owned();
+        self.unwrap_helm_values()?;
+        if is_properties && self.theirs.get("router.config-file").is_some() {
+            self.presto_router_server();
+        } else if is_properties {
             self.plan_checker()?;
         } else if self.theirs["groups"].is_array() {
             self.presto_router()?;
@@ -67,9 +80,42 @@ impl Import {
             bail!("it has none of requestRouter, serverConfig, dataStore or a list of groups");
         }
         list_keys(&self.theirs, String::new(), &mut |key| {
-            self.notes.push(format!("Not carried over: {key}"))
+            self.notes.push(format!("Not carried over: {key}. {}", left_out::why(&key)))
         });
         Ok(())
+    }
+
+    /// Trino Gateway's Helm chart has the gateway's own file under `config`, as a map or as text.
+    fn unwrap_helm_values(&mut self) -> anyhow::Result<()> {
+        let config = match self.take_value("/config") {
+            Value::Null => return Ok(()),
+            Value::String(text) => yaml::parse_as_typed(&text, &self.file)?,
+            config => config,
+        };
+        let rest = std::mem::replace(&mut self.theirs, config);
+        let others = rest.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        for (key, _) in others {
+            self.note(format!(
+                "Not carried over: {key}. It is a value of the Helm chart, and only `config` is read."
+            ));
+        }
+        Ok(())
+    }
+
+    /// Names the user's own files and keys, where Segue would refuse what they hold.
+    fn in_their_words(&self, problems: &Problems) -> anyhow::Error {
+        let describe = |problem: &Problem| {
+            let mut sources = self.sources.iter().rev();
+            let source =
+                sources.find(|(key, _)| problem.key.starts_with(*key)).map(|(_, source)| source.as_str());
+            format!("{} cannot become {}: {}", source.unwrap_or("a value"), problem.key, problem.message)
+        };
+        anyhow::anyhow!(problems.list.iter().map(describe).collect::<Vec<_>>().join("\n"))
+    }
+
+    fn note_source(&mut self, key: String) {
+        let theirs = self.last_taken.trim_start_matches('/').replace('/', ".");
+        self.sources.insert(key, format!("{}: {theirs}", self.file.display()));
     }
 
     /// By JSON pointer.
@@ -78,11 +124,18 @@ impl Import {
     }
 
     fn take(&mut self, pointer: &str) -> Option<String> {
-        text(self.theirs.pointer(pointer)?).inspect(|_| drop(self.take_value(pointer)))
+        let taken = text(self.theirs.pointer(pointer)?)?;
+        self.take_value(pointer);
+        pointer.clone_into(&mut self.last_taken);
+        Some(taken)
     }
 
     fn take_flag(&mut self, pointer: &str) -> bool {
-        self.take(pointer).is_some_and(|text| ["true", "yes", "on"].contains(&text.to_lowercase().as_str()))
+        self.take_switch(pointer).unwrap_or(false)
+    }
+
+    fn take_switch(&mut self, pointer: &str) -> Option<bool> {
+        self.take(pointer).map(|text| ["true", "yes", "on"].contains(&text.to_lowercase().as_str()))
     }
 
     fn take_list(&mut self, pointer: &str) -> Vec<String> {
@@ -100,6 +153,7 @@ impl Import {
     fn set(&mut self, key: &str, value: impl Into<Value>) {
         let value = value.into();
         if !value.is_null() {
+            self.note_source(key.to_owned());
             let earlier = std::mem::replace(self.place(key), value.clone());
             self.notes.extend(
                 (!earlier.is_null() && earlier != value)
@@ -117,6 +171,8 @@ impl Import {
         if let Value::Object(fields) = &mut item {
             fields.retain(|_, value| !value.is_null());
         }
+        let index = self.place(key).as_array().map_or(0, Vec::len);
+        self.note_source(format!("{key}[{index}]"));
         match self.place(key) {
             Value::Array(items) => items.push(item),
             empty => *empty = json!([item]),
@@ -130,11 +186,7 @@ impl Import {
 
 /// A scalar as Segue's file spells it. Only Trino Gateway's `${ENV:NAME}` is a variable.
 fn text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.replace("${", "$${").replace("$${ENV:", "${")),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
+    Some(value.as_str()?.replace("${", "$${").replace("$${ENV:", "${"))
 }
 
 /// Keys only: a value may be a password.

@@ -1,4 +1,4 @@
-//! presto-router's `router-config.json`.
+//! presto-router's `router-config.json` and `config.properties`.
 
 use anyhow::Context;
 use serde_json::json;
@@ -45,7 +45,21 @@ impl Import {
             );
         }
         self.note("A query that no selector takes goes to routing.default_group, and is refused if that has no backends.");
-        self.note("The router's port, TLS and authentication are in its config.properties, and are NOT carried over. Segue listens on loopback until you set listen.");
+        self.note("The router's port, TLS and authentication are in its config.properties. Import that file too, for the port.");
         Ok(())
+    }
+
+    /// Its `config.properties`.
+    pub(super) fn presto_router_server(&mut self) {
+        self.take("/router.config-file");
+        let is_secured = self.take_flag("/http-server.https.enabled")
+            || self.theirs.get("http-server.authentication.type").is_some();
+        if is_secured {
+            self.note("TLS and authentication are NOT carried over, so Segue listens on loopback only. Set tls and listen.");
+        }
+        let port = self.take("/http-server.http.port").unwrap_or("8080".to_owned());
+        self.set("listen", format!("{}:{port}", if is_secured { "127.0.0.1" } else { "0.0.0.0" }));
+        self.carry_duration("/router.remote-state.polling-interval", "probes.interval");
+        self.carry_duration("/query-tracker.http-client.request-timeout", "probes.timeout");
     }
 }

@@ -48,6 +48,13 @@ impl StreamingEngine for Druid {
     }
 
     fn classify<'p>(&self, method: &Method, path: &'p str) -> Option<Request<'p>> {
+        // Grafana tests its data source so. `/status/properties` would show the broker's settings.
+        if matches!(
+            path.trim_end_matches('/'),
+            "/status" | "/status/health" | "/status/selfDiscovered/status"
+        ) {
+            return (method == Method::GET).then_some(Request::Lookup);
+        }
         if !path.starts_with("/druid/") && !path.starts_with("/proxy/") {
             return None;
         }
@@ -68,9 +75,12 @@ impl StreamingEngine for Druid {
                 "POST",
                 ["druid", "v2"]
                 | ["druid", "v2", "sql"]
-                | ["druid", "v2", "sql", "statements" | "task" | "avatica" | "avatica-protobuf"],
+                | ["druid", "v2", "sql", "statements" | "task" | "dart" | "avatica" | "avatica-protobuf"],
             ) => Request::Query,
-            ("DELETE", ["druid", "v2", _] | ["druid", "v2", "sql", _]) => Request::Cancel,
+            (
+                "DELETE",
+                ["druid", "v2", _] | ["druid", "v2", "sql", _] | ["druid", "v2", "sql", "dart", _],
+            ) => Request::Cancel,
             ("GET", ["druid", "v2", _, ..])
             | ("DELETE", ["druid", "v2", "sql", "statements", _])
             | ("POST", ["druid", "v2", "candidates"]) => Request::Lookup,
@@ -96,7 +106,7 @@ impl StreamingEngine for Druid {
                 Reading { tier: tiers::of_native(&query, tiers), ..text_only(native::text(body)) }
             }
             (_, Some(mut request)) if request["query"].is_string() => Reading {
-                tier: tiers::by_context(&request["context"], tiers),
+                tier: tiers::of_sql(&request["context"], tiers),
                 text: serde_json::from_value(request["query"].take()).ok(),
                 connection: None,
             },

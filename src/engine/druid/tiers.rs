@@ -1,48 +1,50 @@
-//! Chooses a tier of brokers for a query.
+//! Chooses a tier of brokers for a query, as Druid's Router does. `None` is the default group.
 
 use jiff::fmt::temporal::{Pieces, SpanParser};
 use serde_json::Value;
 
 use crate::clock::{Millis, millis_at};
-use crate::engine::streaming::Tiers;
+use crate::engine::streaming::{Strategy, TierSettings, Tiers};
 
 const DAY: Millis = 86_400_000;
 
 type Choice = Option<(usize, &'static str)>;
 
-pub fn by_context(context: &Value, Tiers { tiers, .. }: &Tiers) -> Choice {
-    let service = context["brokerService"].as_str();
-    if let Some(named) =
-        tiers.iter().position(|tier| service == Some(&tier.name) || service == Some(&tier.group))
-    {
-        return Some((named, "its brokerService"));
-    }
-    let (lowest, priority) = (tiers.len().checked_sub(1)?, &context["priority"]);
-    match priority.as_i64().or_else(|| priority.as_str()?.parse().ok())? {
-        1.. => Some((0, "its high priority")),
-        0 => None,
-        _ => Some((lowest, "its low priority")),
-    }
+/// Only the manual strategy reads SQL.
+pub fn of_sql(context: &Value, Tiers { settings, .. }: &Tiers) -> Choice {
+    (settings.routes_sql && settings.strategies.contains(&Strategy::Manual))
+        .then(|| by_service(context, settings))?
 }
 
 pub fn of_native(query: &Value, tiers: &Tiers) -> Choice {
-    let by_type = || {
-        (query["queryType"] == "timeBoundary" && !tiers.tiers.is_empty())
-            .then_some((0, "it asks for a time boundary"))
+    let (context, settings) = (&query["context"], tiers.settings);
+    let answer = |strategy: &Strategy| match strategy {
+        Strategy::Manual => by_service(context, settings).map(Some),
+        Strategy::TimeBoundary => (query["queryType"] == "timeBoundary")
+            .then(|| settings.tiers.first().map(|_| (0, "it asks for a time boundary"))),
+        Strategy::Priority => {
+            let priority = &context["priority"];
+            let priority =
+                priority.as_f64().map(|number| number as i64).or_else(|| priority.as_str()?.parse().ok());
+            (!settings.priorities.contains(&priority.unwrap_or(0))).then_some(None)
+        }
     };
-    let by_context = by_context(&query["context"], tiers);
-    by_context
-        .filter(|(_, why)| why.contains("brokerService"))
-        .or_else(by_type)
-        .or(by_context)
-        .or_else(|| by_load_rules(query, tiers))
+    settings.strategies.iter().find_map(answer).unwrap_or_else(|| by_load_rules(query, tiers))
 }
 
-fn by_load_rules(query: &Value, Tiers { tiers, reference, now }: &Tiers) -> Choice {
-    let rules = [table(&query["dataSource"])?, "_default"]
-        .into_iter()
-        .filter_map(|name| reference[name].as_array())
-        .flatten();
+fn by_service(context: &Value, TierSettings { tiers, default_manual_service, .. }: &TierSettings) -> Choice {
+    let named = |service: &str| {
+        tiers.iter().position(|tier| {
+            tier.service.as_ref().map_or(service == tier.name || service == tier.group, |own| own == service)
+        })
+    };
+    let asked = context["brokerService"].as_str().and_then(named).map(|tier| (tier, "its brokerService"));
+    asked.or_else(|| Some((named(default_manual_service.as_ref()?)?, "default_manual_service")))
+}
+
+fn by_load_rules(query: &Value, Tiers { settings, reference, now }: &Tiers) -> Choice {
+    let sources = table(&query["dataSource"]).into_iter().chain(["_default"]);
+    let mut rules = sources.filter_map(|name| reference[name].as_array()).flatten();
     let applies = |rule: &Value, (start, end): (Millis, Millis)| match rule["type"].as_str() {
         Some("loadForever") => true,
         Some("loadByInterval") => {
@@ -56,16 +58,17 @@ fn by_load_rules(query: &Value, Tiers { tiers, reference, now }: &Tiers) -> Choi
     };
     let intervals = query["intervals"].get("intervals").unwrap_or(&query["intervals"]);
     let intervals = intervals.as_array().map_or(std::slice::from_ref(intervals), Vec::as_slice);
-    let first_for_each = intervals
-        .iter()
-        .filter_map(|text| interval(text.as_str()?))
-        .filter_map(|asked| rules.clone().enumerate().find(|(_, rule)| applies(rule, asked)));
-    let (_, rule) = first_for_each.max_by_key(|(at, _)| *at)?;
-    let has = |tier: &str| {
-        rule.get("tieredReplicants")
-            .map_or(tier == "_default_tier", |counts| counts[tier].as_u64().is_some_and(|count| count > 0))
-    };
-    Some((tiers.iter().position(|tier| has(&tier.name))?, "the load rules of its data"))
+    // Each interval takes the first rule that applies to it, after the rule of the interval before.
+    let mut chosen = None;
+    for asked in intervals.iter().filter_map(|text| interval(text.as_str()?)) {
+        let mut later = rules.clone();
+        if let Some(rule) = later.find(|rule| applies(rule, asked)) {
+            (chosen, rules) = (Some(rule), later);
+        }
+    }
+    let replicants = chosen?.get("tieredReplicants");
+    let names = |tier: &str| replicants.map_or(tier == "_default_tier", |counts| counts.get(tier).is_some());
+    Some((settings.tiers.iter().position(|tier| names(&tier.name))?, "the load rules of its data"))
 }
 
 fn table(source: &Value) -> Option<&str> {
@@ -93,6 +96,11 @@ fn instant(text: &str) -> Option<Millis> {
         let time = pieces.date().to_datetime(pieces.time().unwrap_or_default());
         Some(millis_at(time, pieces.to_numeric_offset()))
     };
+    // Druid's "eternity" runs from the year -146136543 to 146140482.
+    let year_digits = text.trim_start_matches(['-', '+']).bytes().take_while(u8::is_ascii_digit).count();
+    if year_digits > 4 && text.contains('T') && text.contains(':') {
+        return Some(if text.starts_with('-') { Millis::MIN / 2 } else { Millis::MAX / 2 });
+    }
     read(text).or_else(|| {
         let date = text.trim_end_matches('Z');
         read(&[date, "0000-01-01T00".get(date.len()..)?].concat())
@@ -144,29 +152,67 @@ mod tests {
         assert_eq!(["-P1D", "1 day", "P1X", "P99999999999999999999D"].map(period), [None; 4]);
     }
 
+    fn settings() -> TierSettings {
+        let tier =
+            |(name, group): (&str, &str)| Tier { name: name.into(), group: group.into(), service: None };
+        TierSettings {
+            tiers: [("hot", "fast"), ("_default_tier", "cold")].map(tier).into(),
+            ..TierSettings::default()
+        }
+    }
+
+    fn choose(settings: &TierSettings, choose: fn(&Value, &Tiers) -> Choice, query: &Value) -> Option<usize> {
+        let reference = json!({
+            "clicks": [{"type": "loadByPeriod", "period": "P1M", "tieredReplicants": {"hot": 0}}],
+            "_default": [{"type": "loadForever"}],
+        });
+        choose(query, &Tiers { settings, reference: &reference, now: instant("2026-06").unwrap() })
+            .map(|(tier, _)| tier)
+    }
+
     #[test]
-    fn the_first_strategy_that_answers_decides() {
-        let tiers = [("hot", "fast"), ("_default_tier", "cold")]
-            .map(|(name, group)| Tier { name: name.into(), group: group.into() });
-        let reference = json!({"clicks": [{"type": "loadByPeriod", "period": "P1M", "tieredReplicants": {"hot": 1}}], "_default": [{"type": "loadForever"}]});
-        let tiers = Tiers { tiers: &tiers, reference: &reference, now: instant("2026-06").unwrap() };
+    fn by_default_the_type_and_the_priority_come_before_the_load_rules() {
+        let recent =
+            |context| json!({"dataSource": "clicks", "intervals": "2026-05-20/P1D", "context": context});
+        let eternity = "-146136543-09-08T08:23:32.096Z/146140482-04-24T15:36:27.903Z";
         for (query, expected) in [
-            (json!({"queryType": "timeBoundary", "context": {"brokerService": "cold"}}), Some(1)),
-            (json!({"queryType": "timeBoundary", "context": {"priority": -1}}), Some(0)),
-            (json!({"context": {"brokerService": "other", "priority": "5"}}), Some(0)),
             (
-                json!({"dataSource": "clicks", "intervals": "2026-05-20/P1D", "context": {"priority": -1}}),
-                Some(1),
+                json!({"queryType": "timeBoundary", "context": {"brokerService": "cold", "priority": -1}}),
+                Some(0),
             ),
+            (recent(json!({"brokerService": "cold", "priority": 1})), Some(0)),
+            (recent(json!({"priority": "5"})), None),
+            (recent(json!({"priority": -1})), None),
             (
                 json!({"dataSource": {"query": {"dataSource": "clicks"}}, "intervals": {"intervals": ["PT6H/2026-05-20T01:00:00+01:00"]}}),
                 Some(0),
             ),
-            (json!({"dataSource": "clicks", "intervals": ["2026-05-20/2026-06", "2020/2021"]}), Some(1)),
+            (json!({"dataSource": "clicks", "intervals": [eternity]}), Some(0)),
+            (json!({"dataSource": "clicks", "intervals": ["2020/2021", "2026-05-20/2026-06"]}), Some(1)),
+            (json!({"dataSource": "clicks", "intervals": ["2026-05-20/P1D", "2026-05-25/P1D"]}), Some(1)),
             (json!({"dataSource": "other", "intervals": "2026-05-20T10/2026-06"}), Some(1)),
             (json!({"dataSource": "clicks", "intervals": "soon"}), None),
         ] {
-            assert_eq!(of_native(&query, &tiers).map(|(tier, _)| tier), expected, "{query}");
+            assert_eq!(choose(&settings(), of_native, &query), expected, "{query}");
         }
+    }
+
+    #[test]
+    fn a_broker_service_counts_only_with_the_manual_strategy_and_for_sql_only_if_that_is_routed() {
+        let (mut settings, context) = (settings(), json!({"brokerService": "druid:cold"}));
+        settings.tiers[1].service = Some("druid:cold".to_owned());
+        settings.strategies.insert(0, Strategy::Manual);
+        assert_eq!(
+            choose(&settings, of_native, &json!({"queryType": "timeBoundary", "context": context})),
+            Some(1)
+        );
+        assert_eq!(choose(&settings, of_sql, &context), None);
+        settings.routes_sql = true;
+        assert_eq!(
+            (choose(&settings, of_sql, &context), choose(&settings, of_sql, &json!({"priority": 1}))),
+            (Some(1), None)
+        );
+        settings.default_manual_service = Some("fast".to_owned());
+        assert_eq!(choose(&settings, of_sql, &json!({"brokerService": "unknown"})), Some(0));
     }
 }

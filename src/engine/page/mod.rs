@@ -6,6 +6,7 @@ mod opening;
 mod own;
 mod rows;
 mod scanner;
+mod stats;
 mod tail;
 
 pub use conversion::Conversion;
@@ -13,4 +14,5 @@ pub use head::{Head, HeadError, MAX_HEAD, UriField};
 pub use opening::Opening;
 pub use own::{failed_page, finished_page, head_with_link, queued_page};
 pub use rows::{Data, each_row};
+pub use stats::add_wait;
 pub use tail::Tail;

@@ -2,32 +2,63 @@
 
 use serde_json::json;
 
+use crate::clock::Millis;
 use crate::engine::{QueryError, QueryId};
 
-pub fn failed_page(id: QueryId, origin: &str, error: &QueryError) -> String {
+/// Every counter of either engine's `stats` but the two times. Some clients fail on a page that lacks one.
+const COUNTERS: [&str; 21] = [
+    "nodes",
+    "totalSplits",
+    "queuedSplits",
+    "runningSplits",
+    "completedSplits",
+    "planningTimeMillis",
+    "analysisTimeMillis",
+    "cpuTimeMillis",
+    "wallTimeMillis",
+    "waitingForPrerequisitesTimeMillis",
+    "finishingTimeMillis",
+    "physicalInputTimeMillis",
+    "processedRows",
+    "processedBytes",
+    "physicalInputBytes",
+    "physicalWrittenBytes",
+    "internalNetworkInputBytes",
+    "peakMemoryBytes",
+    "peakTotalMemoryBytes",
+    "peakTaskTotalMemoryBytes",
+    "spilledBytes",
+];
+
+/// `age` is the time since the query arrived.
+pub fn failed_page(id: QueryId, origin: &str, age: Millis, error: &QueryError) -> String {
     let (name, code, kind) = error.kind.name_code_and_type();
     let message = format!("Segue: {}", error.message);
     let error = json!({
         "message": message, "errorCode": code, "errorName": name, "errorType": kind,
         "failureInfo": {"type": "segue.Refusal", "message": message, "suppressed": [], "stack": []},
     });
-    format!(r#"{},"stats":{},"error":{error},"warnings":[]}}"#, head(id, origin), stats("FAILED"))
+    format!(r#"{},"stats":{},"error":{error},"warnings":[]}}"#, head(id, origin), stats("FAILED", age))
 }
 
 /// Clients show `note` as a warning.
-pub fn queued_page(id: QueryId, origin: &str, next: &str, note: Option<&str>) -> String {
+pub fn queued_page(id: QueryId, origin: &str, age: Millis, next: &str, note: Option<&str>) -> String {
     let warnings = note.map(|note| {
         json!({"warningCode": {"code": 0, "name": "SEGUE_WAITING"}, "message": format!("Segue: {note}")})
     });
     let warnings = json!(warnings.as_slice());
-    format!(r#"{},"stats":{},"warnings":{warnings}}}"#, head_with_link(id, origin, next), stats("QUEUED"))
+    format!(
+        r#"{},"stats":{},"warnings":{warnings}}}"#,
+        head_with_link(id, origin, next),
+        stats("QUEUED", age)
+    )
 }
 
 pub fn finished_page(id: QueryId, origin: &str) -> String {
     format!(
         r#"{},"columns":[],"stats":{},"warnings":[],"updateType":"CALL"}}"#,
         head(id, origin),
-        stats("FINISHED")
+        stats("FINISHED", 0)
     )
 }
 
@@ -41,6 +72,34 @@ fn head(id: QueryId, origin: &str) -> String {
     format!(r#"{{"id":"{id}","infoUri":{}"#, json!(format!("{origin}/ui/query.html?{id}")))
 }
 
-fn stats(state: &str) -> serde_json::Value {
-    json!({"state": state, "queued": state == "QUEUED", "scheduled": false})
+fn stats(state: &str, age: Millis) -> serde_json::Value {
+    let mut stats = json!({
+        "state": state, "queued": state == "QUEUED", "scheduled": false, "waitingForPrerequisites": false,
+        "queuedTimeMillis": age.max(0), "elapsedTimeMillis": age.max(0),
+    });
+    COUNTERS.into_iter().for_each(|name| stats[name] = 0.into());
+    stats
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::engine::page::head::tests::captured_pages;
+
+    #[test]
+    fn its_stats_have_all_that_an_engines_queued_page_has() {
+        let own: Value = serde_json::from_str(&queued_page(QueryId::NONE, "", 5, "", None)).unwrap();
+        let pages = captured_pages().into_iter().map(|page| serde_json::from_str::<Value>(&page).unwrap());
+        let queued: Vec<_> =
+            pages.filter(|page| page["columns"].is_null() && page["error"].is_null()).collect();
+        assert!(queued.len() >= 2);
+        for (name, value) in queued.iter().flat_map(|page| page["stats"].as_object().unwrap()) {
+            assert!(
+                !own["stats"][name].is_null() || name.ends_with("Percentage") || value.is_object(),
+                "{name}"
+            );
+        }
+    }
 }

@@ -49,7 +49,7 @@ fn closing_bracket(text: &[u8]) -> Option<usize> {
     }
 }
 
-fn closes_page(rest: &[u8]) -> bool {
+pub(super) fn closes_page(rest: &[u8]) -> bool {
     closing_bracket(rest).is_some_and(|at| rest[at..].trim_ascii() == b"}")
 }
 

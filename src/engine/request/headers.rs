@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use http::{HeaderMap, HeaderName};
+use encoding_rs::mem::{decode_latin1, encode_latin1_lossy, is_str_latin1};
+use http::header::InvalidHeaderValue;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::engine::Engine;
 
@@ -52,6 +54,20 @@ impl Engine {
     }
 }
 
+/// The engines read headers and Basic logins as Latin-1. So does Segue, or the two would see different users.
+pub fn header_text(value: &[u8]) -> Cow<'_, str> {
+    decode_latin1(value)
+}
+
+/// The bytes that an engine reads as this text. What Latin-1 cannot hold stays UTF-8, as clients send it.
+pub fn header_bytes(text: &str) -> Cow<'_, [u8]> {
+    if is_str_latin1(text) { encode_latin1_lossy(text) } else { text.as_bytes().into() }
+}
+
+pub fn header_value(text: &str) -> Result<HeaderValue, InvalidHeaderValue> {
+    HeaderValue::from_bytes(&header_bytes(text))
+}
+
 /// A statement's headers, read in the family that its client speaks.
 #[derive(Clone, Copy)]
 pub struct ClientHeaders<'a> {
@@ -85,11 +101,16 @@ impl<'a> ClientHeaders<'a> {
     /// The header's first value, unless it is blank.
     pub fn text(&self, name: &HeaderName) -> Option<Cow<'a, str>> {
         let value = self.all.get(name)?.as_bytes().trim_ascii();
-        (!value.is_empty()).then(|| String::from_utf8_lossy(value))
+        (!value.is_empty()).then(|| header_text(value))
     }
 
+    /// No engine reads this header, and a group's name may have any letters. So it may also be UTF-8.
     pub fn routing_group(&self) -> Option<Cow<'a, str>> {
-        Engine::ALL.iter().find_map(|engine| self.text(&engine.headers().routing_group))
+        let mut values =
+            Engine::ALL.iter().filter_map(|engine| self.all.get(&engine.headers().routing_group));
+        let value =
+            values.find_map(|value| Some(value.as_bytes().trim_ascii()).filter(|value| !value.is_empty()))?;
+        Some(str::from_utf8(value).map_or_else(|_| header_text(value), Cow::Borrowed))
     }
 }
 

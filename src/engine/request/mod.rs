@@ -90,8 +90,8 @@ fn classify_own<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Clas
             "DELETE" => follow_up(id, FollowUp::Cancel),
             _ => Class::NotProxied,
         },
-        ("GET" | "HEAD", ["v1", "query", id] | ["ui", "api", "query", id]) => about(id, false),
-        ("GET", ["v1", "taskInfo", task]) => about(query_of(task), false),
+        ("GET" | "HEAD", ["v1", "query" | "queryState", id] | ["ui", "api", "query", id, ..]) => about(id, false),
+        ("GET", ["v1", "taskInfo", task] | ["ui", "api", "worker", _, "task", task]) => about(query_of(task), false),
         ("DELETE", ["v1", "query", id])
         | (
             "PUT",
@@ -105,8 +105,20 @@ fn classify_own<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Clas
             Some(id) => Class::About { id, ends_it: false },
             None => Class::Cluster,
         },
-        ("GET" | "HEAD", ["v1", "info" | "cluster" | "query"] | ["v1", "info", "state"])
-        | ("POST", ["ui", "login"])
+        // JDBC checks a connection so. It makes no query.
+        ("HEAD", ["v1", "statement"])
+        | (
+            "GET" | "HEAD",
+            []
+            | ["v1", "info" | "cluster" | "query" | "queryState"]
+            | ["v1", "info", "state" | "coordinator"]
+            | ["v1", "worker", _, "status" | "thread"]
+            | ["v1", "resourceGroupState", ..]
+            | ["tableau", _]
+            | ["logout"],
+        )
+        // No other POST under /ui is listed, since one of them may submit a statement.
+        | ("POST", ["ui", "login"] | ["ui", "auth" | "legacy", "login"] | ["ui", "preview", "auth", "login"])
         | ("GET" | "DELETE", ["oauth2", ..]) => Class::Cluster,
         _ => Class::NotProxied,
     }
@@ -115,6 +127,9 @@ fn classify_own<'a>(method: &Method, path: &'a str, query: Option<&str>) -> Clas
 /// `None` for a path that the cluster could decode or normalise into another one.
 fn segments<'a, 'b>(path: &'a str, buffer: &'b mut [&'a str; 8]) -> Option<&'b [&'a str]> {
     let path = path.strip_prefix('/')?;
+    if path.is_empty() {
+        return Some(&[]);
+    }
     let path = path.strip_suffix('/').unwrap_or(path);
     // With no early exit, the compiler checks many bytes at once.
     let is_plain =
@@ -145,6 +160,11 @@ fn id_in_query_string(query: &str) -> Option<QueryId> {
         .split(['&', '=', '?', '.'])
         .filter_map(|part| part.parse::<QueryId>().ok())
         .find(|id| id.coordinator().is_some())
+}
+
+/// The query that this target starts under a new id, as Presto's retries do.
+pub fn retried_query(target: &str) -> Option<QueryId> {
+    target.strip_prefix("/v1/statement/queued/retry/")?.split('?').next()?.parse().ok()
 }
 
 /// True for the URI whose `GET` starts a query. Both engines number a queued query's pages from 1.
@@ -181,11 +201,40 @@ mod tests {
         ] {
             check(request, Class::FollowUp(id, kind));
         }
-        for request in ["GET /v1/query/Q", "GET /ui/query.html?Q", "GET /ui/api/query?query_id=Q"] {
+        for request in [
+            "GET /v1/query/Q",
+            "GET /v1/queryState/Q",
+            "GET /ui/query.html?Q",
+            "GET /ui/?Q",
+            "GET /ui/legacy/plan.html?Q",
+            "GET /ui/api/query?query_id=Q",
+            "GET /ui/api/query/Q/plan",
+            "GET /ui/api/worker/node-1/task/Q.1.0.0?pretty",
+        ] {
             check(request, Class::About { id, ends_it: false });
         }
         for request in ["DELETE /v1/query/Q", "PUT /v1/query/Q/killed", "PUT /ui/api/query/Q/preempted"] {
             check(request, Class::About { id, ends_it: true });
+        }
+    }
+
+    #[test]
+    fn what_clients_and_the_engines_pages_ask_of_any_cluster_is_listed() {
+        for request in [
+            "HEAD /v1/statement",
+            "GET /",
+            "GET /v1/info/coordinator",
+            "GET /v1/queryState?includeAllQueries=true",
+            "GET /v1/worker/node-1/thread",
+            "GET /v1/resourceGroupState/",
+            "GET /v1/resourceGroupState/global/etl",
+            "GET /tableau/presto-connector.html",
+            "GET /ui/auth/info",
+            "POST /ui/auth/login",
+            "POST /ui/preview/auth/login",
+            "POST /ui/legacy/login",
+        ] {
+            check(request, Class::Cluster);
         }
     }
 
@@ -200,6 +249,9 @@ mod tests {
             "GET /ui/..;/v1/jmx",
             "DELETE /v1/statement/executing/Q/../../../task/Q",
             "GET //v1/info",
+            "GET //",
+            "POST /ui/api/statement",
+            "PUT /v1/resourceGroupState/global",
             "GET /v1/statement/resuming/v1/info",
             "POST /v1/statement/executing/Q/y/1",
         ] {

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName};
 
-use crate::engine::{ClientHeaders, Engine};
+use crate::engine::{ClientHeaders, Engine, header_text};
 
 /// The most that one request's compressed statements may unpack to. The engines take a million characters.
 const MAX_UNPACKED: usize = 4 << 20;
@@ -77,38 +77,41 @@ impl<'a> ClientHeaders<'a> {
     }
 
     pub fn has_client_tag(&self, tag: &str) -> bool {
-        self.items(&self.names().client_tags).any(|item| item == tag.as_bytes())
+        self.items(&self.names().client_tags).any(|item| header_text(item) == tag)
     }
 
     /// As the client claims. Only the cluster checks it.
     pub fn user(&self) -> Option<Cow<'a, str>> {
         let names = self.names();
         self.text(&names.user)
-            .or_else(|| Some(basic_login(self.all)?.0.into()))
+            .or_else(|| self.basic_user().map(Into::into))
             // A Trino that checks no login runs the query as this user, if nothing else names one.
             .or_else(|| self.text(&names.original_user).filter(|_| !self.all.contains_key(AUTHORIZATION)))
     }
 
     /// Whom the credentials name: a Basic login, or the subject of a JWT.
     pub fn login(&self) -> Option<String> {
-        basic_login(self.all)
-            .map(|(login, _)| login)
+        self.basic_user()
             .or_else(|| jwt_claim(self.all.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?.1, "sub"))
     }
 
+    fn basic_user(&self) -> Option<String> {
+        Some(header_text(&basic_login(self.all)?).split_once(':')?.0.to_owned())
+    }
+
     pub fn client_tags(&self) -> Vec<String> {
-        self.items(&self.names().client_tags).map(|tag| String::from_utf8_lossy(tag).into_owned()).collect()
+        self.items(&self.names().client_tags).map(|tag| header_text(tag).into_owned()).collect()
     }
 
     pub fn session_properties(&self) -> BTreeMap<String, String> {
-        self.pairs(&self.names().session).map(|(name, value)| (name, url_decoded(value))).collect()
+        self.pairs(&self.names().session).map(|(name, value)| (name, item_decoded(value))).collect()
     }
 
     /// One that cannot be unpacked stays as it was sent.
     pub fn prepared_statements(&self) -> BTreeMap<String, String> {
         let mut room = MAX_UNPACKED;
         let statements = self.pairs(&self.names().prepared_statement).map(|(name, value)| {
-            let text = url_decoded(value);
+            let text = item_decoded(value);
             (name, unpacked(&text, &mut room).unwrap_or(text))
         });
         statements.collect()
@@ -121,7 +124,7 @@ impl<'a> ClientHeaders<'a> {
             .filter(|(key, _)| key.eq_ignore_ascii_case(name))
             .collect();
         let (_, value) = named.last().filter(|(last, _)| named.iter().all(|(key, _)| key == last))?;
-        unpacked(&url_decoded(value), &mut { MAX_UNPACKED })
+        unpacked(&item_decoded(value), &mut { MAX_UNPACKED })
     }
 
     /// Gives `read` what these headers add to the text of their statement.
@@ -161,24 +164,25 @@ impl<'a> ClientHeaders<'a> {
     fn pairs(&self, name: &HeaderName) -> impl Iterator<Item = (String, &'a [u8])> + use<'a> {
         self.items(name).filter_map(|item| {
             let at = memchr::memchr(b'=', item)?;
-            Some((url_decoded(item[..at].trim_ascii()), item[at + 1..].trim_ascii()))
+            Some((item_decoded(item[..at].trim_ascii()), item[at + 1..].trim_ascii()))
         })
     }
 }
 
-/// The user and password of `Authorization: Basic`.
-pub fn basic_login(headers: &HeaderMap) -> Option<(String, String)> {
+/// The user and password of `Authorization: Basic`, with a colon between them.
+pub fn basic_login(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let decoded =
-        BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    let text = String::from_utf8_lossy(&decoded);
-    text.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
+    BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
 }
 
 /// The token is not verified.
 pub fn jwt_claim(token: &str, field: &str) -> Option<String> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
     Some(crate::engine::outline::outline(&claims, &[field])?[field].as_str()?.to_owned())
+}
+
+fn item_decoded(item: &[u8]) -> String {
+    url_decoded(header_text(item).as_bytes())
 }
 
 pub(in crate::engine) fn url_decoded(text: &[u8]) -> String {

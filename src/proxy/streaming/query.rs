@@ -19,12 +19,13 @@ use crate::routing::Streaming;
 
 async fn read(exchange: &Exchange<'_>) -> Result<Reading, Failure> {
     let fleet = &exchange.gateway.fleet;
-    let tiers = fleet.snapshot().routing.engines.get(&exchange.engine).map(|settings| settings.tiers.clone());
+    let tiers =
+        fleet.snapshot().routing.engines.get(&exchange.engine).map(|settings| settings.tiering.clone());
     let (protocol, reference) = (exchange.protocol, fleet.reference(exchange.engine));
     let (statement, body) = (exchange.submission.statement.clone(), exchange.body.clone());
     let read = move || {
         let tiers =
-            Tiers { tiers: &tiers.unwrap_or_default(), reference: &reference, now: crate::clock::now() };
+            Tiers { settings: &tiers.unwrap_or_default(), reference: &reference, now: crate::clock::now() };
         protocol.read(statement.path(), &statement.headers, &body, &tiers)
     };
     let reading = match exchange.body.len() {

@@ -62,6 +62,7 @@ impl Dispatch {
         let Self { statement, caller, details, mut url, .. } = self;
         let backend = posted.holder();
         url.translated_from = translation::translated_from(details.route.need.family, posted.from.engine);
+        url.waited = (details.number > 0).then(|| (details.began - details.arrived).max(0).unsigned_abs());
         url.delivered = details.route.resumable.then(|| url.delivered.unwrap_or_default());
         // Only resuming can make up for a page that is lost with this instance.
         let reads_ahead = details.route.resumable

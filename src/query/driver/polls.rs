@@ -14,7 +14,7 @@ use crate::fleet::Member;
 use crate::identity::Caller;
 use crate::link::{Link, Token};
 use crate::query::machine::{Event, FailedPoll, NoRetry, Recovery, Reply, Rerun, poll_digest};
-use crate::query::{Access, Ending, HoldKind, Outcome, PollError, Progress, Step};
+use crate::query::{Access, Ending, HoldKind, Outcome, PollError, Progress, Query, State, Step};
 use crate::results::NotResumed;
 use crate::telemetry::METRICS;
 
@@ -43,9 +43,13 @@ pub struct PageFacts {
 
 impl Poll<'_> {
     /// True if `before_start` must be called for it.
-    pub fn starts_write(&self) -> bool {
+    pub fn needs_leave_to_start(&self, driver: &Driver) -> bool {
         let path = self.link.issued.split_once('?').map_or(self.link.issued, |(path, _)| path);
-        self.link.state.writes && starts_query(path)
+        let is_withdrawn = |query: &Query| {
+            query.step(self.id).is_some_and(|step| step.state == State::Closed(Ending::Withdrawn))
+        };
+        starts_query(path)
+            && (self.link.state.writes || driver.queries.table.read(self.id, is_withdrawn) == Some(true))
     }
 
     /// True if `recover_page` must be called for this page.
@@ -75,7 +79,7 @@ impl Poll<'_> {
     }
 }
 
-/// For the poll that would start a write. `Some` if Segue has acknowledged a cancel, of which no cluster has heard.
+/// For the poll that would start a write, or a read that is cancelled. `Some` if Segue has acknowledged a cancel, of which no cluster has heard.
 ///
 /// A query that has waited already depends on the database, so for one of those this is exact across instances.
 pub async fn before_start(driver: &Driver, poll: &Poll<'_>) -> Option<Answer> {
@@ -137,9 +141,23 @@ pub fn heartbeat_served(driver: &Driver, poll: &Poll) {
 
 /// The cluster has acknowledged a DELETE of one of the run's own URIs.
 pub fn cancel_served(driver: &Driver, poll: &Poll) {
+    if poll.link.state.resuming.is_some() {
+        poll.tell(driver, poll.id, Event::ReadGivenUp(poll.id));
+    }
     let event =
         Event::CancelAcknowledged { step: poll.id, backend: poll.backend.backend.id, by_own_uri: true };
     poll.tell(driver, poll.id, event);
+}
+
+/// The cluster has not answered such a DELETE. True if the query is cancelled all the same, as a read can be.
+pub async fn cancel_failed(driver: &Driver, poll: &Poll<'_>) -> bool {
+    let details = driver.find_step(poll.id).await.and_then(|step| step.details);
+    let proof = poll.link.state.token.as_ref().map(Token::proof);
+    let is_own_read = details.is_some_and(|details| Some(details.proof) == proof && !details.route.writes);
+    if is_own_read {
+        poll.tell(driver, poll.id, Event::ReadGivenUp(poll.id));
+    }
+    is_own_read
 }
 
 /// The client has had the whole of the last page.
@@ -172,14 +190,19 @@ pub async fn recover(driver: &Driver, poll: &Poll<'_>, error: &PollError) -> Opt
                 return Some(Answer::Queued { id: first, next, note });
             }
             Recovery::Fail(failure) => {
-                let is_proven = step.is_some_and(|step| step.details.is_some());
+                let is_proven = step.as_ref().is_some_and(|step| step.details.is_some());
                 if let (Some(digest), PollError::Forgotten, true) =
                     (poll.link.state.transaction, error, is_proven)
                 {
                     driver.queries.holds.release(HoldKind::Transaction, digest, poll.backend.backend.id);
                 }
                 let url = &poll.link.state;
-                if is_proven && failure.kind == ErrorKind::Lost && !url.retryable && !url.writes {
+                if is_proven
+                    && step.is_some_and(|step| step.is_open())
+                    && failure.kind == ErrorKind::Lost
+                    && !url.retryable
+                    && !url.writes
+                {
                     METRICS
                         .reads_not_resumed
                         .with_label_values(&[&*poll.backend.group, "not_run_again"])

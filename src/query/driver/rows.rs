@@ -5,8 +5,9 @@ use bytes::Bytes;
 use super::polls::{self, PageFacts, Poll};
 use super::{Answer, Driver};
 use crate::engine::{ErrorKind, QueryError};
-use crate::link::UrlState;
+use crate::link::{Position, Resuming, Token, UrlState};
 use crate::query::queries::Discard;
+use crate::query::{Outcome, Step};
 use crate::results::{NewRun, NotResumed, Passage, SentPage};
 use crate::telemetry::METRICS;
 
@@ -32,33 +33,12 @@ pub async fn pass(
     };
     let Passage { rows, resuming, polls_again } = match url.resuming {
         None => {
-            if delivered.bytes > 0 && !rows.is_empty() {
+            if delivered.bytes > 0 {
                 results.end_matching(&token);
             }
             Passage { rows, ..Passage::default() }
         }
-        Some(_) if page.error_name.is_some() || poll.needs_recovery(page) => {
-            Passage { resuming: url.resuming, ..Passage::default() }
-        }
-        Some(resuming) => {
-            let is_unordered =
-                driver.queries.table.read(poll.id, |query| Some(query.step(poll.id)?.route()?.is_unordered));
-            let run = NewRun {
-                token,
-                id: page.id,
-                is_unordered: is_unordered.flatten().unwrap_or(false),
-                delivered,
-                resuming,
-                rows,
-                is_last_page: page.next.is_none(),
-            };
-            let passage = Box::pin(results.catch_up(run)).await?;
-            if passage.resuming.is_none() {
-                tracing::info!(query = %poll.id, "the read is resumed");
-                METRICS.reads_resumed.with_label_values(&[&poll.backend.group]).inc();
-            }
-            passage
-        }
+        Some(resuming) => Box::pin(catch_up(driver, poll, page, (token, delivered, resuming), rows)).await?,
     };
     let next = url.after_page(page.may_have_rows, page.columns, Some(delivered.after(&rows, &token)));
     Ok(Passed {
@@ -66,6 +46,49 @@ pub async fn pass(
         url: UrlState { resuming, reader: results.affinity.follow(url.reader), ..next },
         polls_again,
     })
+}
+
+async fn catch_up(
+    driver: &Driver,
+    poll: &Poll<'_>,
+    page: &PageFacts,
+    (token, delivered, resuming): (Token, Position, Resuming),
+    rows: Bytes,
+) -> Result<Passage, NotResumed> {
+    let queries = &driver.queries;
+    let step = queries.table.read(poll.id, |query| query.step(poll.id).cloned()).flatten();
+    let has_ended = step.as_ref().is_some_and(|step| !step.is_open());
+    match step.as_ref().filter(|_| has_ended).and_then(Step::outcome) {
+        Some(Outcome::Failed(name)) if name == ErrorKind::Lost.name() => {
+            return Err(NotResumed::AlreadyFailed);
+        }
+        Some(Outcome::Cancelled) => return Err(NotResumed::Cancelled),
+        _ if page.error_name.is_some() || poll.needs_recovery(page) => {
+            return Ok(Passage { resuming: Some(resuming), ..Passage::default() });
+        }
+        _ => {}
+    }
+    let run = NewRun {
+        token,
+        id: page.id,
+        step: step.as_ref().map_or(0, Step::number),
+        is_unordered: step.as_ref().and_then(Step::route).is_some_and(|route| route.is_unordered),
+        delivered,
+        resuming,
+        rows,
+        is_last_page: page.next.is_none(),
+    };
+    let passage = queries.results.catch_up(run).await?;
+    let is_news = || {
+        !has_ended
+            && queries.table.with_held(poll.id, |held| std::mem::replace(&mut held.has_resumed, true))
+                != Some(true)
+    };
+    if passage.resuming.is_none() && is_news() {
+        tracing::info!(query = %poll.id, "the read is resumed");
+        METRICS.reads_resumed.with_label_values(&[&poll.backend.group]).inc();
+    }
+    Ok(passage)
 }
 
 /// Call it before a page is sent, with the states of the poll's link and of the page's.
@@ -79,12 +102,17 @@ pub async fn keep(driver: &Driver, polled: &UrlState, next: &UrlState, page: Sen
 
 /// Ends a query whose new run cannot stand in for the one that the client has seen.
 pub fn give_up(driver: &Driver, poll: &Poll, why: &NotResumed) -> Answer {
+    if *why == NotResumed::Cancelled {
+        return Answer::Failed(poll.id, QueryError::cancelled());
+    }
     let discard = Discard { step: poll.id, backend: poll.backend.clone(), access: Some(poll.access()) };
     driver.queries.discards.offer(discard);
     polls::last_page_delivered(driver, poll.id, poll.backend, Some(ErrorKind::Lost.name()));
     let mut message = format!("the query was run again on backend {}, but {why}", poll.backend.name());
     if poll.link.state.resuming.is_some() {
-        METRICS.reads_not_resumed.with_label_values(&[&*poll.backend.group, why.label()]).inc();
+        why.label().inspect(|label| {
+            METRICS.reads_not_resumed.with_label_values(&[&*poll.backend.group, label]).inc()
+        });
         message.push_str(". The rows so far are not the whole result");
     }
     tracing::warn!(query = %poll.id, "{message}");

@@ -48,6 +48,9 @@ pub enum Event<'a> {
         backend: BackendId,
         by_own_uri: bool,
     },
+    /// Somebody who may cancel this run wants to, and what its cluster says no longer matters: it is out of reach, or
+    /// the client lacks rows that Segue is holding. This does nothing to a write.
+    ReadGivenUp(QueryId),
     /// The result of an `Action::Check`. `status` is `None` if the cluster would not say.
     Checked {
         check: Check,
@@ -72,6 +75,9 @@ pub enum Action {
         outcome: Outcome,
         source: Source,
     },
+    /// History may have a read as finished, since a cluster finished it while its client was silent. This is how it
+    /// ended for the client.
+    CorrectOutcome(Outcome),
     /// End the span of one step among several.
     TraceStep(Box<Step>),
     /// End the query's span.

@@ -97,6 +97,7 @@ impl Query {
             Event::CancelAcknowledged { step, backend, by_own_uri } => {
                 self.on_cancel_acknowledged(step, backend, by_own_uri, now, out);
             }
+            Event::ReadGivenUp(step) => self.on_read_given_up(step, now, out),
             Event::Checked { check, status } => self.on_checked(check, status, now, out),
             Event::BackendRestarted(step) => {
                 if let Some(step) = self.step(step) {
@@ -286,6 +287,14 @@ impl Query {
         }
     }
 
+    fn on_read_given_up(&mut self, id: QueryId, now: Millis, out: &mut Vec<Action>) {
+        if let Some(step) = self.step(id).filter(|step| step.is_open() && !step.may_write()) {
+            out.push(Action::DiscardRun { step: Box::new(step.clone()), failure: None });
+            self.request_cancel(out);
+            self.close(id, Ending::Ended(Outcome::Cancelled), now, out);
+        }
+    }
+
     fn on_checked(&mut self, check: Check, status: Option<QueryStatus>, now: Millis, out: &mut Vec<Action>) {
         let Some(step) = self.step(check.step).filter(|step| step.is_open()) else { return };
         let client_has_left = check.purpose == Purpose::AfterClientsCancel;
@@ -408,6 +417,18 @@ impl Query {
             out.push(Action::TraceStep(Box::new(step.clone())));
         }
         if let Some(outcome) = step.outcome() {
+            let may_seem_finished =
+                self.has_recorded_outcome || step.details.as_ref().is_some_and(|it| it.retries > 0);
+            let is_news = *outcome != Outcome::Finished || step.number() > 0;
+            if may_seem_finished
+                && is_news
+                && was_open
+                && !step.is_open()
+                && !step.may_write()
+                && source == Source::Here
+            {
+                out.push(Action::CorrectOutcome(outcome.clone()));
+            }
             if !self.has_recorded_outcome {
                 self.has_recorded_outcome = true;
                 out.push(Action::RecordOutcome {

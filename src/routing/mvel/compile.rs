@@ -20,12 +20,18 @@ pub struct Script {
     pub(super) variables: usize,
     /// The first thing in it that could throw, such as a call on a header that may be absent.
     pub may_throw: Option<String>,
+    /// It has an `or` after a condition, where that does not mean `||`.
+    pub misuses_or: bool,
+    /// The groups that it names outright.
+    pub groups: Vec<String>,
 }
 
 pub(super) enum Node {
     Null,
     Boolean(bool),
     Number(i64),
+    Decimal(f64),
+    Empty,
     Text(String),
     Object(Type),
     /// `request.getHeader` of a literal, which most rules are made of.
@@ -51,6 +57,7 @@ pub(super) enum Node {
     Block(Vec<Node>),
     Assign(usize, Box<Node>),
     Each(usize, Box<[Node; 2]>),
+    While(Box<[Node; 2]>),
     Return(Box<Node>),
 }
 
@@ -63,6 +70,8 @@ pub(super) enum RegexUse {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operator {
+    /// MVEL's `or`, which gives the first value that is not null or empty.
+    OrElse,
     Or,
     And,
     Equal(bool),
@@ -72,6 +81,7 @@ pub(super) enum Operator {
     Add,
     Subtract,
     Multiply,
+    Divide,
     Remainder,
 }
 
@@ -92,6 +102,8 @@ struct Compiler<'s> {
     vocabulary: Vocabulary,
     variables: Vec<(&'s str, Type, bool)>,
     may_throw: Option<String>,
+    misuses_or: bool,
+    groups: Vec<String>,
 }
 
 impl Script {
@@ -104,9 +116,17 @@ impl Script {
     }
 
     fn compile(text: &str, vocabulary: Vocabulary, gives: Type) -> Compiled<Self> {
-        let mut compiler = Compiler { text, vocabulary, variables: Vec::new(), may_throw: None };
+        let mut compiler = Compiler {
+            text,
+            vocabulary,
+            variables: Vec::new(),
+            may_throw: None,
+            misuses_or: false,
+            groups: Vec::new(),
+        };
         let root = compiler.expect(&parse(text)?, gives)?;
-        Ok(Self { root, variables: compiler.variables.len(), may_throw: compiler.may_throw })
+        let Compiler { variables, may_throw, misuses_or, groups, .. } = compiler;
+        Ok(Self { root, variables: variables.len(), may_throw, misuses_or, groups })
     }
 }
 
@@ -145,6 +165,7 @@ impl<'s> Compiler<'s> {
         Ok(match &syntax.form {
             Form::Text(text) => sure(Node::Text(text.clone()), Type::Text),
             Form::Number(number) => sure(Node::Number(*number), Type::Number),
+            Form::Decimal(number) => sure(Node::Decimal(*number), Type::Number),
             Form::Name(name) => self.name(syntax, name)?,
             Form::New(class) => self.call(syntax, None, &format!("new {class}"), &[])?,
             Form::List => sure(Node::Collection { is_set: false, items: self.all(parts)? }, Type::Collection),
@@ -186,6 +207,10 @@ impl<'s> Compiler<'s> {
                 let variable = self.assign(name, Type::Any, true);
                 sure(Node::Each(variable, [items, self.compile(&parts[1])?.node].into()), Type::Null)
             }
+            Form::While => {
+                let nodes = [self.expect(&parts[0], Type::Boolean)?, self.compile(&parts[1])?.node];
+                sure(Node::While(nodes.into()), Type::Null)
+            }
             Form::Return => {
                 let value = self.compile(&parts[0])?;
                 Typed { node: Node::Return(value.node.into()), ..value }
@@ -207,12 +232,15 @@ impl<'s> Compiler<'s> {
     fn name(&self, at: &Syntax, name: &str) -> Compiled {
         if let Some(index) = self.variables.iter().position(|(known, ..)| *known == name) {
             let (_, kind, may_be_null) = self.variables[index];
+            // The receiver of a null-safe call has been checked.
+            let may_be_null = may_be_null && !name.starts_with(['.', '[']);
             return Ok(Typed { node: Node::Variable(index), kind, may_be_null });
         }
         let object = |kind| sure(Node::Object(kind), kind);
         Ok(match name {
             "true" | "false" => sure(Node::Boolean(name == "true"), Type::Boolean),
             "null" | "nil" => sure(Node::Null, Type::Null),
+            "empty" => sure(Node::Empty, Type::Any),
             "request" => object(Type::Request),
             "trinoRequestUser" => object(Type::User),
             "trinoQueryProperties" => object(Type::Query),
@@ -239,7 +267,15 @@ impl<'s> Compiler<'s> {
             } else if let ("Arrays", "asList", [array]) = (class, name, arguments) {
                 return Ok(sure(self.expect(array, Type::Collection)?, Type::Collection));
             }
+            let class = if class == "StrictMath" { "Math" } else { class };
             return self.call(syntax, None, &format!("{class}.{name}"), arguments);
+        }
+        if let (Form::Name("result"), "put", [key, Syntax { form: Form::Text(group), .. }]) =
+            (&receiver.form, name, arguments)
+            && (matches!(&key.form, Form::Text(key) if key == "routingGroup")
+                || matches!(key.form, Form::Member { name: "RESULTS_ROUTING_GROUP_KEY", .. }))
+        {
+            self.groups.push(group.clone());
         }
         let (usage, kind) = match (name, arguments) {
             ("matches", [_]) => (RegexUse::Matches, Type::Boolean),
@@ -327,7 +363,7 @@ impl<'s> Compiler<'s> {
 
     fn operators(&mut self, operators: &[&str], parts: &[Syntax<'s>]) -> Compiled {
         use std::cmp::Ordering::{Greater, Less};
-        let is_logical = matches!(operators[0], "&&" | "||");
+        let is_logical = matches!(operators[0], "&&" | "and" | "||");
         let (first, mut kind) = match is_logical {
             true => (self.expect(&parts[0], Type::Boolean)?, Type::Boolean),
             false => self.compile(&parts[0]).map(|first| (first.node, first.kind))?,
@@ -339,7 +375,9 @@ impl<'s> Compiler<'s> {
         for (&symbol, part) in operators.iter().zip(&parts[1..]) {
             let operator = match symbol {
                 "||" => Operator::Or,
-                "&&" => Operator::And,
+                "&&" | "and" => Operator::And,
+                "or" => Operator::OrElse,
+                "/" => Operator::Divide,
                 "+" => Operator::Add,
                 "-" => Operator::Subtract,
                 "*" => Operator::Multiply,
@@ -360,8 +398,16 @@ impl<'s> Compiler<'s> {
             };
             let are_numbers = [kind, right.kind] == [Type::Number; 2];
             kind = match operator {
+                Operator::OrElse => {
+                    self.misuses_or |= kind == Type::Boolean;
+                    if kind == right.kind { kind } else { Type::Any }
+                }
                 Operator::Add if [kind, right.kind].contains(&Type::Text) => Type::Text,
-                Operator::Add | Operator::Subtract | Operator::Multiply | Operator::Remainder => {
+                Operator::Add
+                | Operator::Subtract
+                | Operator::Multiply
+                | Operator::Divide
+                | Operator::Remainder => {
                     self.note_risk(!are_numbers, part);
                     if are_numbers { Type::Number } else { Type::Any }
                 }

@@ -110,6 +110,8 @@ impl<'a> Frame<'a, '_> {
             Node::Null => Value::Null,
             Node::Boolean(value) => Value::Boolean(*value),
             Node::Number(value) => Value::Number(*value),
+            Node::Decimal(value) => Value::Decimal(*value),
+            Node::Empty => Value::Empty,
             Node::Text(_) | Node::Object(_) | Node::Header(_) => self.evaluate(node)?,
             Node::Result => map(&self.scope.result),
             Node::State => map(&self.scope.state),
@@ -144,9 +146,12 @@ impl<'a> Frame<'a, '_> {
             Node::Operators(first, rest) => {
                 let mut value = self.evaluate(first)?;
                 for (operator, right) in rest {
-                    if matches!(operator, Operator::Or | Operator::And)
-                        && value.boolean()? == (*operator == Operator::Or)
-                    {
+                    let is_decided = match operator {
+                        Operator::Or | Operator::And => value.boolean()? == (*operator == Operator::Or),
+                        Operator::OrElse => !value.is_nothing(),
+                        _ => false,
+                    };
+                    if is_decided {
                         break;
                     }
                     value = apply(*operator, &value, &self.evaluate(right)?)?;
@@ -170,11 +175,15 @@ impl<'a> Frame<'a, '_> {
             Node::Each(index, parts) => {
                 let items = self.evaluate(&parts[0])?.items()?.items.borrow().clone();
                 for item in items {
-                    self.turns += 1;
-                    if self.turns > MAX_TURNS {
-                        return Err("loops ran more than 20,000 times".into());
-                    }
+                    self.take_turn()?;
                     self.variables[*index] = item;
+                    self.evaluate(&parts[1])?;
+                }
+                Value::Null
+            }
+            Node::While(parts) => {
+                while self.evaluate(&parts[0])?.boolean()? {
+                    self.take_turn()?;
                     self.evaluate(&parts[1])?;
                 }
                 Value::Null
@@ -182,29 +191,44 @@ impl<'a> Frame<'a, '_> {
             Node::Return(value) => return Err(Stop::Returned(self.evaluate(value)?)),
         })
     }
+
+    fn take_turn(&mut self) -> Result<(), Thrown> {
+        self.turns += 1;
+        if self.turns > MAX_TURNS { Err("loops ran more than 20,000 times") } else { Ok(()) }
+    }
 }
 
 fn apply<'a>(operator: Operator, left: &Value<'a>, right: &Value<'a>) -> Result<Value<'a>, Thrown> {
     Ok(match (operator, left, right) {
         (Operator::Or | Operator::And, ..) => right.boolean()?.into(),
+        (Operator::OrElse, ..) => right.clone(),
         (Operator::Equal(wanted), ..) => (left.loosely_equals(right) == wanted).into(),
         (Operator::Contains, ..) => left.has(right).into(),
         (Operator::Order(..), Value::Null, _) | (Operator::Order(..), _, Value::Null) => false.into(),
         (Operator::Order(order, wanted), Value::Text(left), Value::Text(right)) => {
             ((left.encode_utf16().cmp(right.encode_utf16()) == order) == wanted).into()
         }
-        (Operator::Order(order, wanted), ..) => {
-            ((left.number()?.cmp(&right.number()?) == order) == wanted).into()
-        }
+        (Operator::Order(order, wanted), ..) => left
+            .combine(right, |a, b| Some(a.cmp(&b)), |a, b| a.partial_cmp(&b))?
+            .is_some_and(|found| (found == order) == wanted)
+            .into(),
         (Operator::Add, Value::Text(_), _) | (Operator::Add, _, Value::Text(_)) => {
             format!("{left}{right}").into()
         }
-        (Operator::Add, ..) => left.number()?.wrapping_add(right.number()?).into(),
-        (Operator::Subtract, ..) => left.number()?.wrapping_sub(right.number()?).into(),
-        (Operator::Multiply, ..) => left.number()?.wrapping_mul(right.number()?).into(),
-        (Operator::Remainder, ..) => {
-            left.number()?.checked_rem(right.number()?).ok_or("a division by zero")?.into()
+        (Operator::Add, ..) => {
+            left.combine(right, |a, b| Value::from(a.wrapping_add(b)), |a, b| (a + b).into())?
         }
+        (Operator::Subtract, ..) => {
+            left.combine(right, |a, b| Value::from(a.wrapping_sub(b)), |a, b| (a - b).into())?
+        }
+        (Operator::Multiply, ..) => {
+            left.combine(right, |a, b| Value::from(a.wrapping_mul(b)), |a, b| (a * b).into())?
+        }
+        // In MVEL even two whole numbers give a fraction.
+        (Operator::Divide, ..) => (left.decimal()? / right.decimal()?).into(),
+        (Operator::Remainder, ..) => left
+            .combine(right, |a, b| a.checked_rem(b).map(Value::from), |a, b| Some((a % b).into()))?
+            .ok_or(methods::DIVISION_BY_ZERO)?,
     })
 }
 

@@ -71,6 +71,11 @@ pub static METHODS: &[Method] = methods! { |scope, this|
     Collection "size"() -> Number Safe this.items()?.items.borrow().len();
     Collection "length"() -> Number Safe this.items()?.items.borrow().len();
     Collection "get"(at: Number) -> Any Throws this.items()?.items.borrow().get(at.number()? as usize).ok_or(OUT_OF_RANGE)?.clone();
+    Collection "hasMoreElements"() -> Boolean Safe !this.items()?.items.borrow().is_empty();
+    Collection "nextElement"() -> Any Throws {
+        let mut items = this.items()?.items.borrow_mut();
+        (!items.is_empty()).then(|| items.remove(0)).ok_or(OUT_OF_RANGE)?
+    };
     Collection "add"(item: Any) -> Boolean Safe add(this, item)?;
     Collection "remove"(item: Text) -> Boolean Safe {
         let mut items = this.items()?.items.borrow_mut();
@@ -103,13 +108,29 @@ pub static METHODS: &[Method] = methods! { |scope, this|
     Null "Integer.parseInt"(text: Text) -> Number Throws i64::from(i32::try_from(text.number()?).map_err(|_| OUT_OF_RANGE)?);
     Null "Long.parseLong"(text: Text) -> Number Throws text.number()?;
     Null "Boolean.parseBoolean"(text: Any) -> Boolean Safe text.to_string().eq_ignore_ascii_case("true");
-    Null "Math.abs"(number: Number) -> Number Safe number.number()?.wrapping_abs();
+    Null "Double.parseDouble"(text: Text) -> Number Throws text.decimal()?;
+    Null "Math.abs"(number: Number) -> Number Safe number.combine(number, |it, _| Value::from(it.wrapping_abs()), |it, _| it.abs().into())?;
+    Null "Math.max"(one: Number, other: Number) -> Number Safe one.combine(other, |a, b| Value::from(a.max(b)), |a, b| a.max(b).into())?;
+    Null "Math.min"(one: Number, other: Number) -> Number Safe one.combine(other, |a, b| Value::from(a.min(b)), |a, b| a.min(b).into())?;
+    Null "Math.random"() -> Number Safe fastrand::f64();
+    Null "Math.floor"(number: Number) -> Number Safe number.decimal()?.floor();
+    Null "Math.ceil"(number: Number) -> Number Safe number.decimal()?.ceil();
+    Null "Math.round"(number: Number) -> Number Safe (number.decimal()? + 0.5).floor() as i64;
+    Null "Math.sqrt"(number: Number) -> Number Safe number.decimal()?.sqrt();
+    Null "Math.pow"(base: Number, power: Number) -> Number Safe base.decimal()?.powf(power.decimal()?);
+    Null "Math.floorMod"(one: Number, other: Number) -> Number Throws {
+        let (one, other) = (one.number()?, other.number()?);
+        let rest = one.checked_rem(other).ok_or(DIVISION_BY_ZERO)?;
+        if rest != 0 && (rest < 0) != (other < 0) { rest + other } else { rest }
+    };
+    Null "Collections.list"(items: Collection) -> Collection Safe Value::collection(false, items.items()?.items.take());
     Null "new HashSet"() -> Collection Safe Value::collection(true, None::<Value>);
     Null "new ArrayList"() -> Collection Safe Value::collection(false, None::<Value>);
     Null "new HashMap"() -> Map Safe Value::Map(Default::default());
     Null "FileBasedRoutingGroupSelector.RESULTS_ROUTING_GROUP_KEY"() -> Text Safe "routingGroup";
 };
 
+pub const DIVISION_BY_ZERO: Thrown = "a division by zero";
 const OUT_OF_RANGE: Thrown = "an index or number is out of range";
 /// Sets and maps are searched in order, and a loop over a client's text could fill one.
 const MAX_ITEMS: usize = 2000;

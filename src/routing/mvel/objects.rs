@@ -1,11 +1,25 @@
 //! The methods of `request`, `trinoRequestUser` and `trinoQueryProperties`.
 
+use std::collections::BTreeSet;
+
 use super::Thrown;
 use super::methods::{Method, Risk, methods};
 use super::value::{Type, Value, WRONG_TYPE};
+use crate::engine::header_text;
 
 pub static METHODS: &[Method] = methods! { |scope, this|
     Request "getHeader"(name: Text) -> Text GivesNull scope.submission.header(name.text()?);
+    Request "getHeaders"(name: Text) -> Collection Safe {
+        let name = name.text()?;
+        let values = scope.submission.headers().filter(|(own, _)| own.as_str().eq_ignore_ascii_case(name));
+        Value::collection(false, values.map(|(_, value)| header_text(value.as_bytes())))
+    };
+    Request "getHeaderNames"() -> Collection Safe
+        Value::collection(false, scope.submission.headers().map(|(name, _)| name.as_str()).collect::<BTreeSet<_>>());
+    // No gateway signs a client of a cluster in, so this is null in the others too.
+    Request "getRemoteUser"() -> Text GivesNull Value::Null;
+    Request "getRequestURL"() -> Text Safe [&scope.submission.caller.origin, scope.submission.statement.path()].concat();
+    Request "isSecure"() -> Boolean Safe scope.submission.caller.origin.starts_with("https:");
     Request "getMethod"() -> Text Safe scope.submission.statement.method.as_str();
     Request "getRequestURI"() -> Text Safe scope.submission.statement.path();
     Request "getQueryString"() -> Text GivesNull scope.submission.statement.query_string();
@@ -21,6 +35,15 @@ pub static METHODS: &[Method] = methods! { |scope, this|
 
     User "getUser"() -> Optional Safe Value::optional(scope.user());
     User "userExistsAndEquals"(name: Any) -> Boolean Safe scope.user().is_some_and(|user| name.text() == Ok(user));
+    User "getUserInfo"() -> Optional Safe Value::optional(scope.submission.user_info.as_deref().map(Value::UserInfo));
+
+    UserInfo "getClaim"(name: Text) -> Any GivesNull claim(this, name.text()?)?;
+    UserInfo "getStringClaim"(name: Text) -> Any GivesNull claim(this, name.text()?)?;
+    UserInfo "getStringListClaim"(name: Text) -> Any GivesNull claim(this, name.text()?)?;
+    UserInfo "getSubject"() -> Any GivesNull claim(this, "sub")?;
+    UserInfo "getName"() -> Any GivesNull claim(this, "name")?;
+    UserInfo "getPreferredUsername"() -> Any GivesNull claim(this, "preferred_username")?;
+    UserInfo "getEmailAddress"() -> Any GivesNull claim(this, "email")?;
 
     Query "getBody"() -> Text Safe scope.body();
     Query "getQueryType"() -> Text Safe scope.facts.kind.name;
@@ -46,11 +69,19 @@ pub static METHODS: &[Method] = methods! { |scope, this|
     Table "getParts"() -> Collection Safe Value::collection(false, parts(this)?.iter().map(String::as_str));
 };
 
+fn claim<'a>(info: &Value<'a>, name: &str) -> Result<Option<Value<'a>>, Thrown> {
+    if let Value::UserInfo(claims) = info {
+        Ok(claims.get(name).map(Value::of_json))
+    } else {
+        Err(WRONG_TYPE)
+    }
+}
+
 fn parts<'a>(table: &Value<'a>) -> Result<&'a [String; 3], Thrown> {
     if let Value::Table(parts) = table { Ok(parts) } else { Err(WRONG_TYPE) }
 }
 
-/// A part of `name` may be in double quotes.
+/// A part of `name` may be in double quotes. A quote after a backslash does not end it.
 fn is_named(table: &[String; 3], name: &str) -> bool {
     // Most names end differently, and that is quick to see.
     let last = |text: &str| {
@@ -59,13 +90,14 @@ fn is_named(table: &[String; 3], name: &str) -> bool {
     if last(name).is_some_and(|letter| last(&table[2]) != Some(letter)) {
         return false;
     }
-    let mut in_quotes = false;
+    let (mut in_quotes, mut is_escaped) = (false, false);
     let mut parts = name.split(|letter| {
-        in_quotes ^= letter == '"';
+        in_quotes ^= letter == '"' && !is_escaped;
+        is_escaped = letter == '\\';
         letter == '.' && !in_quotes
     });
     let is_same = |own: &str, part: &str| {
-        let part = part.trim_matches('"');
+        let part = part.strip_prefix('"').and_then(|part| part.strip_suffix('"')).unwrap_or(part);
         own.eq_ignore_ascii_case(part) || (!part.is_ascii() && own == part.to_lowercase())
     };
     table.iter().all(|own| parts.next().is_some_and(|part| is_same(own, part))) && parts.next().is_none()

@@ -12,8 +12,15 @@ use super::Unsupported;
 /// Of the tree, which is walked by recursion.
 const MAX_DEPTH: usize = 64;
 /// Loosest first, as MVEL ranks them. The longer of two that start alike comes first.
-const OPERATORS: &[&[&str]] =
-    &[&["||"], &["&&"], &["==", "!=", "<=", ">=", "<", ">"], &["+", "-"], &["*", "%"], &["contains", "~="]];
+const OPERATORS: &[&[&str]] = &[
+    &["or"],
+    &["||"],
+    &["&&", "and"],
+    &["==", "!=", "<=", ">=", "<", ">"],
+    &["+", "-"],
+    &["*", "/", "%"],
+    &["contains", "~="],
+];
 
 /// The state is the depth.
 type Input<'s> = Stateful<&'s str, usize>;
@@ -29,6 +36,7 @@ pub struct Syntax<'s> {
 pub enum Form<'s> {
     Text(String),
     Number(i64),
+    Decimal(f64),
     Name(&'s str),
     New(&'s str),
     List,
@@ -45,6 +53,7 @@ pub enum Form<'s> {
     Block,
     Assign(&'s str),
     Each(&'s str),
+    While,
     Return,
 }
 
@@ -146,6 +155,9 @@ fn statement<'s>(input: &mut Input<'s>) -> Parsed<'s> {
     } else if eat(input, "foreach") || eat(input, "for") {
         let name = cut_err(delimited((space, '('), declared, (space, ':'))).parse_next(input)?;
         (Form::Each(name), vec![closed_by(input, ")")?, block(input)?])
+    } else if eat(input, "while") {
+        expect(input, "(")?;
+        (Form::While, vec![closed_by(input, ")")?, block(input)?])
     } else if eat(input, "return") {
         (Form::Return, vec![expression(input)?])
     } else if let Some(name) = opt(terminated(declared, (space, '=', not('=')))).parse_next(input)? {
@@ -191,12 +203,16 @@ fn operand<'s>(input: &mut Input<'s>) -> Parsed<'s> {
         return Ok(Syntax { rest, form: Form::Not, parts: vec![deeper(input, operand)?] });
     }
     let receiver = primary(input, rest)?;
-    members(input, receiver)
+    members(input, receiver, false)
 }
 
-fn members<'s>(input: &mut Input<'s>, receiver: Syntax<'s>) -> Parsed<'s> {
+/// After `.?`, a null anywhere in the chain makes the whole chain null.
+fn members<'s>(input: &mut Input<'s>, receiver: Syntax<'s>, mut is_null_safe: bool) -> Parsed<'s> {
     let (rest, mut parts) = (start(input)?, vec![]);
+    // No variable of the script's can have this name, nor can another place in it.
+    let own_variable = input.input;
     let form = if eat(input, ".") {
+        is_null_safe |= eat(input, "?");
         let name = cut_err(word).parse_next(input)?;
         let has_parentheses = eat(input, "(");
         if has_parentheses {
@@ -209,8 +225,18 @@ fn members<'s>(input: &mut Input<'s>, receiver: Syntax<'s>) -> Parsed<'s> {
     } else {
         return Ok(receiver);
     };
-    parts.insert(0, receiver);
-    deeper(input, |input| members(input, Syntax { rest, form, parts }))
+    let node = |form, parts| Syntax { rest, form, parts };
+    let member = if is_null_safe {
+        let null = || node(Form::Name("null"), vec![]);
+        let is_null =
+            node(Form::Operators(vec!["=="]), vec![node(Form::Assign(own_variable), vec![receiver]), null()]);
+        parts.insert(0, node(Form::Name(own_variable), vec![]));
+        node(Form::Choice, vec![is_null, null(), node(form, parts)])
+    } else {
+        parts.insert(0, receiver);
+        node(form, parts)
+    };
+    deeper(input, |input| members(input, member, is_null_safe))
 }
 
 fn list<'s>(input: &mut Input<'s>, closing: &'static str) -> ModalResult<Vec<Syntax<'s>>> {
@@ -228,7 +254,8 @@ fn primary<'s>(input: &mut Input<'s>, rest: usize) -> Parsed<'s> {
     } else {
         // A leading 0 would make it octal.
         let number = (opt('-'), alt(("0", digit1))).take().parse_to().map(Form::Number);
-        (alt((text.map(Form::Text), number, word.map(Form::Name))).parse_next(input)?, vec![])
+        let decimal = (opt('-'), digit1, '.', digit1).take().parse_to().map(Form::Decimal);
+        (alt((text.map(Form::Text), decimal, number, word.map(Form::Name))).parse_next(input)?, vec![])
     };
     Ok(Syntax { rest, form, parts })
 }

@@ -6,8 +6,10 @@ use std::fmt;
 use std::rc::Rc;
 
 use super::Thrown;
+use crate::identity::UserInfo;
 
 pub const WRONG_TYPE: Thrown = "a value has the wrong type";
+const NOT_A_NUMBER: Thrown = "a text is not a number";
 pub const NULL: Thrown = "a value is null";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,7 @@ pub enum Type {
     Table,
     Request,
     User,
+    UserInfo,
     Query,
 }
 
@@ -35,6 +38,10 @@ pub enum Value<'a> {
     Null,
     Boolean(bool),
     Number(i64),
+    Decimal(f64),
+    /// MVEL's `empty`, which equals whatever is blank.
+    Empty,
+    UserInfo(&'a UserInfo),
     Text(Cow<'a, str>),
     Collection(Rc<Collection<'a>>),
     Map(Entries<'a>),
@@ -75,7 +82,9 @@ impl<'a> Value<'a> {
         match self {
             Self::Null => Type::Null,
             Self::Boolean(_) => Type::Boolean,
-            Self::Number(_) => Type::Number,
+            Self::Number(_) | Self::Decimal(_) => Type::Number,
+            Self::Empty => Type::Any,
+            Self::UserInfo(_) => Type::UserInfo,
             Self::Text(_) => Type::Text,
             Self::Collection(_) => Type::Collection,
             Self::Map(_) => Type::Map,
@@ -96,8 +105,66 @@ impl<'a> Value<'a> {
     pub fn number(&self) -> Result<i64, Thrown> {
         match self {
             Self::Number(value) => Ok(*value),
-            Self::Text(text) => text.parse().map_err(|_| "a text is not a number"),
+            Self::Decimal(value) => Ok(*value as i64),
+            Self::Text(text) => text.parse().map_err(|_| NOT_A_NUMBER),
             _ => Err(self.mismatch()),
+        }
+    }
+
+    pub fn decimal(&self) -> Result<f64, Thrown> {
+        match self {
+            Self::Decimal(value) => Ok(*value),
+            Self::Text(text) => text.parse().map_err(|_| NOT_A_NUMBER),
+            whole => whole.number().map(|number| number as f64),
+        }
+    }
+
+    /// Applies `whole` if both are whole numbers, and otherwise `decimal`.
+    pub fn combine<T>(
+        &self,
+        other: &Self,
+        whole: impl FnOnce(i64, i64) -> T,
+        decimal: impl FnOnce(f64, f64) -> T,
+    ) -> Result<T, Thrown> {
+        let as_whole = |value: &Self| value.number().ok().filter(|_| !matches!(value, Self::Decimal(_)));
+        match as_whole(self).zip(as_whole(other)) {
+            Some((one, other)) => Ok(whole(one, other)),
+            None => Ok(decimal(self.decimal()?, other.decimal()?)),
+        }
+    }
+
+    /// What MVEL's `or` passes over. False and 0 are not among them.
+    pub fn is_nothing(&self) -> bool {
+        match self {
+            Self::Null => true,
+            Self::Text(text) => text.is_empty() || text == "null",
+            Self::Collection(collection) => collection.items.borrow().is_empty(),
+            Self::Map(entries) => entries.borrow().is_empty(),
+            _ => false,
+        }
+    }
+
+    fn is_blank(&self) -> bool {
+        match self {
+            Self::Text(text) => text.trim_matches(|letter| letter <= ' ').is_empty(),
+            Self::Number(0) | Self::Boolean(false) => true,
+            Self::Map(_) => false,
+            other => other.is_nothing(),
+        }
+    }
+
+    /// A claim as Java holds it. An object becomes its JSON.
+    pub fn of_json(json: &'a serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(value) => Self::Boolean(*value),
+            Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Self::Number),
+            Json::String(text) => text.as_str().into(),
+            Json::Array(items) => {
+                Self::collection(false, items.iter().filter(|item| !item.is_array()).map(Self::of_json))
+            }
+            Json::Object(_) => json.to_string().into(),
         }
     }
 
@@ -134,6 +201,8 @@ impl<'a> Value<'a> {
     /// MVEL's `==`, which converts a text to compare it.
     pub fn loosely_equals(&self, other: &Self) -> bool {
         match (self, other) {
+            (Self::Empty, value) | (value, Self::Empty) => value.is_blank(),
+            (Self::Decimal(one), other) | (other, Self::Decimal(one)) => other.decimal() == Ok(*one),
             (Self::Text(text), other @ (Self::Number(_) | Self::Boolean(_)))
             | (other @ (Self::Number(_) | Self::Boolean(_)), Self::Text(text)) => *text == other.to_string(),
             _ => self == other,
@@ -158,6 +227,18 @@ impl fmt::Display for Value<'_> {
             Self::Null => f.write_str("null"),
             Self::Boolean(value) => value.fmt(f),
             Self::Number(value) => value.fmt(f),
+            Self::Decimal(value) if value.is_infinite() => {
+                f.write_str(if *value < 0.0 { "-Infinity" } else { "Infinity" })
+            }
+            Self::Decimal(value) if value.is_nan() || *value == 0.0 || (1e-3..1e7).contains(&value.abs()) => {
+                write!(f, "{value:?}")
+            }
+            Self::Decimal(value) => {
+                let text = format!("{value:E}");
+                f.write_str(&if text.contains('.') { text } else { text.replace('E', ".0E") })
+            }
+            Self::Empty => Ok(()),
+            Self::UserInfo(_) => f.write_str("UserInfo"),
             Self::Text(text) => f.write_str(text),
             Self::Collection(collection) => {
                 write!(
@@ -192,6 +273,7 @@ macro_rules! conversions {
 conversions! {
     value: bool => Self::Boolean(value);
     value: i64 => Self::Number(value);
+    value: f64 => Self::Decimal(value);
     value: usize => Self::Number(value as i64);
     value: &'a str => Self::Text(value.into());
     value: String => Self::Text(value.into());

@@ -13,6 +13,7 @@ use crate::routing::mvel::{Script, Vocabulary};
 
 const KEYS: [&str; 7] =
     ["name", "description", "priority", "condition", "actions", "compositeRuleType", "composingRules"];
+const MAX_RULES: usize = 10_000;
 const NAME_ONE: &str = "set routing.rules.dialect to lyft (also for Trino Gateway up to 13) or trino_gateway";
 
 #[derive(Deserialize)]
@@ -34,8 +35,12 @@ impl Rules {
     }
 
     pub fn parse(text: &str, path: &Path, dialect: Option<Dialect>) -> Result<Self, Problems> {
-        let written: Vec<Spanned<Written>> = yaml::parse_stream(text, path)?;
-        let keys: Vec<BTreeMap<String, IgnoredAny>> = yaml::parse_stream(text, path)?;
+        let written: Vec<Spanned<Written>> = yaml::parse_items(text, path)?;
+        let keys: Vec<BTreeMap<String, IgnoredAny>> = yaml::parse_items(text, path)?;
+        if written.len() > MAX_RULES {
+            let message = "has more than the limit of 10,000 rules".to_owned();
+            return Err(Problems::one(path, Problem { line: None, key: String::new(), message }));
+        }
         let unknown = written.iter().zip(&keys).find_map(|(rule, keys)| {
             let key = keys.keys().find(|key| !KEYS.contains(&key.as_str()))?;
             Some(problem(rule, rule.referenced.line(), format!("`{key}` is not a key of a rule")))
@@ -152,6 +157,13 @@ impl Reader {
                 ));
             }
         };
+        if let Body::Simple { condition, actions } = &body
+            && actions.iter().chain([condition]).any(|script| script.misuses_or)
+        {
+            self.warnings.push(format!(
+                "the rule on line {line} has `or` after a condition. As in MVEL, that ignores its right side; write ||"
+            ));
+        }
         let name = written.name.clone().or_else(|| is_lyft.then(|| "rule".to_owned()));
         Ok(Rule { name: name.ok_or_else(|| refuse("name is missing"))?, priority, line, body })
     }

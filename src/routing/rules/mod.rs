@@ -46,6 +46,24 @@ impl Rules {
         self.rules.iter().map(|rule| rule.name.as_str())
     }
 
+    /// Each group that an action names outright, with the name of its rule.
+    pub fn groups(&self) -> Vec<(&str, &str)> {
+        let (mut rules, mut groups) = (Vec::from_iter(self.rules.iter().rev()), Vec::new());
+        while let Some(rule) = rules.pop() {
+            match &rule.body {
+                Body::Simple { actions, .. } => {
+                    groups.extend(
+                        actions.iter().flat_map(|action| &action.groups).map(|group| (&**group, &*rule.name)),
+                    );
+                }
+                Body::Activation(members) | Body::Conditional(members) | Body::Unit(members) => {
+                    rules.extend(members)
+                }
+            }
+        }
+        groups
+    }
+
     pub fn decide(&self, input: &RuleInput) -> Decision {
         let (scope, mut decision, mut firing) = (Scope::new(input), Decision::default(), Vec::new());
         for rule in &self.rules {

@@ -43,6 +43,16 @@ fn each_dialect_has_its_own_order_and_none_is_guessed() {
 }
 
 #[test]
+fn rules_may_be_a_list_and_up_to_ten_thousand() {
+    let list = format!("# Two rules.\n- {}\n- {}\n", rule("a", "", "true"), rule("b", "", "false or true"));
+    assert_eq!(decide(&list, None).fired, ["a"]);
+    assert!(load(&list, None).unwrap().warnings[0].contains("line 3 has `or`"));
+    let many = |count| vec![rule("a", "", "true"); count].join("\n---\n");
+    assert_eq!(load(&many(1100), Some(Dialect::TrinoGateway)).unwrap().names().count(), 1100);
+    assert!(load(&many(10_001), None).err().unwrap().contains("limit of 10,000 rules"));
+}
+
+#[test]
 fn a_rule_that_throws_is_skipped_or_fails_the_query() {
     let file =
         [rule("a", "", r#"request.getHeader("absent").isEmpty()"#), rule("b", "", "true")].join("\n---\n");
@@ -82,6 +92,10 @@ fn rules_see_the_request_the_user_and_the_statement() {
         r#"trinoQueryProperties.tablesContains("hive.web.\"A.b\"") && !trinoQueryProperties.tablesContains("hive.web")"#,
         r#"trinoQueryProperties.getCatalogSchemas.contains("tpch.tiny") && trinoQueryProperties.schemas contains "web""#,
         r#"trinoQueryProperties.getDefaultCatalog().equals(java.util.Optional.of("hive"))"#,
+        r#"request.remoteUser == null && request.getHeaders("x-trino-source").nextElement() == "dbt""#,
+        r#"java.util.Collections.list(request.getHeaders("absent")).isEmpty() && request.headerNames contains "authorization""#,
+        r#"request.getHeader("absent").?trim().length() == null && !trinoRequestUser.getUserInfo().isPresent()"#,
+        r#"Math.random() < 1 && StrictMath.random() >= 0 && (request.getHeader("absent") or "x") == "x""#,
         r#"foreach (table : trinoQueryProperties.tables) { if (table.suffix == "nation") { return true } } false"#,
     ] {
         assert_eq!(
@@ -106,7 +120,7 @@ fn what_cannot_be_evaluated_is_refused_with_its_rule_and_line() {
     for (script, expected) in [
         ("System.exit(0)", "no `System.exit`"),
         ("request.getCookies()", "no `getCookies`"),
-        ("while (true) { }", "at `(true) { }`"),
+        ("def f(x) { x }", "at `f(x) { x }`"),
         ("reqest.method", "does not know `reqest`"),
         (r#""a" ~= "(""#, "not a Java regular expression"),
         (&format!("{}1", "(".repeat(5000)), "cannot read"),

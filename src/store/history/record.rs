@@ -44,6 +44,9 @@ pub struct QueryRecord {
     pub masked: bool,
     /// History has only the start of the statement, or only part of its session.
     pub truncated: bool,
+    /// The backend's address for people. Only a row of Trino Gateway's has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_url: Option<String>,
     /// The same for statements that differ only in their literals.
     pub fingerprint: Option<String>,
     /// The copy that ran on another group, if it was sampled.
@@ -106,6 +109,7 @@ impl QueryRecord {
             transaction: row.transaction_digest.map(|digest| format!("{digest:016x}")),
             masked: row.is_masked.unwrap_or(false),
             truncated: row.kept == Some(PART),
+            external_url: None,
             is_unchecked: row.kept.is_none(),
             backend_url: row.backend_url,
             reason: row.reason,
@@ -136,7 +140,7 @@ impl QueryRecord {
         if preview.is_none() {
             self.fingerprint = Some(format!("{:016x}", texts.fingerprint()));
         }
-        self.truncated = texts.sql.ends_with(" [cut to fit max_allowed_packet]");
+        self.truncated |= texts.sql.ends_with(" [cut to fit max_allowed_packet]");
         self.masked = texts.mask() || texts.sql.contains("'***'");
         (self.sql, self.session_properties, self.prepared_statements) =
             (Some(texts.sql), texts.session, texts.prepared);

@@ -18,6 +18,8 @@ const MAX_TAGS: usize = 64;
 #[derive(Default)]
 pub(super) struct Batch {
     pub rows: Vec<Row>,
+    /// Only their ids and their ends are set.
+    pub corrections: Vec<Row>,
     pub attempts: Vec<attempt::Model>,
     pub shadows: Vec<shadow::Model>,
 }
@@ -26,6 +28,7 @@ pub(super) struct Batch {
 /// instances lock them in the same order.
 pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>) -> Batch {
     let (mut rows, mut attempts, mut shadows) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let mut corrections = Vec::new();
     for (id, at, event) in events {
         let id = id.as_str().to_owned();
         let row =
@@ -69,19 +72,27 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>) -> Batch {
                 };
                 shadows.insert(new.query_id.clone(), new);
             }
-            HistoryEvent::Ended(outcome) if row.ended.is_none() => {
-                (row.ended, row.outcome) = (Some(at), Some(outcome.code().to_owned()));
-                if let Outcome::Failed(name) = outcome {
-                    row.error_name = Some(short(&name));
-                }
+            HistoryEvent::Ended(outcome) if row.ended.is_none() => end(row, at, &outcome),
+            HistoryEvent::Corrected(outcome) => {
+                let mut correction = Row { query_id: row.query_id.clone(), ..Row::default() };
+                end(&mut correction, at, &outcome);
+                corrections.push(correction);
             }
             HistoryEvent::Ended(_) | HistoryEvent::Seen => {}
         }
     }
     Batch {
         rows: rows.into_values().collect(),
+        corrections,
         attempts: attempts.into_values().collect(),
         shadows: shadows.into_values().collect(),
+    }
+}
+
+fn end(row: &mut Row, at: i64, outcome: &Outcome) {
+    (row.ended, row.outcome) = (Some(at), Some(outcome.code().to_owned()));
+    if let Outcome::Failed(name) = outcome {
+        row.error_name = Some(short(name));
     }
 }
 

@@ -98,7 +98,7 @@ impl Store {
             // Another gateway's rows have none of these.
             if let Some(old_table) = self.old_history()
                 && !search.only_shadowed
-                && [&search.group, &search.backend, &search.outcome] == [&None; 3]
+                && [&search.backend, &search.outcome] == [&None; 2]
             {
                 let own: HashSet<_> = records.iter().map(|record| record.id.clone()).collect();
                 let old = old_table.search(&db, search).await?;

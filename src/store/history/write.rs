@@ -35,6 +35,20 @@ impl Store {
         .await
     }
 
+    /// Gives each of these queries its new end, if history has it as finished.
+    pub(super) async fn write_corrections(&self, rows: &[Row]) -> Result<(), StoreError> {
+        for row in rows {
+            let update = Entity::update_many()
+                .col_expr(Column::Outcome, Expr::val(row.outcome.clone()))
+                .col_expr(Column::ErrorName, Expr::val(row.error_name.clone()))
+                .col_expr(Column::Ended, Expr::val(row.ended))
+                .filter(Column::QueryId.eq(&row.query_id))
+                .filter(Column::Outcome.eq("finished"));
+            self.with(async |db| Ok(update.exec(&db).await?)).await?;
+        }
+        Ok(())
+    }
+
     /// Writes the attempts and the shadows. It is safe to repeat.
     pub(super) async fn write_runs(&self, Batch { attempts, shadows, .. }: &Batch) -> Result<(), StoreError> {
         self.with(async |db| {

@@ -120,7 +120,7 @@ impl HistoryWriter {
         let mut batch = self.batch.lock().await;
         let mut is_last = false;
         while !is_last {
-            if batch.rows.is_empty() {
+            if batch.rows.is_empty() && batch.corrections.is_empty() {
                 let events;
                 (events, is_last) = self.take_batch();
                 if events.is_empty() {
@@ -154,6 +154,11 @@ impl HistoryWriter {
                 self.write_alone(row).await?;
                 batch.rows.pop();
             }
+        }
+        match self.store.write_corrections(&batch.corrections).await {
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => tracing::error!("the outcomes of some reads stay finished in history: {error}"),
+            Ok(()) => {}
         }
         Ok(())
     }
@@ -205,7 +210,7 @@ fn size(event: &HistoryEvent) -> usize {
     let started = match event {
         HistoryEvent::Started(started) | HistoryEvent::Refused(started, _) => started,
         HistoryEvent::Attempted(_) | HistoryEvent::Shadowed(_) => return QUEUE_SLOT + 512,
-        HistoryEvent::Seen | HistoryEvent::Ended(_) => return QUEUE_SLOT,
+        HistoryEvent::Seen | HistoryEvent::Ended(_) | HistoryEvent::Corrected(_) => return QUEUE_SLOT,
     };
     let headers: usize = started.headers.values().map(|value| 128 + value.len()).sum();
     let texts = started.user.as_ref().map_or(0, |user| user.len()) + started.reason.len();

@@ -157,7 +157,7 @@ impl Store {
         }
         let mut url = self.pool.url.clone();
         match &mut url {
-            DatabaseUrl::Server(url) => url.set_path(name),
+            DatabaseUrl::Server(urls) => urls.iter_mut().for_each(|url| url.set_path(name)),
             DatabaseUrl::Sqlite(file) => {
                 file.set_file_name(format!("{name}.db"));
                 if !file.exists() {

@@ -120,6 +120,7 @@ pub struct Query {
     /// The latest page, without its rows.
     pub page: Value,
     pub rows: Vec<Value>,
+    pub segments: Vec<Value>,
     /// Of all replies so far.
     pub headers: HeaderMap,
 }
@@ -133,8 +134,9 @@ impl Query {
         self.page = serde_json::from_slice(&body).unwrap();
         self.id = self.page["id"].as_str().unwrap().to_owned();
         self.next = self.page["nextUri"].as_str().map(str::to_owned);
-        if let Value::Array(rows) = self.page["data"].take() {
-            self.rows.extend(rows);
+        match self.page["data"].take() {
+            Value::Array(rows) => self.rows.extend(rows),
+            data => self.segments.extend(data["segments"].as_array().into_iter().flatten().cloned()),
         }
     }
 

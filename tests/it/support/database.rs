@@ -1,6 +1,6 @@
 //! Real database servers, each in a folder of its own.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -32,6 +32,15 @@ pub struct Database {
 impl Database {
     /// `None` if the server is not installed.
     pub async fn start(kind: Kind) -> Option<Self> {
+        Self::start_from(kind, None).await
+    }
+
+    /// A PostgreSQL server that replicates this one.
+    pub async fn standby(&self) -> Self {
+        Self::start_from(Kind::Postgres, Some(self.port)).await.unwrap()
+    }
+
+    async fn start_from(kind: Kind, primary: Option<u16>) -> Option<Self> {
         let (folder, port) = (TempDir::new().unwrap(), free_address().port());
         let home = folder.path().display();
         let is_root = folder.path().metadata().unwrap().uid() == 0;
@@ -70,11 +79,12 @@ impl Database {
             Kind::Postgres => {
                 let versions = std::fs::read_dir(installed("/usr/lib/postgresql".into())?).unwrap();
                 let bin = versions.map(|version| version.unwrap().path()).max()?.join("bin");
+                let (program, options) = match primary {
+                    None => ("initdb", "-A trust -E UTF8 --no-locale".to_owned()),
+                    Some(port) => ("pg_basebackup", format!("-h 127.0.0.1 -p {port} -R -c fast")),
+                };
                 Some((
-                    command(
-                        bin.join("initdb"),
-                        format!("-D {home}/data -U root -A trust -E UTF8 --no-locale --no-sync"),
-                    ),
+                    command(bin.join(program), format!("-D {home}/data -U root --no-sync {options}")),
                     command(
                         bin.join("postgres"),
                         format!("-D {home}/data -p {port} -h 127.0.0.1 -k {home} -F"),
@@ -109,6 +119,21 @@ impl Database {
     pub fn signal(&self, name: &str) {
         let pid = self.running.as_ref().unwrap().0.id().to_string();
         assert!(Command::new("kill").args([&format!("-{name}"), &pid]).status().unwrap().success());
+    }
+
+    /// Makes PostgreSQL offer TLS, with a certificate from the tests' authority.
+    pub async fn use_tls(&self) {
+        let (file, owner) =
+            (self.folder.path().join("tls.pem"), self.folder.path().metadata().unwrap().uid());
+        std::fs::write(&file, super::pki::issue()).unwrap();
+        std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o600)).unwrap();
+        std::os::unix::fs::chown(&file, Some(owner), None).unwrap();
+        let file = file.display().to_string();
+        for (name, value) in [("ssl_cert_file", &*file), ("ssl_key_file", &file), ("ssl", "on")] {
+            self.run("postgres", &format!("ALTER SYSTEM SET {name} = '{value}'")).await;
+        }
+        self.signal("HUP");
+        eventually("TLS is on", async || self.texts("postgres", "SHOW ssl").await == ["on"]).await;
     }
 
     fn system(&self) -> &'static str {

@@ -4,6 +4,7 @@ pub mod engines;
 pub mod pki;
 mod segue;
 mod sim;
+mod sim_cluster;
 mod sim_pages;
 
 use std::io::Write;

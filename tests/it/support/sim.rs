@@ -1,5 +1,7 @@
-//! A simulated coordinator that can be told to misbehave. This file is its server and its probe
-//! endpoints; `sim_pages` is its statement protocol.
+//! A simulated coordinator that can be told to misbehave. This file is its server. `sim_cluster` has its probe
+//! endpoints and web UI, and `sim_pages` its statement protocol.
+//!
+//! It plays Presto 0.284, Trino 434 or Trino 483. `SIMULATED_TRINO=483` makes that release the one for all tests.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
@@ -19,7 +21,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
 use super::sim_pages::SimQuery;
-use super::{Engine, free_address, json};
+use super::{Engine, free_address};
 
 /// Every slug holds this, so that a leak can be searched for.
 pub const SLUG_MARK: &str = "5ec2e7";
@@ -50,6 +52,7 @@ pub struct Seen {
 pub struct State {
     pub starting: bool,
     pub shutting_down: bool,
+    pub is_inactive: bool,
     pub no_workers: bool,
     /// Added to the counts that it reports.
     pub other_queries: u32,
@@ -64,6 +67,10 @@ pub struct State {
     pub fails_with: Option<&'static str>,
     pub has_other_columns: bool,
     pub reverses_rows: bool,
+    /// It gives rows as segments, to a client that can read them.
+    pub spools: bool,
+    /// Its `query.info-url-template`, up to the query's id.
+    pub info_url: Option<&'static str>,
     pub catalogs: Vec<&'static str>,
     /// The origin of its URIs, instead of the request's `Host`.
     pub advertises: Option<String>,
@@ -74,12 +81,14 @@ pub struct State {
     pub started: Vec<String>,
     pub(super) suffix: String,
     pub(super) queries: HashMap<String, SimQuery>,
+    pub(super) segments: HashMap<String, String>,
     pub(super) transactions: HashSet<String>,
 }
 
 pub struct Coordinator {
     pub name: String,
     pub engine: Engine,
+    pub is_483: bool,
     pub url: String,
     pub address: SocketAddr,
     state: Mutex<State>,
@@ -106,14 +115,24 @@ impl Sim {
 
     /// With `tls` it is reached by the name `localhost`.
     pub fn start_with(name: &str, engine: Engine, tls: Option<TlsAcceptor>) -> Self {
+        let is_483 = engine == Engine::Trino && std::env::var("SIMULATED_TRINO").as_deref() == Ok("483");
+        Self::new(name, engine, is_483, tls)
+    }
+
+    /// For a test of what that release does, whatever `SIMULATED_TRINO` says.
+    pub fn trino(name: &str, release: u32) -> Self {
+        Self::new(name, Engine::Trino, release == 483, None)
+    }
+
+    fn new(name: &str, engine: Engine, is_483: bool, tls: Option<TlsAcceptor>) -> Self {
         let address = free_address();
         let url = if tls.is_some() {
             format!("https://localhost:{}", address.port())
         } else {
             format!("http://{address}")
         };
-        let coordinator =
-            Coordinator { name: name.to_owned(), engine, url, address, state: Mutex::default() };
+        let state = Mutex::new(State { refuses_forwarded: is_483, ..State::default() });
+        let coordinator = Coordinator { name: name.to_owned(), engine, is_483, url, address, state };
         let sim = Self { coordinator: Arc::new(coordinator), tls, server: Mutex::new(None) };
         sim.boot();
         sim
@@ -266,50 +285,16 @@ impl Coordinator {
         {
             return StatusCode::NOT_ACCEPTABLE.into_response();
         }
-        let is_open =
-            path.starts_with("/v1/info") || path.starts_with("/v1/statement/") || path.starts_with("/oauth2");
+        let is_open = ["/v1/info", "/v1/statement/", "/v1/spooled/", "/oauth2"]
+            .iter()
+            .any(|start| path.starts_with(start));
         if !is_open && state.login.as_ref().is_some_and(|login| login != seen.header("authorization")) {
             let challenge = format!(r#"Bearer x_token_server="{}/oauth2/token/t1", realm="x""#, self.url);
             return (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)], "Unauthorized")
                 .into_response();
         }
-        let running =
-            state.other_queries as usize + state.queries.values().filter(|query| query.is_running()).count();
-        let workers = if state.no_workers { 0 } else { 2 };
-        let is_trino = self.engine == Engine::Trino;
-        match path {
-            "/v1/info" => {
-                let version = if is_trino { "434" } else { "0.284" };
-                let info = json!({"nodeVersion": {"version": version}, "environment": self.name, "coordinator": true, "starting": state.starting});
-                axum::Json(info).into_response()
-            }
-            "/v1/info/state" => {
-                axum::Json(if state.shutting_down { "SHUTTING_DOWN" } else { "ACTIVE" }).into_response()
-            }
-            "/v1/cluster" | "/metrics" if state.refuses_statistics => StatusCode::FORBIDDEN.into_response(),
-            "/v1/cluster" | "/ui/api/stats" if is_trino == path.starts_with("/ui") => axum::Json(
-                json!({"runningQueries": running, "queuedQueries": state.queued, "activeWorkers": workers}),
-            )
-            .into_response(),
-            "/metrics" if is_trino => format!(
-                "trino_execution_name_QueryManager_RunningQueries {running}.0\n\
-                 trino_execution_name_QueryManager_QueuedQueries 0.0\n\
-                 trino_metadata_name_DiscoveryNodeManager_ActiveNodeCount {}.0\n",
-                workers + 1
-            )
-            .into_response(),
-            "/ui/login" => {
-                let headers = [
-                    ("location", format!("{}/ui/", self.url)),
-                    ("set-cookie", "Trino-UI-Token=t; Path=/ui".into()),
-                ];
-                (StatusCode::SEE_OTHER, headers).into_response()
-            }
-            _ if path.starts_with("/ui/") || path.starts_with("/oauth2/") => {
-                self.name.clone().into_response()
-            }
-            _ => self.answer_about_query(&mut state, seen, path),
-        }
+        self.answer_about_cluster(&state, seen, path)
+            .unwrap_or_else(|| self.answer_about_query(&mut state, seen, path))
     }
 }
 
@@ -319,6 +304,6 @@ impl Seen {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap_or("not ASCII"))
     }
 }

@@ -21,7 +21,11 @@ pub struct SimQuery {
     started: bool,
     ended: bool,
     error: Option<String>,
-    latest_token: usize,
+    /// `None` until the first page is asked for.
+    latest_token: Option<usize>,
+    /// How each of its pages starts.
+    head: String,
+    is_spooled: bool,
 }
 
 impl SimQuery {
@@ -66,6 +70,11 @@ impl Coordinator {
             query.fail(name);
         }
         match (seen.method.as_str(), segments.as_slice(), query) {
+            ("GET", ["spooled", verb, segment], _) => match (*verb, state.segments.get(*segment)) {
+                (_, None) => StatusCode::NOT_FOUND.into_response(),
+                ("download", Some(rows)) => rows.clone().into_response(),
+                _ => StatusCode::OK.into_response(),
+            },
             ("POST", ["statement"], _) => self.accept(state, seen, &origin),
             ("GET", ["query", _], Some(query)) if query.started => {
                 let mut status = json!({"queryId": id, "on": self.name, "state": query.state()});
@@ -91,15 +100,15 @@ impl Coordinator {
                 query.fail("USER_CANCELED");
                 StatusCode::NO_CONTENT.into_response()
             }
+            // A heartbeat takes no page.
+            ("HEAD", ["statement", phase, ..], Some(query)) if self.is_483 => {
+                let is_known = *phase == "executing" && query.latest_token.is_some();
+                if is_known { StatusCode::OK } else { StatusCode::NOT_FOUND }.into_response()
+            }
             ("GET" | "HEAD", ["statement", "queued", ..], Some(_)) => self.dispatch(state, id, &origin),
-            ("GET" | "HEAD", ["statement", "executing", .., token], Some(query)) => self.page(
-                query,
-                id,
-                token.parse().unwrap(),
-                &origin,
-                state.has_other_columns,
-                state.reverses_rows,
-            ),
+            ("GET" | "HEAD", ["statement", "executing", .., token], Some(_)) => {
+                self.page(state, id, token.parse().unwrap(), &origin)
+            }
             _ => (StatusCode::NOT_FOUND, "Query not found").into_response(),
         }
     }
@@ -116,16 +125,25 @@ impl Coordinator {
         }
         let id = format!("20261231_100953_{:05}_{}", state.queries.len(), state.suffix);
         let sql = String::from_utf8_lossy(&seen.body).into_owned();
-        state.queries.insert(
-            id.clone(),
-            SimQuery { sql, transaction, started: false, ended: false, error: None, latest_token: 0 },
-        );
-        json_reply(format!(
-            "{}{},{}",
-            head(&id, origin),
-            self.next_uri(&id, "queued", 1, origin),
-            tail("QUEUED", None)
-        ))
+        let info = match state.info_url {
+            Some(url) => format!("{url}{id}"),
+            None if self.is_483 => format!("{origin}/ui#/queries/{id}"),
+            None => format!("{origin}/ui/query.html?{id}"),
+        };
+        let query = SimQuery {
+            sql,
+            transaction,
+            started: false,
+            ended: false,
+            error: None,
+            latest_token: None,
+            head: format!(r#"{{"id":"{id}","infoUri":"{info}""#),
+            is_spooled: state.spools && !header("query-data-encoding").is_empty(),
+        };
+        let page =
+            format!("{}{},{}", query.head, self.next_uri(&id, "queued", 1, origin), tail("QUEUED", None));
+        state.queries.insert(id, query);
+        json_reply(page)
     }
 
     fn dispatch(&self, state: &mut State, id: &str, origin: &str) -> Response<Body> {
@@ -134,7 +152,7 @@ impl Coordinator {
             query.fail("UNKNOWN_TRANSACTION");
         }
         if let Some(error) = &query.error {
-            return json_reply(format!("{},{}", head(id, origin), tail("FAILED", Some(error))));
+            return json_reply(format!("{},{}", query.head, tail("FAILED", Some(error))));
         }
         if query.sql == "SHOW CATALOGS" {
             let rows: Vec<_> = state.catalogs.iter().map(|name| [name]).collect();
@@ -154,36 +172,26 @@ impl Coordinator {
         }
         json_reply(format!(
             "{}{},{}",
-            head(id, origin),
+            query.head,
             self.next_uri(id, "executing", 0, origin),
             tail("QUEUED", None)
         ))
     }
 
-    fn page(
-        &self,
-        query: &mut SimQuery,
-        id: &str,
-        token: usize,
-        origin: &str,
-        other_columns: bool,
-        reverses_rows: bool,
-    ) -> Response<Body> {
-        let columns = if other_columns { COLUMNS.replace("bigint", "double") } else { COLUMNS.to_owned() };
-        if token < query.latest_token {
+    fn page(&self, state: &mut State, id: &str, token: usize, origin: &str) -> Response<Body> {
+        let (query, reverses_rows) = (state.queries.get_mut(id).unwrap(), state.reverses_rows);
+        let columns =
+            if state.has_other_columns { COLUMNS.replace("bigint", "double") } else { COLUMNS.to_owned() };
+        if Some(token) < query.latest_token {
             return StatusCode::GONE.into_response();
         }
-        query.latest_token = token;
+        query.latest_token = Some(token);
         let (wait, pages, rows) =
             (query.setting("wait", 0), query.setting("pages", 1), query.setting("rows", 2));
         if query.error.is_some() || token >= wait + pages {
             query.ended = true;
             let state = if query.error.is_some() { "FAILED" } else { "FINISHED" };
-            return json_reply(format!(
-                "{},{columns},{}",
-                head(id, origin),
-                tail(state, query.error.as_deref())
-            ));
+            return json_reply(format!("{},{columns},{}", query.head, tail(state, query.error.as_deref())));
         }
         // As the engines, it has finished once it has given its last rows, with a page still to come.
         query.ended = token + 1 == wait + pages;
@@ -194,7 +202,7 @@ impl Coordinator {
             _ => format!("http://node.invalid:8080/v1/stage/{id}.1"),
         };
         let next = self.next_uri(id, "executing", token + 1, origin);
-        let start = format!(r#"{},"partialCancelUri":"{partial_cancel}"{next},{columns},"#, head(id, origin));
+        let start = format!(r#"{},"partialCancelUri":"{partial_cancel}"{next},{columns},"#, query.head);
         let name = if query.setting("shared", 0) == 1 { "all".to_owned() } else { self.name.clone() };
         let padding = "x".repeat(query.setting("width", 0));
         let first = token.saturating_sub(wait) * rows;
@@ -205,6 +213,18 @@ impl Coordinator {
             let n = if reverses_rows { pages * rows - 1 - n } else { n };
             format!(r#"{before}["{name}",{n},"{padding}"]{after}"#)
         });
+        if query.is_spooled && token >= wait {
+            let segment = format!("{}{id}_{token}=", state.suffix).replace("2026", "");
+            let list =
+                data.collect::<String>().trim_start_matches(r#""data":"#).trim_end_matches(',').to_owned();
+            let uri = |verb| format!("{origin}/v1/spooled/{verb}/{segment}");
+            let metadata = json!({"rowOffset": first, "rowsCount": rows, "segmentSize": list.len()});
+            let spooled = json!({"type": "spooled", "uri": uri("download"), "ackUri": uri("ack"), "metadata": metadata});
+            let data = format!(r#"{{"encoding":"json","segments":[{spooled}]}}"#);
+            state.segments.insert(segment, list);
+            let page = json_reply(format!(r#"{start}"data":{data},{}"#, tail("RUNNING", None)));
+            return ([("x-trino-query-data-encoding", "json")], page).into_response();
+        }
         let pieces = [start].into_iter().chain(data).chain([tail("RUNNING", None)]);
         // The engines send large pages in chunks, and small ones with their length.
         let mut reply = match query.setting("width", 0) {
@@ -243,16 +263,14 @@ fn slug(id: &str) -> String {
     )
 }
 
-fn head(id: &str, origin: &str) -> String {
-    format!(r#"{{"id":"{id}","infoUri":"{origin}/ui/query.html?{id}""#)
-}
-
 fn tail(state: &str, error: Option<&str>) -> String {
     let error = error.map(
         |name| json!({"message": "simulated", "errorCode": 1, "errorName": name, "errorType": "USER_ERROR"}),
     );
     let error = error.map_or_else(String::new, |error| format!(r#","error":{error}"#));
-    format!(r#""stats":{{"state":"{state}"}}{error},"warnings":[]}}"#)
+    format!(
+        r#""stats":{{"state":"{state}","queuedTimeMillis":0,"elapsedTimeMillis":0}}{error},"warnings":[]}}"#
+    )
 }
 
 fn json_reply(body: impl Into<Body>) -> Response<Body> {
