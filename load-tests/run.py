@@ -19,6 +19,7 @@ import cpu
 import detection
 import fuzzing
 import history
+import kerberos
 import latency
 import memory
 import outage
@@ -28,6 +29,7 @@ import replay
 import resume
 import scale
 import soak
+import tools
 import transfer
 import upgrade
 import verdicts
@@ -55,6 +57,8 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "chaos-trino": chaos.run_trino,
     "chaos-presto": chaos.run_presto,
     "upgrade": upgrade.run,
+    "tools": tools.run,
+    "kerberos": kerberos.run,
     "simulation": chaos.simulate,
     "abuse": abuse.run,
     "fuzz": fuzzing.run,

@@ -1,0 +1,5 @@
+models:
+  - name: latest
+    columns:
+      - name: id
+        data_tests: [unique]
