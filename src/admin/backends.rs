@@ -1,10 +1,27 @@
 //! Listing and editing backends, for every route that does so.
 
-use axum::http::StatusCode;
+use std::time::Duration;
 
-use super::{Admin, ApiError, Reply};
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::http::header::CACHE_CONTROL;
+use axum::middleware::Next;
+use axum::response::Response;
+
+use super::{Admin, ApiError, Reply, State};
 use crate::fleet::StoredBackend;
 use crate::store::{Author, BackendEdit};
+
+const CATCH_UP_WITHIN: Duration = Duration::from_secs(1);
+
+/// Reads the fleet again for a caller who may just have changed it through another instance. If the database does
+/// not answer, the fleet as last read is the best that is known.
+pub async fn catch_up(admin: State, request: Request, next: Next) -> Response {
+    if request.headers().get(CACHE_CONTROL).is_some_and(|value| value == "no-cache") {
+        let _ = tokio::time::timeout(CATCH_UP_WITHIN, admin.sync.refresh()).await;
+    }
+    next.run(request).await
+}
 
 /// The file's backends and the table's rows, even those whose URL is no good.
 pub fn list(admin: &Admin) -> Vec<StoredBackend> {

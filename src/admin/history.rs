@@ -11,7 +11,7 @@ use super::{Admin, ApiError, Reply, Routes, State, fields};
 use crate::config::{Grant, number};
 use crate::store::{Change, QueryPage, QueryRecord, Search, Stretch};
 
-const OUTCOMES: [&str; 5] = ["running", "finished", "failed", "cancelled", "abandoned"];
+const OUTCOMES: [&str; 6] = ["running", "waiting", "finished", "failed", "cancelled", "abandoned"];
 pub const PREVIEW: u32 = 2000;
 
 pub fn routes() -> Routes {
@@ -33,8 +33,11 @@ struct Filters {
     source: Option<String>,
     group: Option<String>,
     backend: Option<String>,
-    /// `running`, `finished`, `failed`, `cancelled` or `abandoned`.
+    /// `running`, `finished`, `failed`, `cancelled` or `abandoned`. `waiting` is the part of `running` that no cluster has had.
     outcome: Option<String>,
+    /// An error's name, in any letter case.
+    error: Option<String>,
+    fingerprint: Option<String>,
     /// Part of the statement.
     text: Option<String>,
     /// `true` for only those that have a shadow.
@@ -91,16 +94,23 @@ async fn queries(
     let is_whole = parameter("whole", filters.whole, fields::flag)?.unwrap_or(false);
     let limit =
         parameter("limit", filters.limit, number(1..=if is_whole { 100 } else { 1000 }))?.unwrap_or(100);
-    let id = match parameter("id", filters.id, fields::text(256))? {
+    let name = |text: &str| fields::text(256)(text.trim());
+    let fleet = admin.fleet.snapshot().clone();
+    let group = parameter("group", filters.group, name)?;
+    let id = match parameter("id", filters.id, name)? {
         Some(id) => Some(admin.store.first_id(id).await?),
         None => None,
     };
     let search = Search {
         id,
-        user: parameter("user", filters.user, fields::text(256))?,
-        source: parameter("source", filters.source, fields::text(256))?,
-        group: parameter("group", filters.group, fields::text(256))?,
-        backend: parameter("backend", filters.backend, fields::text(256))?,
+        user: parameter("user", filters.user, name)?,
+        source: parameter("source", filters.source, name)?,
+        group: group.map(|asked| fleet.group(&asked).map_or(asked, |group| group.name.clone())),
+        backend: parameter("backend", filters.backend, name)?,
+        error: parameter("error", filters.error, name)?.map(|name| name.to_uppercase()),
+        fingerprint: parameter("fingerprint", filters.fingerprint, |text| {
+            u64::from_str_radix(text.trim(), 16).map_err(|_| "expected 16 hexadecimal digits")
+        })?,
         text: parameter("text", filters.text, fields::text(1000))?,
         outcome: parameter("outcome", filters.outcome, |text| {
             let outcome = Some(text.to_lowercase()).filter(|text| OUTCOMES.contains(&text.as_str()));

@@ -71,6 +71,7 @@ pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
     let document = openapi::document(guarded.clone().merge(open.clone()).get_openapi());
     let guarded = guarded
         .route(openapi::PATH, axum::routing::get(async || axum::Json(document)))
+        .route_layer(axum::middleware::from_fn_with_state(admin.clone(), backends::catch_up))
         .route_layer(axum::middleware::from_fn_with_state(admin.clone(), access::guard));
     Router::from(guarded.merge(open))
         .merge(console::routes())

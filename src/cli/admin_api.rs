@@ -33,6 +33,8 @@ impl AdminApi {
     /// Null for an empty reply.
     pub fn call(&self, method: Method, path: &str, body: String) -> anyhow::Result<Value> {
         let mut request = crate::upstream::web_client()?.request(method, format!("{}{path}", self.admin));
+        // Another instance behind this address may have taken the last edit.
+        request = request.header(http::header::CACHE_CONTROL, "no-cache");
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         if let Some(token) = variable("SEGUE_TOKEN") {
             request = request.bearer_auth(token);

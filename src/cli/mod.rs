@@ -7,11 +7,12 @@ mod descriptors;
 mod hash_password;
 mod import;
 mod instance;
+mod query;
 mod replay;
 mod route;
 mod serve;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -32,6 +33,8 @@ enum Command {
     Check(check::Args),
     /// List and change the backends of a running gateway
     Backend(backend::Args),
+    /// Search a running gateway's queries, and cancel them
+    Query(Box<query::Args>),
     /// List the instances that share a database, and forget a dead one
     Instance(instance::Args),
     /// Explain where a running gateway would send a statement
@@ -54,6 +57,7 @@ pub fn run() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Backend(args) => backend::run(args),
         Command::Instance(args) => instance::run(args),
+        Command::Query(args) => query::run(*args),
         Command::Route(args) => route::run(args),
         Command::Replay(args) => replay::run(*args),
         Command::Import(args) => import::run(&args),
@@ -65,11 +69,16 @@ pub fn run() -> ExitCode {
             std::io::stdout().write_all(&script).map_err(Into::into)
         }
     };
-    result.map_or_else(
-        |error| {
+    let is_closed_pipe = |error: &anyhow::Error| {
+        error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // Its reader, such as `head`, has had enough. This is the status that SIGPIPE would give.
+        Err(error) if is_closed_pipe(&error) => ExitCode::from(141),
+        Err(error) => {
             eprintln!("{error:#}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }

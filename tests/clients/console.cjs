@@ -64,6 +64,20 @@ async function fleet() {
   await page.getByRole("cell", { name: "7", exact: true }).waitFor();
   await page.getByRole("img", { name: "Queries a minute" }).waitFor();
 
+  // A selection neither stops the updates nor is lost to them.
+  await page.locator(".backends td b").selectText();
+  await page.request.post(`${admin}/gateway/backend/modify/update`, { data: { name: HOSTILE, proxyTo: backendUrl, weight: 0 } });
+  await sees("0 of 1 usable");
+  assert.equal(await page.evaluate(() => String(globalThis.getSelection())), HOSTILE);
+  await press(`Edit ${HOSTILE}`);
+  await saved({ Weight: "" });
+  await sees("1 of 1 usable");
+
+  await page.route("**/api/v1/groups", () => {});
+  await sees("This is how things stood at");
+  await page.unroute("**/api/v1/groups");
+  await page.locator(".stale").waitFor({ state: "detached" });
+
   const running = await submit(HOSTILE, `SELECT '${HOSTILE}' </pre><script>alert(2)</script>`);
   await page.getByRole("button", { name: `Drain ${HOSTILE}` }).focus();
   await page.keyboard.press("Enter");
@@ -74,6 +88,7 @@ async function fleet() {
   await sees("1 waiting");
   await finish(running);
   await sees("safe to stop");
+  assert.equal(await page.evaluate(() => document.activeElement.ariaLabel), `Activate ${HOSTILE}`);
   await press(`Activate ${HOSTILE}`);
   await confirm("Activate");
   await finish(waiting);
@@ -91,7 +106,17 @@ async function queries() {
   await page.locator("tbody a").click();
   await sees("the default group; least_loaded");
   assert.match(await page.getByText("Open on").getAttribute("href"), /^https:\/\/links.example\/ui\/query.html\?2026/);
-  await open("/queries?user=wanda");
+  const minute = await page.locator("dd time").evaluate((time) => {
+    const date = new Date(time.dateTime);
+    return new Date(date - date.getTimezoneOffset() * 60e3).toISOString().slice(0, 16);
+  });
+  await open("/queries/?utm_source=mail");
+  await fill({ User: `${HOSTILE} `, From: minute, To: minute });
+  await press("Search");
+  await page.waitForURL(/to=/);
+  await sees("</pre><script>alert(2)</script>");
+  assert.equal(await page.getByLabel("To", { exact: true }).inputValue(), minute);
+  await open("/queries?user=wanda&utm_source=mail");
   await page.locator("tbody a").click();
   await sees("Attempts");
 

@@ -131,3 +131,63 @@ async fn check_finds_a_misspelt_group_and_says_when_the_routing_header_is_ignore
         assert!(is_valid && text.contains("it must be in the database"), "{text}");
     }
 }
+
+#[tokio::test]
+async fn queries_are_listed_shown_and_cancelled_from_the_command_line() {
+    let sim = Sim::start("a", Trino);
+    let segue =
+        Segue::on(&format!("{}groups: {{adhoc: {{max_running_per_backend: 1}}}}", backends(&[(&sim, "")])))
+            .await;
+    let query = |args: &[&str]| segue_command(&[&["query"], args, &["--admin", &segue.admin]].concat());
+    let ids = async |filters: &[&str]| {
+        let page: Value =
+            serde_json::from_str(&output_of(query(&[&["list", "--json"], filters].concat())).await).unwrap();
+        Vec::from_iter(
+            page["queries"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned()),
+        )
+    };
+    let refused = segue.client(Trino).with("routing-group", "nowhere").run("SELECT a").await;
+    let mut running = segue.client(Trino).with("user", "a&b").submit("SELECT pages=9\n-- \u{1b}[2J").await;
+    running.poll_until_rows().await;
+    let waiting = segue.client(Trino).submit("SELECT b, 1").await;
+    let fingerprint =
+        segue.history("", 3).await.into_iter().find(|it| it["id"] == *waiting.id).unwrap()["fingerprint"]
+            .take();
+    let fingerprint = fingerprint.as_str().unwrap();
+
+    assert_eq!(ids(&["--user", "a&b ", "--group", "ADHOC"]).await, [&*running.id]);
+    assert_eq!(ids(&["--outcome", "waiting"]).await, [&*waiting.id]);
+    assert_eq!(ids(&["--fingerprint", fingerprint]).await, [&*waiting.id]);
+    assert_eq!(ids(&["--error", "query_rejected"]).await, [&*refused.id]);
+    let table = output_of(query(&["list"])).await;
+    assert!(
+        table.contains("failed: QUERY_REJECTED") && table.contains("waiting") && !table.contains('\u{1b}'),
+        "{table}"
+    );
+    assert_contains(&output_of(query(&["show", &running.id])).await, "\nSELECT pages=9\n-- \u{fffd}[2J");
+
+    assert_eq!(output_of(query(&["cancel", "--fingerprint", fingerprint])).await, "Queries cancelled: 1\n");
+    output_of(query(&["cancel", &running.id])).await;
+    assert!(running.finish().await.error().starts_with("USER_CANCELED"));
+    let late = query(&["cancel", &refused.id]).output().unwrap();
+    assert!(!late.status.success());
+    assert_contains(&String::from_utf8_lossy(&late.stderr), "no such query is waiting or running");
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(query(&["list"]).stdout(writer).output().unwrap().stderr, b"");
+}
+
+#[tokio::test]
+async fn the_command_line_sees_an_edit_that_another_instance_has_just_taken() {
+    let database =
+        crate::support::database::Database::start(crate::support::database::Kind::Sqlite).await.unwrap();
+    let (sim, config) = (Sim::start("a", Trino), database.create("shared").await);
+    let (one, other) = (Segue::on(&config).await, Segue::on(&config).await);
+    one.add(&sim).await;
+    for (verb, is_active) in [("deactivate", false), ("activate", true)].repeat(4) {
+        one.post_ok(&format!("/gateway/backend/{verb}/a"), "").await;
+        let list = output_of(segue_command(&["backend", "list", "--json", "--admin", &other.admin])).await;
+        assert_eq!(serde_json::from_str::<Value>(&list).unwrap()[0]["active"], is_active);
+    }
+}

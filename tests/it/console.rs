@@ -77,7 +77,7 @@ async fn a_session_counts_only_on_the_admin_listener_from_its_own_pages() {
     assert_eq!(status(&segue.admin, &cookie.replace("=1", "=2"), None).await, 401);
     assert_eq!(status(&segue.admin, &cookie, Some(&segue.url)).await, 403);
     assert_eq!(status(&segue.url, &cookie, None).await, 401);
-    assert_eq!(http().get(&segue.url).send().await.unwrap().status(), 404);
+    assert_eq!(http().get(format!("{}/queries", segue.url)).send().await.unwrap().status(), 404);
     segue.client(Trino).header("cookie", &cookie).backend().await;
     assert!(sim.requests("").iter().all(|seen| !seen.header("cookie").contains("segue")));
 }

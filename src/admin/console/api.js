@@ -26,7 +26,9 @@ export class Refusal extends Error {
 export async function call(method, path, body) {
   const reply = await fetch(path, {
     method,
-    headers: { "X-Requested-With": "console" },
+    // Another instance behind this address may have taken the last edit.
+    headers: { "X-Requested-With": "console", ...(path.startsWith("/api/v1/backends") && { "Cache-Control": "no-cache" }) },
+    signal: AbortSignal.timeout(method === "GET" ? 12e3 : 40e3),
     body: typeof body === "string" ? body : JSON.stringify(body),
   }).catch(() => Promise.reject(new Refusal(0, "Segue is not answering.")));
   const answer = await reply.json().catch(() => null);

@@ -3,19 +3,41 @@
 /** @typedef {Node | string | number | null | undefined | false} Leaf @typedef {Leaf | Leaf[] | Leaf[][]} Content */
 /** @typedef {Record<string, string | number | boolean | undefined | null | ((event: Event) => unknown)>} Attributes */
 
-/** Each element's handlers by event, where `live` can replace them. @type {WeakMap<Element, Record<string, (event: Event) => unknown>>} */
+/** Each element's handlers by event, where `update` can replace them. @type {WeakMap<Element, Record<string, (event: Event) => unknown>>} */
 const handlers = new WeakMap();
+const SLOW_AFTER = 4000;
 
 /** @param {Element} element @param {string} name @param {(event: Event) => unknown} handler */
 function listen(element, name, handler) {
+  if (!handlers.get(element)?.[name]) element.addEventListener(name, (event) => handlers.get(element)?.[name]?.(event));
   handlers.set(element, { ...handlers.get(element), [name]: handler });
-  element.addEventListener(name, (event) => handlers.get(element)?.[name](event));
 }
 
-/** Two trees that look the same may stand for different data, which only their handlers hold. @param {Element} shown @param {Element} fresh */
-function takeHandlers(shown, fresh) {
-  const twins = shown.querySelectorAll("*");
-  fresh.querySelectorAll("*").forEach((element, index) => handlers.set(twins[index], handlers.get(element) ?? {}));
+/** A node stands for another of the same kind. @param {Node} node */
+const kindOf = (node) => `${node.nodeName} ${node instanceof Element ? [node.getAttribute("data-key"), Object.keys(handlers.get(node) ?? {})] : ""}`;
+
+/**
+ * Gives `shown` the content of `fresh`, and changes only what differs. So a selection, the focus and scrolling all stay.
+ * @param {Element} shown @param {Element} fresh
+ */
+export function update(shown, fresh) {
+  const unused = [...shown.childNodes];
+  for (const node of [...fresh.childNodes]) {
+    const at = unused.findIndex((old) => kindOf(old) === kindOf(node));
+    if (at < 0) {
+      shown.insertBefore(node, unused[0] ?? null);
+      continue;
+    }
+    unused.splice(0, at).forEach((old) => old.remove());
+    const old = unused.shift();
+    if (old instanceof Element && node instanceof Element) {
+      for (const { name } of [...old.attributes]) if (!node.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      handlers.set(old, handlers.get(node) ?? {});
+      update(old, node);
+    } else if (old && old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+  }
+  unused.forEach((old) => old.remove());
 }
 
 /** @template {Element} E @param {E} element @param {Attributes} attributes @param {Content[]} content */
@@ -56,44 +78,47 @@ export const facts = (pairs) =>
 /** @template Row @param {Row[]} rows @param {[title: string, cell: (row: Row) => Content, kind?: string][]} columns */
 export function table(rows, columns) {
   const head = h("tr", {}, columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)));
-  const body = rows.map((row) => h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
+  const key = (/** @type {any} */ row) => row.id ?? row.name;
+  const body = rows.map((row) => h("tr", { "data-key": key(row) }, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
   return h("div", "scroll", h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
 
 /**
- * A part of the page that renders itself again. It keeps the keyboard's place, and what it last showed if that fails.
+ * A part of the page that renders itself again. If that fails or is slow, it keeps what it last showed, and says how old that is.
  * @param {() => Promise<Content>} render @param {number} [seconds]
  */
 export function live(render, seconds) {
   const [problem, shown] = [h("p", { class: "problem", role: "alert" }), h("div", "stack")];
-  /** @param {Element?} element */
-  const identity = (element) => element?.getAttribute("aria-label") ?? element?.getAttribute("href") ?? element?.textContent;
-  let latest = 0;
+  let [latest, shownAt] = [0, 0];
+  /** @param {string} cause */
+  function markStale(cause) {
+    problem.textContent = shownAt ? `${cause} This is how things stood at ${time(shownAt).textContent}.` : cause;
+    shown.classList.add("stale");
+  }
   async function refresh() {
-    const turn = ++latest;
+    const [turn, began] = [++latest, Date.now()];
+    const slow = setTimeout(() => turn === latest && markStale("Segue is slow to answer."), SLOW_AFTER);
     try {
-      const fresh = h("div", "stack", await render());
+      const fresh = h("div", {}, await render());
       if (turn !== latest) return;
-      problem.textContent = "";
-      if (fresh.isEqualNode(shown)) return takeHandlers(shown, fresh);
-      const focused = shown.contains(document.activeElement) && identity(document.activeElement);
-      const offsets = [...shown.querySelectorAll(".scroll")].map((one) => one.scrollLeft);
-      shown.replaceChildren(...fresh.childNodes);
-      shown.querySelectorAll(".scroll").forEach((one, index) => (one.scrollLeft = offsets[index] ?? 0));
-      const controls = [...shown.querySelectorAll("a"), ...shown.querySelectorAll("button")];
-      if (focused) controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+      update(shown, fresh);
+      [problem.textContent, shownAt] = ["", began];
+      shown.classList.remove("stale");
     } catch (error) {
-      problem.textContent = messageOf(error);
+      if (turn === latest) markStale(messageOf(error).replace(/\.?$/, "."));
+    } finally {
+      clearTimeout(slow);
     }
   }
   /** @param {number} period */
   async function repeat(period) {
-    const isBusy = document.hidden || document.querySelector("dialog") || !getSelection()?.isCollapsed;
-    if (!isBusy || latest === 0) await refresh();
+    if (!document.hidden || latest === 0) await refresh();
     setTimeout(repeat, period, period);
   }
-  if (seconds) repeat(seconds * 1000);
-  else refresh();
+  if (seconds) {
+    repeat(seconds * 1000);
+    document.addEventListener("visibilitychange", () => document.hidden || refresh());
+  } else refresh();
   return { element: h("div", "stack", problem, shown), refresh };
 }
 

@@ -1,5 +1,5 @@
 import { encoded, get, post } from "./api.js";
-import { button, card, count, duration, empty, h, heading, live, pill, table } from "./dom.js";
+import { button, card, count, duration, empty, fill, h, heading, live, pill, table, update } from "./dom.js";
 import { ask, confirm, search } from "./forms.js";
 import { plot } from "./plot.js";
 
@@ -8,14 +8,14 @@ import { plot } from "./plot.js";
 
 const SPANS = [["60", "Last hour"], ["360", "Last 6 hours"], ["1440", "Last day"], ["10080", "Last week"]];
 /** @param {Backend} backend */
-const isUsable = (backend) => backend.active && backend.health === "healthy" && !backend.ejected;
+const isUsable = (backend) => backend.active && backend.health === "healthy" && !backend.ejected && backend.weight > 0;
 
 /** @param {Backend} backend @param {Drain | undefined} drain */
 function state(backend, drain) {
   const tone = { healthy: "good", down: "bad", invalid: "bad", unknown: "soft" }[backend.health] ?? "warn";
   const [word, cause] = backend.healthDetail.replace(/\)$/, "").split(/ \((.*)/s);
   if (backend.active && backend.ejected && backend.health === "healthy") return [pill("bad", "ejected"), h("small", {}, "its queries keep failing")];
-  if (backend.active || backend.health === "invalid") return [pill(tone, word), h("small", {}, cause)];
+  if (backend.active || backend.health === "invalid") return [pill(tone, word), h("small", {}, cause ?? (backend.weight === 0 && "at weight 0, it gets no queries"))];
   if (drain?.drained) return [pill("soft", "drained"), h("small", {}, `${backend.healthDetail}; safe to stop`)];
   return [pill("warn", "draining"), h("progress", { "aria-label": "draining" }), h("small", {}, drain && `waiting for ${drain.waitingFor.join("; ")}`)];
 }
@@ -65,7 +65,7 @@ export function fleetPage({ mayEdit }) {
     const initial = { ...backend, routingGroup: backend?.group, proxyTo: backend?.url, externalUrl };
     ask({ title: backend ? `Edit ${backend.name}` : "Add a backend", action: "Save", fields, initial }, async (values) => {
       const current = backend && { proxyTo: backend.url || null, externalUrl: backend.externalUrl, routingGroup: backend.group, weight: backend.weight, active: backend.active };
-      await change(`/gateway/backend/modify/${backend ? "update" : "add"}`, { ...values, active: backend?.active, current });
+      await change(`/gateway/backend/modify/${backend ? "update" : "add"}`, { ...values, weight: values.weight ?? 1, active: backend?.active, current });
     });
   }
 
@@ -103,8 +103,8 @@ export function fleetPage({ mayEdit }) {
     const sum = (name) => count(backends.reduce((total, backend) => total + (backend[name] ?? 0), 0));
     const figures = [["Usable backends", `${backends.filter(isUsable).length} / ${backends.length}`], ["Workers", sum("workers")], ["Running", sum("running")],
       ["Queued on clusters", sum("queued")], ["Waiting in Segue", count(groups.reduce((total, group) => total + group.waiting, 0))]];
-    totals.replaceChildren(...figures.map(([name, value]) => h("div", "card", h("span", "soft", name), h("b", {}, value))));
-    summary.replaceChildren(...(backends.length > 0 ? [totals, activity] : []));
+    update(totals, h("div", {}, figures.map(([name, value]) => h("div", "card", h("span", "soft", name), h("b", {}, value)))));
+    summary.hidden = backends.length === 0;
     if (backends.length === 0) {
       return empty("No backend yet", h("p", "soft", "Tell Segue where a Presto or Trino coordinator is, here or from a shell."),
         h("pre", {}, "segue backend add trino1 http://trino.example.com:8080"), mayEdit && button("Add the first backend", "primary", () => edit()));
@@ -114,10 +114,10 @@ export function fleetPage({ mayEdit }) {
       if (!groups.some((group) => group.name.toLowerCase() === name.toLowerCase())) groups.push({ name, balancer: "", isDefault: false, waiting: 0 });
     }
     const grouped = groups.map((group) => ({ group, members: backends.filter((one) => one.group.toLowerCase() === group.name.toLowerCase()) }));
-    return grouped.filter(({ members }) => members.length > 0).map(({ group, members }) => groupCard(group, members));
+    return grouped.filter(({ members }) => members.length > 0).map(({ group, members }) => fill(groupCard(group, members), { "data-key": group.name }, []));
   }
 
-  const summary = h("div", "stack");
+  const summary = h("div", { class: "stack", hidden: true }, totals, activity);
   /** @type {HTMLSelectElement} */
   const span = h("select", { "aria-label": "Time span", change: () => search({ minutes: span.value }) },
     SPANS.map(([value, text]) => h("option", { value, selected: value === minutes }, text)));

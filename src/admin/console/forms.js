@@ -31,12 +31,11 @@ export function form(fields, initial, save, ...buttons) {
   const [problem, known] = [h("p", { class: "problem", role: "alert" }), new Map(Object.entries(initial))];
   const controls = fields.length > 0 && h("div", "fields", fields.map((one) => field(one, known.get(one.name))));
   const element = h("form", { submit }, controls, problem, h("div", "end", buttons));
-  let isSaving = false;
   /** @param {Event} event */
   async function submit(event) {
     event.preventDefault();
-    if (isSaving) return;
-    isSaving = true;
+    if (element.ariaBusy) return;
+    element.ariaBusy = "true";
     element.querySelectorAll(".fault, .problem").forEach((one) => (one.textContent = ""));
     element.querySelectorAll("[aria-invalid]").forEach((one) => one.removeAttribute("aria-invalid"));
     try {
@@ -50,7 +49,7 @@ export function form(fields, initial, save, ...buttons) {
         control.focus();
       } else problem.textContent = messageOf(error);
     }
-    isSaving = false;
+    element.ariaBusy = null;
   }
   return element;
 }

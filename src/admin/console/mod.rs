@@ -87,6 +87,11 @@ pub async fn for_browsers(Extension(arrival): Extension<Arrival>, request: Reque
     {
         return Redirect::to("/").into_response();
     }
+    let path = request.uri().path();
+    if is_browser && path != "/" && PAGES.contains(&path.trim_end_matches('/')) && path.ends_with('/') {
+        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        return Redirect::to(&[path.trim_end_matches('/'), &query].concat()).into_response();
+    }
     let is_console = request.headers().get("x-requested-with").is_some_and(|by| by == "console");
     let mut response = next.run(request).await;
     let headers = response.headers_mut();

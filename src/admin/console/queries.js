@@ -5,7 +5,8 @@ import { confirm, form, search } from "./forms.js";
 /** @typedef {import("./api.js").Query} Query @typedef {import("./api.js").Session} Session */
 
 const PAGE = 50;
-const OUTCOMES = ["running", "finished", "failed", "cancelled", "abandoned"];
+const FILTERS = ["id", "text", "user", "source", "group", "backend", "outcome", "error", "fingerprint", "from", "to", "after"];
+const OUTCOMES = ["running", "waiting", "finished", "failed", "cancelled", "abandoned"];
 
 /** @param {{outcome: string?, backend: string?}} run */
 function outcome({ outcome, backend }) {
@@ -20,12 +21,14 @@ const link = ({ id, sql }) => h("a", { href: `/queries/${encoded(id)}`, class: "
 
 /** @param {Record<string, string>} fixed @param {(queries: Query[]) => Node} show @param {() => Node} none */
 function paged(fixed, show, none) {
-  const asked = Object.fromEntries(new URLSearchParams(location.search));
+  const asked = Object.fromEntries([...new URLSearchParams(location.search)].filter(([name]) => FILTERS.includes(name)));
+  const { after, ...filters } = asked;
+  const newest = () => after && h("a", { href: `?${new URLSearchParams(filters)}` }, "← Newest");
   return live(async () => {
     const { queries, next } = await get(`/api/v1/queries?${new URLSearchParams({ ...asked, ...fixed, limit: String(PAGE) })}`);
     const older = next && h("a", { href: `?${new URLSearchParams({ ...asked, after: next })}` }, "Older →");
-    return queries.length === 0 ? none() : h("section", "card", show(queries), older && h("div", "end", older));
-  }, asked.after || asked.text ? undefined : 3).element;
+    return [queries.length === 0 ? none() : h("section", "card", show(queries)), (after || older) && h("div", "bar", newest(), h("div", "end", older))];
+  }, after || asked.text ? 10 : 3).element;
 }
 
 /** @param {Session} session */
@@ -40,18 +43,21 @@ export function queriesPage({ seeSql }) {
     { name: "group", label: "Group" },
     { name: "backend", label: "Backend" },
     { name: "outcome", label: "State", options: [["", "any"], ...OUTCOMES.map((name) => /** @type {[string, string]} */ ([name, name]))] },
+    { name: "error", label: "Error name" },
+    { name: "fingerprint", label: "Fingerprint" },
     { name: "from", label: "From", type: "datetime-local" },
     { name: "to", label: "To", type: "datetime-local" },
   ];
-  /** @param {string | undefined} text */
-  function local(text) {
-    const date = new Date(text ?? "");
+  /** @param {string | undefined} text @param {number} shift */
+  function local(text, shift) {
+    const date = new Date(new Date(text ?? "").getTime() - shift);
     return isNaN(date.getTime()) ? "" : new Date(date.getTime() - date.getTimezoneOffset() * 60e3).toISOString().slice(0, 16);
   }
-  /** The URL has UTC, so that a link means the same to everyone. @param {string?} text */
-  const utc = (text) => text && new Date(text).toISOString();
-  const filters = form(fields, { ...asked, from: local(asked.from), to: local(asked.to) },
-    (values) => search({ ...values, id: values.id?.trim() ?? null, from: utc(values.from), to: utc(values.to) }),
+  /** The URL has UTC, so that a link means the same to everyone. @param {string?} text @param {number} shift */
+  const utc = (text, shift) => text && new Date(new Date(text).getTime() + shift).toISOString();
+  // To the API, `to` is an instant that is left out. Here it is a whole minute.
+  const filters = form(fields, { ...asked, from: local(asked.from, 0), to: local(asked.to, 1) },
+    (values) => search({ ...values, from: utc(values.from, 0), to: utc(values.to, 60e3) }),
     button("Clear", "", () => search({})), h("button", "primary", "Search"));
   filters.classList.add("filters");
   const list = paged({}, (queries) => table(queries, [
@@ -105,7 +111,7 @@ export function queryPage({ mayEdit }, id) {
       const page = Number.parseInt(backend?.version ?? "", 10) >= 483 ? "/ui/#/queries/" : "/ui/query.html?";
       return backend && h("a", { href: `${backend.externalUrl ?? backend.url}${page}${encoded(run)}`, rel: "noreferrer" }, `Open on ${name} ↗`);
     }
-    /** @param {"user" | "source" | "group" | "backend"} name */
+    /** @param {"user" | "source" | "group" | "backend" | "fingerprint"} name */
     const filter = (name) => query[name] && h("a", { href: `/queries?${name}=${encoded(query[name])}` }, query[name]);
     const tools = mayEdit && query.outcome === "running" && [
       cancel("Cancel query", "this query", { id: query.id }),
@@ -124,7 +130,7 @@ export function queryPage({ mayEdit }, id) {
       h("div", "plots",
         card("Session", null, facts([["Started", time(query.created)], ["Time", elapsed(query)], ["User", filter("user")], ["Source", filter("source")],
           ["Schema", [query.catalog, query.schema].filter(Boolean).join(".")], ["Tags", query.clientTags.join(", ")], ["Settings", session.length > 0 && session]])),
-        card("Routing", null, facts([["Group", filter("group")], ["Backend", filter("backend")], ["Why", query.reason], ["Fingerprint", fingerprint && h("code", {}, fingerprint)],
+        card("Routing", null, facts([["Group", filter("group")], ["Backend", filter("backend")], ["Why", query.reason], ["Fingerprint", fingerprint && h("code", {}, filter("fingerprint"))],
           ["Shadow", shadow && [outcome(shadow), ` on ${shadow.backend} in ${duration(shadow.millis)}; `, shadow.errorName ?? `${count(shadow.rows)} rows`]]]))),
       attempts.length > 0 && card("Attempts", null, table(attempts, [
         ["Started", (attempt) => time(attempt.began)],

@@ -46,6 +46,7 @@ export function routingPage() {
     { name: "headers", label: "Headers, one on each line", type: "lines", hint: "X-Trino-Catalog: hive", whole: true },
   ];
   const question = form(fields, {}, async (values) => {
+    answer.replaceChildren();
     const lines = (values.headers ?? "").split("\n").filter((line) => line.trim());
     if (lines.some((line) => !line.includes(":"))) throw new Error("headers: expected Name: value");
     const headers = Object.fromEntries(lines.map((line) => line.split(/:(.*)/s, 2).map((part) => part.trim())));

@@ -37,6 +37,8 @@ pub struct Search {
     pub group: Option<String>,
     pub backend: Option<String>,
     pub outcome: Option<String>,
+    pub error: Option<String>,
+    pub fingerprint: Option<u64>,
     /// Part of the statement, in any letter case.
     pub text: Option<String>,
     pub only_shadowed: bool,
@@ -98,7 +100,8 @@ impl Store {
             // Another gateway's rows have none of these.
             if let Some(old_table) = self.old_history()
                 && !search.only_shadowed
-                && [&search.backend, &search.outcome] == [&None; 2]
+                && search.fingerprint.is_none()
+                && [&search.backend, &search.outcome, &search.error] == [&None; 3]
             {
                 let own: HashSet<_> = records.iter().map(|record| record.id.clone()).collect();
                 let old = old_table.search(&db, search).await?;
@@ -118,6 +121,10 @@ impl Search {
     async fn own_rows(&self, db: &DatabaseConnection) -> Result<(Vec<QueryRecord>, bool), DbErr> {
         let outcome = self.outcome.as_deref().map(|outcome| match outcome {
             "running" => Column::Outcome.is_null().and(Column::SeenAt.gte(self.abandoned_before)),
+            "waiting" => Column::Outcome
+                .is_null()
+                .and(Column::SeenAt.gte(self.abandoned_before))
+                .and(Column::BackendUrl.is_null()),
             "abandoned" => Column::Outcome.is_null().and(Column::SeenAt.lt(self.abandoned_before)),
             ended => Column::Outcome.eq(ended),
         });
@@ -125,6 +132,9 @@ impl Search {
             .shared_filters(db.get_database_backend(), Expr::col)
             .add(Column::QueryText.is_not_null())
             .add_option(outcome)
+            // The index of outcomes narrows it.
+            .add_option(self.error.as_ref().map(|name| Column::Outcome.eq("failed").and(Column::ErrorName.eq(name))))
+            .add_option(self.fingerprint.map(|fingerprint| Column::Fingerprint.eq(fingerprint.cast_signed())))
             .add_option(self.only_shadowed.then(|| {
                 Column::QueryId
                     .in_subquery(Query::select().column(shadow::Column::QueryId).from(shadow::Entity).take())

@@ -1,0 +1,171 @@
+//! `segue query`.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Method;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::admin_api::{AdminApi, printable, table};
+
+const SQL_WIDTH: usize = 60;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    api: AdminApi,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Search live and past queries, newest first
+    List(Box<Filters>),
+    /// Show one query, by any id that it has had
+    Show { id: String },
+    /// Cancel running and waiting queries on all instances; fails if any of them is not surely cancelled
+    Cancel(Victims),
+}
+
+#[derive(clap::Args, Serialize)]
+struct Filters {
+    #[arg(long)]
+    user: Option<String>,
+    #[arg(long)]
+    source: Option<String>,
+    #[arg(long)]
+    group: Option<String>,
+    #[arg(long)]
+    backend: Option<String>,
+    /// running (which includes waiting), waiting, finished, failed, cancelled or abandoned
+    #[arg(long)]
+    outcome: Option<String>,
+    /// An error's name, such as OUTCOME_UNKNOWN
+    #[arg(long)]
+    error: Option<String>,
+    #[arg(long)]
+    fingerprint: Option<String>,
+    /// Part of the statement
+    #[arg(long)]
+    text: Option<String>,
+    /// Such as 2026-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+    /// Go on from where an earlier list ended
+    #[arg(long, value_name = "NEXT")]
+    after: Option<String>,
+    /// From 1 to 1000
+    #[arg(long, default_value = "20")]
+    limit: String,
+}
+
+#[derive(clap::Args, Serialize)]
+#[group(required = true, multiple = true)]
+struct Victims {
+    id: Option<String>,
+    /// All of this user's
+    #[arg(long)]
+    user: Option<String>,
+    /// All that differ only in their literals
+    #[arg(long)]
+    fingerprint: Option<String>,
+}
+
+pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
+    match action {
+        Action::List(filters) => {
+            let mut search = url::form_urlencoded::Serializer::new(String::new());
+            for (name, value) in json!(filters).as_object().into_iter().flatten() {
+                search.extend_pairs(value.as_str().map(|value| (name, value)));
+            }
+            let page =
+                api.call(Method::GET, &format!("/api/v1/queries?{}", search.finish()), String::new())?;
+            api.print(&page, || list(&page))
+        }
+        Action::Show { id } => {
+            let path = format!("/api/v1/queries/{}", utf8_percent_encode(&id, NON_ALPHANUMERIC));
+            let query = api.call(Method::GET, &path, String::new())?;
+            api.print(&query, || show(&query))
+        }
+        Action::Cancel(victims) => {
+            let result = api.call(Method::POST, "/api/v1/cancel", json!(victims).to_string())?;
+            api.print(&result, || format!("Queries cancelled: {}", result["cancelled"]))?;
+            let describe =
+                |one: &Value| format!("{} is not cancelled: {}", text(&one["id"]), text(&one["reason"]));
+            let left: Vec<_> = items(&result["notCancelled"]).map(describe).collect();
+            ensure!(left.is_empty(), left.join("\n"));
+            Ok(())
+        }
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> String {
+    printable(value.as_str().unwrap_or("-"))
+}
+
+fn time(value: &Value) -> String {
+    let time = value.as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+    time.map_or("-".to_owned(), |time| format!("{time:.0}"))
+}
+
+fn state(query: &Value) -> String {
+    match query["errorName"].as_str() {
+        Some(name) => format!("{}: {}", text(&query["outcome"]), printable(name)),
+        None if query["outcome"] == "running" && query["reachedCluster"] == false => "waiting".to_owned(),
+        None => text(&query["outcome"]),
+    }
+}
+
+fn elapsed(query: &Value) -> String {
+    let end = query["ended"].as_i64().or((query["outcome"] == "running").then(crate::clock::now));
+    let millis = end.zip(query["created"].as_i64()).map(|(end, start)| (end - start).max(0).unsigned_abs());
+    let rounded =
+        millis.map(|millis| Duration::from_millis(if millis < 1000 { millis } else { millis / 1000 * 1000 }));
+    rounded.map_or("-".to_owned(), |time| humantime::format_duration(time).to_string())
+}
+
+fn list(page: &Value) -> String {
+    let rows = items(&page["queries"]).map(|query| {
+        let words: Vec<_> = query["sql"].as_str().unwrap_or("-").split_whitespace().collect();
+        let sql = words.join(" ").chars().take(SQL_WIDTH).collect();
+        let [id, user, backend] = ["id", "user", "backend"].map(|field| text(&query[field]));
+        [id, time(&query["created"]), state(query), elapsed(query), user, backend, sql]
+    });
+    let more = page["next"].as_str().map(|next| format!("\nFor older ones, add --after {}", printable(next)));
+    table(["ID", "STARTED", "STATE", "TIME", "USER", "BACKEND", "SQL"], rows) + &more.unwrap_or_default()
+}
+
+fn show(query: &Value) -> String {
+    let mut facts = vec![("id", text(&query["id"])), ("state", state(query))];
+    facts.extend([("started", time(&query["created"])), ("time", elapsed(query))]);
+    let fields = ["user", "source", "catalog", "schema", "group", "backend", "reason", "fingerprint"];
+    facts.extend(
+        fields.into_iter().filter(|field| !query[field].is_null()).map(|field| (field, text(&query[field]))),
+    );
+    facts.extend(items(&query["attempts"]).map(|attempt| {
+        let failure = attempt["failure"].as_str().map(|failure| format!(": {}", printable(failure)));
+        (
+            "attempt",
+            format!(
+                "{} on {}{}",
+                text(&attempt["id"]),
+                text(&attempt["backend"]),
+                failure.unwrap_or_default()
+            ),
+        )
+    }));
+    let mut lines: Vec<_> = facts.into_iter().map(|(name, value)| format!("{name:<12} {value}")).collect();
+    lines.push(String::new());
+    let sql = query["sql"].as_str().unwrap_or("You may not see SQL.");
+    lines.extend(sql.lines().map(|line| printable(&line.replace('\t', "    "))));
+    lines.join("\n")
+}
