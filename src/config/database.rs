@@ -41,6 +41,8 @@ impl DatabaseUrl {
         let mut url = Url::parse(text)
             .ok()
             .filter(|url| matches!(url.scheme(), "mysql" | "postgres" | "postgresql") && url.path().len() > 1)
+            // A host in JDBC's brackets may hold a password, and hosts are shown.
+            .filter(|url| !url.host_str().is_some_and(|host| host.contains(['(', '=', ';'])))
             .ok_or(
                 "expected sqlite://FILE, mysql://USER:PASSWORD@HOST/NAME or postgres://USER:PASSWORD@HOST/NAME, \
                  with any of @ / ? # in the password percent-encoded",

@@ -34,6 +34,14 @@ fn parse_stream<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, 
 
 /// Every scalar but null is the text that was typed, so `007` and `yes` stay as they are.
 pub fn parse_as_typed(text: &str, path: &Path) -> Result<Value, Problems> {
+    // YAML would take the value for part of the key, or the line for text.
+    if let Some(index) = text.lines().position(|line| line.contains(":\u{a0}")) {
+        let message = "there is a no-break space after the colon".to_owned();
+        return Err(Problems::one(
+            path,
+            Problem { line: Some(index as u64 + 1), key: String::new(), message },
+        ));
+    }
     let shape: Shape = parse(text, path)?;
     serde_saphyr::with_deserializer_from_str_with_options(text, options(), |deserializer| {
         shape.deserialize(deserializer)

@@ -86,11 +86,16 @@ impl Caller {
         Some(Self { origin, address, config: config.clone(), forwarding_headers, via_proxy })
     }
 
+    /// The path under which an ingress has Segue.
+    pub fn prefix(&self) -> Option<&str> {
+        let host_end = self.forwarding_headers[1].1.len() + "://".len() + self.forwarding_headers[2].1.len();
+        self.origin.get(host_end..).filter(|prefix| !prefix.is_empty())
+    }
+
     /// `None` unless the target still has the ingress's path, which most ingresses take off.
     pub fn without_prefix(&self, uri: &http::Uri) -> Option<http::Uri> {
-        let host_end = self.forwarding_headers[1].1.len() + "://".len() + self.forwarding_headers[2].1.len();
-        let prefix = self.origin.get(host_end..).filter(|prefix| !prefix.is_empty())?;
-        let rest = uri.path_and_query()?.as_str().strip_prefix(prefix)?;
+        let rest = uri.path_and_query()?.as_str().strip_prefix(self.prefix()?)?;
+        let rest = if rest.is_empty() { "/" } else { rest };
         // The prefix could be the start of one of the engines' own paths, as `/druid` is.
         let is_whole_path = rest == "/"
             || ["/v1/", "/ui", "/oauth2/", "/druid/", "/status"].iter().any(|start| rest.starts_with(start));

@@ -68,8 +68,18 @@ pub fn pointed_at_segue(
     match *name {
         LOCATION => {
             let location = value.to_str().ok()?;
-            let own = own_target(location).map(|target| [&caller.origin, target].concat());
+            let is_path =
+                location.starts_with('/') && !location.starts_with("//") && caller.prefix().is_some();
+            let own = is_path.then(|| member.backend.url().without_prefix(location));
+            let own = own.or_else(|| own_target(location)).map(|target| [&caller.origin, target].concat());
             own.or_else(|| super::login::with_tagged_state(location, backend_id))?.parse().ok()
+        }
+        // A browser would not send the web UI's cookie back under the ingress's path.
+        http::header::SET_COOKIE => {
+            let (prefix, mut cookie) = (caller.prefix()?, cookie::Cookie::parse(value.to_str().ok()?).ok()?);
+            let path = cookie.path().filter(|path| *path != "/")?;
+            cookie.set_path([prefix, member.backend.url().without_prefix(path)].concat());
+            cookie.to_string().parse().ok()
         }
         // Trino's OAuth 2 challenge quotes URLs that only this coordinator can answer.
         WWW_AUTHENTICATE => {

@@ -134,6 +134,14 @@ impl ProxyHttp for Gateway {
             (ErrorSource::Upstream, Some(passthrough)) => {
                 let cause = CallError::from(Error::new(error.etype().clone()));
                 note_failure(&passthrough.member, &cause);
+                if let Some(id) = passthrough.own_read.filter(|_| session.response_written().is_none()) {
+                    session.set_keepalive(None);
+                    let session = session.as_downstream_mut();
+                    let _ =
+                        Box::pin(super::answer::serve_cancel(self, session, &passthrough.caller, id)).await;
+                    let error_code = session.response_written().map_or(0, |written| written.status.as_u16());
+                    return FailToProxy { error_code, can_reuse_downstream: false };
+                }
                 (
                     StatusCode::BAD_GATEWAY,
                     format!("backend {} did not answer: {cause}", passthrough.member.name()),

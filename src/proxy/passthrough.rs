@@ -21,6 +21,7 @@ use crate::inbound::reply::{respond, respond_json, respond_text};
 use crate::link::{BackendId, Link};
 use crate::query::driver::{cancel, locate};
 use crate::query::{Driver, HoldKind};
+use crate::routing::Route;
 use crate::upstream::Forwarding;
 
 /// Keeps a browser on one cluster, since the UI's assets and login name no query.
@@ -31,6 +32,8 @@ pub struct Passthrough {
     pub member: Arc<Member>,
     /// The run that this request asks the cluster to cancel or kill.
     cancels: Option<QueryId>,
+    /// That run, if it is the caller's own read. Segue cancels it if its cluster does not answer, or it would run again.
+    pub own_read: Option<QueryId>,
     /// The id that the request names, and the one by which the cluster knows that query.
     renames: Option<(QueryId, QueryId)>,
 }
@@ -44,17 +47,14 @@ pub(super) async fn about(
     ends_it: bool,
 ) -> Result<Option<Box<Passthrough>>> {
     let step = locate::current_step(&gateway.driver, named, ends_it).await;
+    let mut own_read = None;
     if let Some(step) = &step {
         let caller_is = || Principal::of(&ClientHeaders::new(&session.req_header().headers));
-        // Otherwise the cancel would be lost, and the read would run again.
-        let is_stranded_read = || {
-            let is_down =
-                gateway.driver.queries.backend_of(step).is_some_and(|member| member.health.is_down());
-            is_down
-                && step.is_open()
-                && step.route().is_some_and(|route| !route.writes && route.principal == caller_is())
-        };
-        if ends_it && (step.is_cancelled_in_segue(&caller_is()) || is_stranded_read()) {
+        let is_own_read = |route: &Arc<Route>| !route.writes && route.principal == caller_is();
+        own_read = (ends_it && step.is_open() && step.route().is_some_and(is_own_read)).then_some(step.id);
+        let is_down =
+            || gateway.driver.queries.backend_of(step).is_some_and(|member| member.health.is_down());
+        if ends_it && (step.is_cancelled_in_segue(&caller_is()) || (own_read.is_some() && is_down())) {
             return answer::serve_cancel(gateway, session, &caller, step.id).await.map(|()| None);
         }
         if step.is_in_segues_hands() && step.has_waited() {
@@ -75,7 +75,7 @@ pub(super) async fn about(
         }
         Ok(member) => {
             let (cancels, renames) = (ends_it.then_some(id), Some((named, id)));
-            Ok(Some(Box::new(Passthrough { caller, member, cancels, renames })))
+            Ok(Some(Box::new(Passthrough { caller, member, cancels, own_read, renames })))
         }
         Err(miss) => answer::not_located(session, miss).await.map(|()| None),
     }
@@ -156,7 +156,7 @@ fn pinned(headers: &HeaderMap) -> Option<BackendId> {
 impl Passthrough {
     /// For a request that names no query.
     pub fn to(member: Arc<Member>, caller: Arc<Caller>) -> Box<Self> {
-        Box::new(Self { caller, member, cancels: None, renames: None })
+        Box::new(Self { caller, member, cancels: None, own_read: None, renames: None })
     }
 
     /// The backend has answered this request with a success.

@@ -4,7 +4,8 @@ use super::lexer::{Class, Token, key};
 
 pub const INCOMPLETE: &str = "an expression or a name is missing";
 
-const NEEDS_OPERAND: [u64; 10] = [
+const NEEDS_OPERAND: [u64; 11] = [
+    key(b"by"),
     key(b"select"),
     key(b"where"),
     key(b"having"),

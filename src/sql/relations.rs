@@ -200,6 +200,9 @@ impl Walk<'_, '_> {
                 self.names.facts.may_hold_secrets = true;
                 self.names.give_up("it holds more than one statement")
             }
+            // The end of a row pattern.
+            Class::Symbol(b'$')
+                if self.tokens.peek().is_some_and(|next| next.is_symbol(b')') || next.is_symbol(b'|')) => {}
             Class::Symbol(b'`' | b'$' | b'\\' | b'#') => {
                 self.names.give_up("it holds a character that Segue does not expect in SQL")
             }

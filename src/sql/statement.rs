@@ -57,7 +57,7 @@ fn analyze_text(sql: &[u8], context: &Context) -> Facts {
         relations::walk(&mut tokens, &mut names, Kind::UNKNOWN);
         inner_text = Some(text);
     }
-    names.give_up("it executes a statement that its headers do not hold");
+    names.give_up("it executes a statement that its headers do not hold, or that Segue cannot read");
     // Its parameters could be those of a CALL.
     Facts {
         kind: Kind { name: "Execute", ..Kind::UNKNOWN },

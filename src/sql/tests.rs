@@ -87,6 +87,7 @@ fn only_what_surely_reads_is_a_read() {
         "EXPLAIN ANALYZE VALUES 1",
         "SHOW CREATE TABLE t",
         "EXECUTE read USING 1",
+        "SELECT * FROM t MATCH_RECOGNIZE (PATTERN (^ A+ $) DEFINE A AS true)",
         "WITH FUNCTION f() RETURNS int RETURN 1 SELECT f()",
     ] {
         assert!(facts(sql).only_reads, "{sql}");

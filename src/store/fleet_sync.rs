@@ -54,6 +54,7 @@ impl FleetSync {
                 if !is_readable {
                     self.store.open().await?;
                 }
+                self.store.pool.check_host().await?;
                 self.refresh().await
             };
             let read = read.await;

@@ -61,6 +61,19 @@ impl Pool {
         result
     }
 
+    /// Fails if another of the hosts should be used. No write would show that, as MySQL's `root` can write to a standby.
+    pub async fn check_host(&self) -> Result<(), StoreError> {
+        match &self.url {
+            DatabaseUrl::Server(urls) if urls.len() > 1 => {
+                self.with(async |db| {
+                    check_writable(&db).await.map_err(|error| StoreError::Unavailable(error.to_string()))
+                })
+                .await
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn disconnect(&self) {
         *self.open.lock() = None;
     }
@@ -127,7 +140,22 @@ fn server_options(url: &Url) -> ConnectOptions {
 
 async fn open(mut options: ConnectOptions, size: u32) -> Result<DatabaseConnection, DbErr> {
     options.max_connections(size).acquire_timeout(CONNECT_TIMEOUT).sqlx_logging(false);
-    Database::connect(options).await
+    // Unboxed, it would be part of every future that uses the database, and too deep for the compiler.
+    Database::connect(options).boxed().await
+}
+
+async fn check_writable(connection: &DatabaseConnection) -> Result<(), DbErr> {
+    let backend = connection.get_database_backend();
+    let ask = match backend {
+        DbBackend::MySql => "SELECT CAST(@@global.read_only AS CHAR)",
+        _ => "SELECT current_setting('transaction_read_only')",
+    };
+    let row = connection.query_one_raw(Statement::from_string(backend, ask)).await?;
+    let is_read_only: Option<String> = row.map(|row| row.try_get_by_index(0)).transpose()?;
+    match is_read_only.unwrap_or_default().to_ascii_lowercase().as_str() {
+        "0" | "off" => Ok(()),
+        _ => Err(DbErr::Custom("it is read-only".to_owned())),
+    }
 }
 
 /// Each host has a head start on the next. So if several take writes, all instances choose the first.
@@ -135,17 +163,7 @@ async fn connect_to_writable(urls: &[Url], size: u32) -> Result<DatabaseConnecti
     let connect = async |(index, url): (usize, &Url)| {
         tokio::time::sleep(HEAD_START * index as u32 / (urls.len() as u32 - 1)).await;
         let connection = open(server_options(url), size).await?;
-        let backend = connection.get_database_backend();
-        let ask = match backend {
-            DbBackend::MySql => "SELECT CAST(@@global.read_only AS CHAR)",
-            _ => "SELECT current_setting('transaction_read_only')",
-        };
-        let row = connection.query_one_raw(Statement::from_string(backend, ask)).await?;
-        let is_read_only: Option<String> = row.map(|row| row.try_get_by_index(0)).transpose()?;
-        match is_read_only.unwrap_or_default().to_ascii_lowercase().as_str() {
-            "0" | "off" => Ok(connection),
-            _ => Err(DbErr::Custom("it is read-only".to_owned())),
-        }
+        check_writable(&connection).await.map(|()| connection)
     };
     let (mut attempts, mut problems) = (FuturesUnordered::new(), Vec::new());
     for host @ (_, url) in urls.iter().enumerate() {

@@ -59,6 +59,8 @@ pub fn start_logging(level: Level, is_json: bool) {
     let filter = Targets::new()
         .with_target("segue", level)
         .with_target(ACCESS, Level::INFO)
+        // It would show the value of an unknown option, which may be a misspelt password.
+        .with_target("sqlx_postgres::options", tracing::level_filters::LevelFilter::OFF)
         .with_target("pingora_proxy", tracing::level_filters::LevelFilter::OFF)
         .with_default(level.min(Level::WARN));
     let (queue, worker) = Queue::new(io::stderr(), METRICS.log_lines_dropped.clone());

@@ -116,12 +116,17 @@ async fn heartbeats_take_no_page_and_segments_are_found_by_any_instance() {
 
 #[tokio::test]
 async fn links_keep_the_path_of_an_ingress() {
-    let sim = Sim::start("a", Trino);
+    let sim = Sim::trino("a", 434);
     let fleet = backends(&[(&sim, "")]);
     let behind = Segue::start(&format!("{fleet}trusted_proxies: [127.0.0.1]")).await;
     let query = behind.client(Trino).header("x-forwarded-prefix", "/data/trino/").run("SELECT pages=3").await;
     assert_eq!(query.rows.len(), 6);
     assert!(query.page["infoUri"].as_str().unwrap().starts_with(&format!("{}/data/trino/ui/", behind.url)));
+
+    let login = http().post(format!("{}/data/ui/login", behind.url)).header("x-forwarded-prefix", "/data");
+    let login = login.send().await.unwrap();
+    assert_eq!(location(&login), format!("{}/data/ui/", behind.url));
+    assert_eq!(login.headers()["set-cookie"], "Trino-UI-Token=t; Path=/data/ui");
 
     let next = async |segue: &Segue, prefix| {
         segue.client(Trino).header("x-forwarded-prefix", prefix).submit("SELECT 1").await.next.unwrap()

@@ -14,7 +14,7 @@ async fn segue_follows_postgresql_to_the_server_that_takes_writes() {
     one.add(&sim).await;
     one.client(Trino).backend().await;
     eventually("the standby has the query", async || {
-        standby.texts("fleet", "SELECT outcome FROM segue_query").await == ["finished"]
+        standby.texts("fleet", "SELECT outcome FROM segue_query WHERE ended > 0").await == ["finished"]
     })
     .await;
 
@@ -53,5 +53,22 @@ async fn postgresqls_certificate_is_checked_against_a_private_ca_or_the_systems_
         assert_eq!(segue.metric("segue_database_up").await, 0.0, "{options}");
     }
     start("sslmode=verify-full&sslrootcert=ca.pem", false).await.until_database_is(true).await;
-    start("sslmode=verify-full", true).await.until_database_is(true).await;
+    start("sslmode=verify-full&pasword=hunter2", true).await.until_database_is(true).await;
+}
+
+#[tokio::test]
+async fn a_switchover_is_followed_by_a_login_that_could_still_write_to_the_old_server() {
+    let Some(old) = Database::start(Kind::MariaDb).await else { return };
+    let new = Database::start(Kind::MariaDb).await.unwrap();
+    tokio::join!(old.create("fleet"), new.create("fleet"));
+    new.run("mysql", "SET GLOBAL read_only = 1").await;
+    let segue =
+        Segue::on(&format!("database: 'mysql://root@127.0.0.1:{},127.0.0.1:{}/fleet'", new.port, old.port))
+            .await;
+    old.run("mysql", "SET GLOBAL read_only = 1").await;
+    segue.until_database_is(false).await;
+    new.run("mysql", "SET GLOBAL read_only = 0").await;
+    segue.until_database_is(true).await;
+    segue.add(&Sim::start("a", Trino)).await;
+    assert_eq!(new.texts("fleet", "SELECT name FROM gateway_backend").await, ["a"]);
 }

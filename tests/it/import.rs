@@ -122,6 +122,15 @@ routingRules: {rulesEngineEnabled: true, rulesConfigPath: etc/routing_rules.yml}
     for part in [rules.to_str().unwrap(), "http://collector:4318/v1/traces", "1.50m"] {
         assert_contains(&text, part);
     }
+    assert_contains(&run("dataStore:\n  user:\u{a0}ann"), "config.yaml:2: there is a no-break space");
+    assert_contains(&run("dataStore: {jdbcUrl: 'jdbc:mysql://h/d', password: p}"), "a password, and no user");
+    let with_password = |password| {
+        run(&format!("dataStore:\n  jdbcUrl: jdbc:mysql://h/d\n  user: u\n  password: {password}"))
+    };
+    assert_contains(&with_password("a/${ENV:X}@${b}"), "mysql://u:a%2F${X}%40%24%7Bb%7D@h/d");
+    assert_contains(&with_password("!hunter2"), "put it in quotes");
+    let text = run("dataStore: {jdbcUrl: 'jdbc:mysql://address=(host=h)(password=hunter2)/d'}");
+    assert!(text.contains("dataStore.jdbcUrl cannot become database") && !text.contains("hunter2"), "{text}");
     assert_contains(
         &run("serverConfig: {http-server.http.port: eighty}"),
         "etc/config.yaml: serverConfig.http-server.http.port cannot become listen",

@@ -190,3 +190,23 @@ async fn history_has_a_read_as_failed_if_it_fails_after_its_cluster_had_finished
     assert_contains(&query.finish().await.error(), "its result has changed");
     assert_eq!(segue.history("outcome=failed", 1).await[0]["errorName"], "GENERIC_INTERNAL_ERROR");
 }
+
+#[tokio::test]
+async fn a_cancel_by_id_holds_though_no_probe_has_found_its_coordinator_dead() {
+    let (a, b) = (Sim::start("a", Trino), Sim::start("b", Trino));
+    let fleet = backends(&[(&a, ""), (&b, "group: spare")]);
+    let segue = Segue::on(&format!(
+        "{fleet}probes: {{interval: 1h, timeout: 20s}}\ngroups: {{adhoc: {{fallback: [spare]}}}}"
+    ))
+    .await;
+    let mut query = segue.client(Trino).submit("SELECT pages=9 shared=1").await;
+    query.poll_until_rows().await;
+    a.stop().await;
+    let cancel =
+        http().delete(format!("{}/v1/query/{}", segue.url, query.id)).headers(query.client.headers.clone());
+    assert_eq!(cancel.send().await.unwrap().status(), 204);
+    segue.history("outcome=cancelled", 1).await;
+    a.boot();
+    assert_ne!(query.finish().await.error(), "");
+    assert_eq!((a.state().started.len(), b.state().started.len()), (1, 0));
+}

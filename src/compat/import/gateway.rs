@@ -76,7 +76,9 @@ impl Import {
         self.take("/dataStore/driver");
         if jdbc.starts_with("${") {
             self.set("database", "${SEGUE_DATABASE}");
-            self.note(format!("dataStore.jdbcUrl is {jdbc}: set SEGUE_DATABASE to mysql://… or postgres://USER:PASSWORD@HOST/NAME."));
+            self.take("/dataStore/user");
+            self.take("/dataStore/password");
+            self.note(format!("dataStore.jdbcUrl is {jdbc}: set SEGUE_DATABASE to mysql://… or postgres://USER:PASSWORD@HOST/NAME, with the login of dataStore."));
             return Ok(());
         }
         let (base, options) = jdbc.split_once('?').unwrap_or((&jdbc, ""));
@@ -91,8 +93,12 @@ impl Import {
         let (mut tls, mut kept) = (TlsOptions::default(), Vec::new());
         for (name, value) in url::form_urlencoded::parse(options.as_bytes()) {
             match name.to_lowercase().as_str() {
-                "user" => user = user.or(Some(value.into())),
-                "password" => password = password.or(Some(value.into())),
+                part @ ("user" | "password") => {
+                    let own = if part == "user" { &mut user } else { &mut password };
+                    if *own.get_or_insert_with(|| value.to_string()) != value {
+                        self.note(format!("dataStore.jdbcUrl has another {part} than dataStore.{part}, which is the one taken. Check it."));
+                    }
+                }
                 "currentschema" => kept.push(format!("options[search_path]={}", escaped(&value))),
                 _ if chooses_host(&name) => {}
                 lower => match tls.take(&name, &value) {
@@ -107,10 +113,18 @@ impl Import {
         for (name, value) in tls.for_driver(scheme == "mysql") {
             kept.push(format!("{name}={}", if name == "sslmode" { value } else { escaped(&value) }));
         }
-        if password.as_ref().is_some_and(|password| password.starts_with("${")) {
+        if password.as_ref().is_some_and(|password| escaped(password).contains("${")) {
             self.note(
                 "The database password goes into a URL: percent-encode any of @ / ? # % in its variable.",
             );
+        }
+        if password.as_deref().unwrap_or_default().is_empty()
+            && self.theirs.pointer("/dataStore/password").is_some()
+        {
+            self.note("dataStore.password is empty. If it starts with ! or & or #, put it in quotes.");
+        }
+        if user.is_none() && password.is_some() {
+            bail!("dataStore has a password, and no user");
         }
         let password = password.map(|password| format!(":{}", escaped(&password))).unwrap_or_default();
         let login = user.map(|user| format!("{}{password}@", escaped(&user))).unwrap_or_default();
@@ -134,10 +148,12 @@ impl Import {
             let password = self.theirs.pointer(&format!("{at}/password")).and_then(super::text);
             let role = if has_role(&admin, &privileges) { "admin" } else { "viewer" };
             let is_known = [&admin, &api, &user].iter().any(|role| has_role(role, &privileges));
-            let Some(password) = password.filter(|password| is_known && !password.starts_with("${")) else {
-                continue;
-            };
+            let Some(password) = password.filter(|_| is_known) else { continue };
             self.take_value(&at);
+            if escaped(&password).contains("${") {
+                self.note(format!("Not carried over: presetUsers.{name}. Its password is in a variable: add it to admin.users with segue hash-password."));
+                continue;
+            }
             self.push(
                 "admin.users",
                 json!({"name": name, "password_hash": hash_password(&password.replace("$${", "${"))?, "role": role}),
@@ -242,8 +258,14 @@ impl Import {
 
 /// For a URL. A variable stays one.
 fn escaped(text: &str) -> String {
-    match text.starts_with("${") {
-        true => text.to_owned(),
-        false => utf8_percent_encode(&text.replace("$${", "${"), NON_ALPHANUMERIC).to_string(),
-    }
+    let plain = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+    let with_variables = |text: &str| {
+        let mut pieces = text.split("${");
+        let start = plain(pieces.next().unwrap_or_default());
+        pieces.fold(start, |done, piece| match piece.split_once('}') {
+            Some((name, rest)) => format!("{done}${{{name}}}{}", plain(rest)),
+            None => done + &plain(&format!("${{{piece}")),
+        })
+    };
+    text.split("$${").map(with_variables).collect::<Vec<_>>().join(&plain("${"))
 }

@@ -18,7 +18,7 @@ const REASONS: &[(&str, &str)] = &[
     ("extraWhitelistPaths", ALLOW_LIST),
     ("authentication", SIGN_IN),
     ("authorization", SIGN_IN),
-    ("presetUsers", "That user has no role, or a password in a variable: use segue hash-password."),
+    ("presetUsers", "That user has no role, or no password."),
     ("pagePermissions", "Every role sees every page of the console."),
     ("uiConfiguration", "The console has no settings, and links to each release's own pages."),
     ("backendState.ssl", "The scheme of each backend's URL decides."),

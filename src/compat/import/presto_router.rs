@@ -28,6 +28,7 @@ impl Import {
                 let weight = scheduler
                     .starts_with("WEIGHTED_")
                     .then(|| self.take(&format!("/groups/{index}/weights/{at}")));
+                self.last_taken = format!("/groups/{index}");
                 self.push("backends", json!({"name": format!("{group}-{}", at + 1), "url": url, "group": group, "weight": weight}));
             }
             self.place("groups")[&group] = json!({});
@@ -39,13 +40,14 @@ impl Import {
                 self.note(format!("selectors[{index}] takes queries that have all its clientTags. Some presto-router releases do the reverse."));
             }
             let [user, source, group] = ["user", "source", "targetGroup"].map(|key| self.take(&at(key)));
+            self.last_taken = format!("/selectors/{index}");
             self.push(
                 "routing.selectors",
                 json!({"user": user, "source": source, "client_tags": tags, "group": group}),
             );
         }
         self.note("A query that no selector takes goes to routing.default_group, and is refused if that has no backends.");
-        self.note("The router's port, TLS and authentication are in its config.properties. Import that file too, for the port.");
+        self.note("The router's port, TLS and authentication are in its config.properties. Unless you import that file too, Segue listens on loopback.");
         Ok(())
     }
 

@@ -122,7 +122,8 @@ pub async fn by_operator(
             Err(format!("its cluster did not take the cancel ({cause}); Segue keeps trying"))
         }
         (None, None) => {
-            Err("its cluster has not said that it is cancelled; a write may have committed".to_owned())
+            Err("its cluster has not said that it is cancelled; if it is a write, it may have committed"
+                .to_owned())
         }
     };
     ids.iter().map(|id| (*id, result(*id))).collect()

@@ -78,7 +78,9 @@ pub(super) async fn check(driver: &Driver, mut check: Check) -> Result<(), CallE
         taken = cancel(driver, &backend, check.step, access.as_deref()).await;
         if taken.is_ok() {
             check.purpose = Purpose::AfterCancel;
-        } else if may_write == Some(Some(false)) && backend.health.is_down() {
+        } else if may_write == Some(Some(false))
+            && (backend.health.is_down() || taken == Err(CallError::Refused))
+        {
             driver.queries.handle(check.step, Event::ReadGivenUp(check.step));
             return Ok(());
         } else if status.is_none() {
