@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
 ROWS = [
+    "trino-python-client, seconds",
     "Trino, seconds",
-    "Presto, seconds",
+    "Trino, seconds of CPU for a GB",
     "CPU for a 1 KB poll, µs",
     "CPU for a GB of pages, ms",
-    "CPU for a GB of chunked pages, ms",
     "Added to a poll, ms",
 ]
 

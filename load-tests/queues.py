@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
-from harness import Bench, Server, fetch, fetch_json, free_port
+from harness import Bench, Server, fetch, fetch_json, free_port, wait_until
 from history import ORIGIN
 from scale import compare, start
 
@@ -61,7 +61,9 @@ def run(bench: Bench) -> None:
     )
     bench.report("s for the slowest query of another group meanwhile", slowest)
 
-    # Each round follows a poll by all, so that all are asking for a place.
-    compare(
-        bench, empty, full, "8,000 waiting in another group", lambda: asyncio.run(poll_all(full, targets))
-    )
+    def before_round() -> None:
+        """All then ask for a place. The closing of their connections is no part of another query's cost."""
+        asyncio.run(poll_all(full, targets))
+        wait_until(lambda: full.metric("segue_connections") < 10)
+
+    compare(bench, empty, full, "8,000 waiting in another group", before_round)

@@ -32,6 +32,8 @@ const MAX_WHOLE: usize = 32 << 20;
 const FREE: usize = 64 << 10;
 /// A page that is not small is likely to be up to this large.
 const USUAL: usize = 3 << 19;
+/// After reading so much of a page that has already arrived, a thread looks for other clients' polls.
+const SLICE: usize = 128 << 10;
 /// The page as it came, as it is rewritten, and as it is packed.
 const COPIES: usize = 3;
 const NOT_PACKED: CallError = CallError::Invalid("its page could not be compressed");
@@ -83,7 +85,11 @@ impl Held {
             if bytes.capacity() < USUAL && bytes.len() + piece.len() > SMALL_PAGE {
                 bytes.reserve_exact(size.unwrap_or(USUAL).saturating_sub(bytes.len()));
             }
+            let slices = bytes.len() / SLICE;
             bytes.extend_from_slice(piece);
+            if bytes.len() / SLICE > slices && !body.is_done() {
+                tokio::task::yield_now().await;
+            }
         }
         Ok(Self { bytes, memory })
     }
