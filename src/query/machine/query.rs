@@ -151,6 +151,10 @@ impl Query {
             |kind, what| Reply::Fail(QueryError::new(kind, format!("the query {what}, in group '{group}'")));
         out.push(Action::Reply(match ending {
             Ending::Withdrawn | Ending::Ended(Outcome::Cancelled) => Reply::Fail(QueryError::cancelled()),
+            // The run that it was to replace was cancelled first.
+            Ending::Superseded if self.outcome() == Some(&Outcome::Cancelled) => {
+                Reply::Fail(QueryError::cancelled())
+            }
             Ending::HandedOver(link) => Reply::Repeat(link.clone()),
             Ending::Ended(Outcome::Failed(name)) => fail(ErrorKind::named(name), "failed while it waited"),
             Ending::Ended(Outcome::Finished) | Ending::Superseded => {
