@@ -240,3 +240,14 @@ async fn a_header_that_the_router_set_goes_with_the_statement_from_any_instance(
         assert_eq!(sim.requests("POST /v1/statement").pop().unwrap().header("x-tenant"), "router");
     }
 }
+
+#[tokio::test]
+async fn a_ticket_that_segue_cannot_read_cancels_nobody_elses_query() {
+    let sim = Sim::start("a", Trino);
+    let segue = Segue::on(&backends(&[(&sim, "")])).await;
+    segue.post_ok("/gateway/backend/deactivate/a", "").await;
+    let with_ticket = |ticket| segue.client(Trino).header("authorization", ticket);
+    let query = with_ticket("Negotiate YW5u").submit("SELECT 1").await;
+    assert_eq!(by_id(&with_ticket("Negotiate Ym9i"), Method::DELETE, &query.id).await.status(), 403);
+    assert_eq!(by_id(&query.client, Method::DELETE, &query.id).await.status(), 204);
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use http::HeaderMap;
+use http::header::AUTHORIZATION;
 use tokio::time::{Instant, sleep};
 
 use super::logins::{self, Login};
@@ -60,7 +61,8 @@ pub async fn by_id(
     if let Login::Refused(posted) = login {
         return Err(NotCancelled::Login(posted));
     }
-    if Principal::of(&ClientHeaders::new(headers)) != details.route.principal {
+    let client = ClientHeaders::new(headers);
+    if Principal::of(&client) != details.route.principal {
         return Err(NotCancelled::Forbidden("only its own user can cancel a query that is waiting"));
     }
     let statement = driver.queries.statements.get(details.proof);
@@ -69,6 +71,12 @@ pub async fn by_id(
     if matches!(login, Login::Unverified) && !has_same_login {
         return Err(NotCancelled::Forbidden(
             "no cluster can check this login now; cancel by the query's nextUri",
+        ));
+    }
+    // A cluster accepts anybody's Kerberos ticket or opaque token, whatever user the request claims.
+    if headers.contains_key(AUTHORIZATION) && client.login().is_none() && !has_same_login {
+        return Err(NotCancelled::Forbidden(
+            "Segue cannot tell whose credentials these are; cancel by the query's nextUri",
         ));
     }
     cancel(driver, &[id]).await;
