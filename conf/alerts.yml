@@ -55,3 +55,24 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "The certificate of the {{ $labels.listener }} listener expires within 14 days"}
+      - alert: SegueManyQueriesFail
+        expr: |
+          sum by (group) (increase(segue_queries_ended_total{outcome="failed"}[15m])) > 20
+          and sum by (group) (rate(segue_queries_ended_total{outcome="failed"}[15m])) > 0.25 * sum by (group) (rate(segue_queries_ended_total[15m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Over a quarter of the queries of group {{ $labels.group }} fail; see segue usage --by error --from 1h"}
+      - alert: SegueQueriesSlow
+        # Groups differ too much for one limit, so each is set against its own last day.
+        expr: |
+          histogram_quantile(0.9, sum by (group, le) (rate(segue_query_duration_seconds_bucket{outcome="finished"}[15m]))) > 10
+          > 4 * histogram_quantile(0.9, sum by (group, le) (rate(segue_query_duration_seconds_bucket{outcome="finished"}[1d] offset 1h)))
+          and sum by (group) (increase(segue_query_duration_seconds_count{outcome="finished"}[15m])) > 20
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The 90th percentile of query time in group {{ $labels.group }} is four times its usual"}
+      - alert: SegueManyRefusals
+        expr: sum by (error) (increase(segue_queries_refused_total[10m])) > 20
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Segue keeps refusing queries with {{ $labels.error }}"}

@@ -103,3 +103,43 @@ tests:
       - alertname: SegueCertificateExpiring
         eval_time: 18m
         exp_alerts: [{exp_labels: {severity: warning, listener: queries}, exp_annotations: {summary: "The certificate of the queries listener expires within 14 days"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_queries_ended_total{group="etl",outcome="failed"}', values: 0+5x20}
+      - {series: 'segue_queries_ended_total{group="etl",outcome="finished"}', values: 0+10x20}
+      - {series: 'segue_queries_ended_total{group="busy",outcome="failed"}', values: 0+5x20}
+      - {series: 'segue_queries_ended_total{group="busy",outcome="finished"}', values: 0+100x20}
+      - {series: 'segue_queries_ended_total{group="quiet",outcome="failed"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: SegueManyQueriesFail, eval_time: 0m}
+      - alertname: SegueManyQueriesFail
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, group: etl}
+            exp_annotations: {summary: "Over a quarter of the queries of group etl fail; see segue usage --by error --from 1h"}
+  - interval: 1m
+    input_series:
+      - {series: 'segue_query_duration_seconds_bucket{group="bi",outcome="finished",le="1"}', values: 0+10x120 1200x40}
+      - {series: 'segue_query_duration_seconds_bucket{group="bi",outcome="finished",le="120"}', values: 0+10x160}
+      - {series: 'segue_query_duration_seconds_bucket{group="bi",outcome="finished",le="+Inf"}', values: 0+10x160}
+      - {series: 'segue_query_duration_seconds_count{group="bi",outcome="finished"}', values: 0+10x160}
+      - {series: 'segue_query_duration_seconds_bucket{group="etl",outcome="finished",le="1"}', values: 0x160}
+      - {series: 'segue_query_duration_seconds_bucket{group="etl",outcome="finished",le="120"}', values: 0+10x160}
+      - {series: 'segue_query_duration_seconds_bucket{group="etl",outcome="finished",le="+Inf"}', values: 0+10x160}
+      - {series: 'segue_query_duration_seconds_count{group="etl",outcome="finished"}', values: 0+10x160}
+    alert_rule_test:
+      - {alertname: SegueQueriesSlow, eval_time: 110m}
+      - alertname: SegueQueriesSlow
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {severity: warning, group: bi}
+            exp_annotations: {summary: "The 90th percentile of query time in group bi is four times its usual"}
+  - interval: 1m
+    input_series:
+      - {series: 'segue_queries_refused_total{error="QUERY_QUEUE_FULL"}', values: 0+5x20}
+      - {series: 'segue_queries_refused_total{error="QUERY_REJECTED"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: SegueManyRefusals, eval_time: 0m}
+      - alertname: SegueManyRefusals
+        eval_time: 18m
+        exp_alerts: [{exp_labels: {severity: warning, error: QUERY_QUEUE_FULL}, exp_annotations: {summary: "Segue keeps refusing queries with QUERY_QUEUE_FULL"}}]
