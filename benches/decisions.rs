@@ -72,7 +72,7 @@ fn rules(criterion: &mut Criterion) {
         example_submission("/v1/statement", &headers, "SELECT * FROM hive.sales.table98").unwrap();
     let facts = submission.facts();
     let decide = || rules.decide(&RuleInput::new(black_box(&submission), &facts));
-    assert_eq!(decide().fired.len(), 5);
+    assert_eq!(decide().ruling.fired.len(), 5);
     criterion.bench_function("decide by 100 rules", |bencher| bencher.iter(decide));
 }
 

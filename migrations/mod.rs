@@ -10,6 +10,7 @@ mod m03_live_queries;
 mod m04_history_limits;
 mod m05_sign_outs;
 mod m06_former_parents;
+mod m07_costs;
 pub mod resource_groups;
 
 use sea_orm::DbBackend;
@@ -36,6 +37,7 @@ fn lists() -> [(&'static str, Vec<Migration>); 2] {
                 Box::new(m04_history_limits::Migration),
                 Box::new(m05_sign_outs::Migration),
                 Box::new(m06_former_parents::Migration),
+                Box::new(m07_costs::Migration),
             ],
         ),
     ]

@@ -68,6 +68,12 @@ impl App {
         let driver = self.driver.clone();
         tokio::spawn(async move { driver.run().await });
         tokio::spawn(self.history.clone().run());
+        let config = self.config.load();
+        tokio::spawn(
+            store
+                .clone()
+                .keep_usage(admin::history::abandoned_after(&config), config.history.usage_retention),
+        );
         tokio::spawn(sessions.clone().share_sign_outs());
         tokio::spawn(crate::notifications::watch(self.config.load_full(), self.fleet.clone(), store.clone()));
         tokio::spawn(watch_fleet(self.fleet.clone(), sync.clone(), self.replicator.clone()));

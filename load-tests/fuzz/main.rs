@@ -124,7 +124,7 @@ fn pages(input: &[u8]) {
             let pieces = page.chunks(size).map(|piece| conversion.feed(piece, &mut |_, _| Some("/s".into())));
             pieces.collect::<Result<Vec<_>, _>>().map(|pieces| pieces.concat())
         });
-        let error = tail.error_name().map(str::to_owned);
+        let error = tail.report().error_name().map(str::to_owned);
         (opening.finds_rows(page), opening.columns(page), tail.is_whole(), error, converted)
     };
     let whole = read(usize::MAX);

@@ -11,7 +11,7 @@ use super::{ApiError, Reply, Routes, State};
 use crate::engine::QueryId;
 use crate::query::Query;
 use crate::query::driver::cancel;
-use crate::store::Author;
+use crate::store::{Author, Described};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(cancel))
@@ -41,6 +41,15 @@ struct NotCancelled {
 }
 
 impl Victims {
+    fn described(&self) -> Described {
+        let which = [
+            Some(self.id.map_or("the queries".to_owned(), |id| format!("query {id}"))),
+            self.user.as_ref().map(|user| format!("of {user}")),
+            self.fingerprint.as_ref().map(|fingerprint| format!("with fingerprint {fingerprint}")),
+        ];
+        Described::new(format!("Cancelled {}", Vec::from_iter(which.into_iter().flatten()).join(" ")))
+    }
+
     fn include(&self, query: &Query) -> bool {
         let details = query.steps().iter().find_map(|step| step.details.as_deref());
         let user = details.map(|details| &*details.route.principal.user);
@@ -64,9 +73,10 @@ async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancell
     if victims.id.is_none() && victims.user.is_none() && victims.fingerprint.is_none() {
         return Err(ApiError::bad_field("id", "expected id, user or fingerprint"));
     }
+    let described = victims.described();
     let (mut results, recorded) = tokio::join!(
         cancel::by_operator(&admin.driver, |query| victims.include(query)),
-        admin.store.record_change(&author, &victims)
+        admin.store.record_change(&author, &victims, &described)
     );
     if let Err(error) = recorded {
         tracing::warn!("a cancel by {} is not in the record of changes: {error}", author.name);

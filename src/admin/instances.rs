@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 
 use super::{ApiError, Reply, Routes, State, fields};
 use crate::replication::{Instance, NotForgotten};
-use crate::store::Author;
+use crate::store::{Author, Described};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_instances)).routes(routes!(forget_instance))
@@ -51,5 +51,6 @@ async fn forget_instance(
     let force = query.force.as_deref().map(fields::flag).transpose();
     let force = force.map_err(|problem| ApiError::bad_field("force", problem))?.unwrap_or(false);
     admin.replicator.forget(&name, force).await?;
-    Ok(admin.store.record_change(&author, &json!({"forgetInstance": name})).await?)
+    let described = Described::new(format!("Forgot instance {name}"));
+    Ok(admin.store.record_change(&author, &json!({"forgetInstance": name}), &described).await?)
 }

@@ -3,20 +3,25 @@
 mod access;
 pub(crate) mod backends;
 mod cancel;
+mod changes;
 mod console;
 mod drain;
 mod error;
 pub(crate) mod fields;
 mod fleet_status;
+mod heaviest;
 pub(crate) mod history;
 mod instances;
 mod listener;
 mod monitoring;
 mod openapi;
+mod parameters;
 mod passwords;
 mod route;
+mod rules;
 mod sessions;
 mod sign_in;
+mod usage;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -32,6 +37,7 @@ pub use listener::AdminListener;
 pub use passwords::hash_password;
 pub use route::{Explanation, Question};
 pub use sessions::Sessions;
+pub use usage::Usage;
 
 use crate::config::Config;
 use crate::fleet::Fleet;
@@ -66,6 +72,10 @@ pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
         .merge(instances::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())
+        .merge(changes::routes())
+        .merge(usage::routes())
+        .merge(heaviest::routes())
+        .merge(rules::routes())
         .merge(route::routes());
     let open = monitoring::routes().merge(sign_in::open_routes());
     let document = openapi::document(guarded.clone().merge(open.clone()).get_openapi());

@@ -22,7 +22,7 @@ use crate::query::driver::submit;
 use crate::routing::{self, Destination, Plan, Route, Submission, Wanted};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(route)).routes(routes!(rules))
+    Routes::new().routes(routes!(route))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -60,6 +60,8 @@ pub struct Explanation {
     pub waits: Option<String>,
     /// The error that the client would get.
     pub refusal: Option<String>,
+    /// The name of the rule that gives it.
+    pub refused_by: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -77,7 +79,7 @@ pub struct Candidate {
 async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes) -> Reply<Json<Explanation>> {
     let (sql, headers) = Fields::parse(&body, read_question)?;
     let mut submission = submission(&admin, address, headers, sql)?;
-    let Plan { facts, fired, problems, mut route, destination, .. } =
+    let Plan { facts, ruling, problems, mut route, destination, .. } =
         submit::plan(&admin.driver, &mut submission).await;
     let mut explanation = Explanation {
         kind: facts.kind.name.to_owned(),
@@ -85,7 +87,8 @@ async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes)
         tables: facts.table_names(),
         fingerprint: format!("{:016x}", facts.fingerprint),
         catalogs: facts.catalogs.iter().cloned().collect(),
-        fired,
+        fired: ruling.fired,
+        refused_by: ruling.refused_by,
         problems,
         ..Explanation::default()
     };
@@ -195,30 +198,4 @@ impl Explanation {
         }
         Ok(())
     }
-}
-
-#[derive(Serialize, ToSchema)]
-struct RulesInForce {
-    file: String,
-    dialect: &'static str,
-    /// In the order of firing.
-    rules: Vec<String>,
-    warnings: Vec<String>,
-    /// Why the file as it stands is not in force.
-    problem: Option<String>,
-}
-
-/// The rules in force; null if there is no rule file.
-#[utoipa::path(get, path = "/api/v1/rules", tag = "routing", responses((status = 200, body = Option<RulesInForce>)))]
-async fn rules(admin: State) -> Json<Option<RulesInForce>> {
-    Json(admin.driver.planner.router().rules.as_ref().map(|watched| {
-        let rules = watched.current.load();
-        RulesInForce {
-            file: watched.settings.file.display().to_string(),
-            dialect: rules.dialect.name(),
-            rules: rules.names().map(Into::into).collect(),
-            warnings: rules.warnings.clone(),
-            problem: watched.problem.load().as_deref().cloned(),
-        }
-    }))
 }

@@ -22,7 +22,7 @@ pub struct AdminApi {
     admin: crate::engine::BaseUrl,
     /// Print JSON, for scripts
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 }
 
 impl AdminApi {
@@ -57,6 +57,17 @@ impl AdminApi {
         } else {
             serde_json::from_slice(&body).context("the reply is not Segue's")
         }
+    }
+
+    /// Gets a path, with a parameter for each field that is set.
+    pub fn search(&self, path: &str, fields: &impl serde::Serialize) -> anyhow::Result<Value> {
+        let mut search = url::form_urlencoded::Serializer::new(String::new());
+        for (name, value) in
+            serde_json::json!(fields).as_object().into_iter().flatten().filter(|(_, it)| !it.is_null())
+        {
+            search.append_pair(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        }
+        self.call(Method::GET, &format!("{path}?{}", search.finish()), String::new())
     }
 
     pub fn print(

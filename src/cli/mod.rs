@@ -4,6 +4,7 @@ mod admin_api;
 mod backend;
 mod check;
 mod descriptors;
+mod figures;
 mod hash_password;
 mod import;
 mod instance;
@@ -11,6 +12,7 @@ mod query;
 mod replay;
 mod route;
 mod serve;
+mod usage;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -35,6 +37,8 @@ enum Command {
     Backend(backend::Args),
     /// Search a running gateway's queries, and cancel them
     Query(Box<query::Args>),
+    /// Sum up past queries by user, table, error or another key
+    Usage(usage::Args),
     /// List the instances that share a database, and forget a dead one
     Instance(instance::Args),
     /// Explain where a running gateway would send a statement
@@ -58,6 +62,7 @@ pub fn run() -> ExitCode {
         Command::Backend(args) => backend::run(args),
         Command::Instance(args) => instance::run(args),
         Command::Query(args) => query::run(*args),
+        Command::Usage(args) => usage::run(args),
         Command::Route(args) => route::run(args),
         Command::Replay(args) => replay::run(*args),
         Command::Import(args) => import::run(&args),

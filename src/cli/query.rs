@@ -1,7 +1,5 @@
 //! `segue query`.
 
-use std::time::Duration;
-
 use anyhow::ensure;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
@@ -9,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::admin_api::{AdminApi, printable, table};
+use super::figures::{count, duration, size};
 
 const SQL_WIDTH: usize = 60;
 
@@ -48,10 +47,19 @@ struct Filters {
     error: Option<String>,
     #[arg(long)]
     fingerprint: Option<String>,
+    /// With or without its catalog and schema
+    #[arg(long)]
+    table: Option<String>,
+    /// A client tag
+    #[arg(long)]
+    tag: Option<String>,
+    /// A rule or a selector that fired
+    #[arg(long)]
+    rule: Option<String>,
     /// Part of the statement
     #[arg(long)]
     text: Option<String>,
-    /// Such as 2026-01-31T12:00:00Z
+    /// Such as 2026-01-31, 2026-01-31T12:00:00Z or 2h
     #[arg(long, value_name = "TIME")]
     from: Option<String>,
     #[arg(long, value_name = "TIME")]
@@ -79,12 +87,7 @@ struct Victims {
 pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
     match action {
         Action::List(filters) => {
-            let mut search = url::form_urlencoded::Serializer::new(String::new());
-            for (name, value) in json!(filters).as_object().into_iter().flatten() {
-                search.extend_pairs(value.as_str().map(|value| (name, value)));
-            }
-            let page =
-                api.call(Method::GET, &format!("/api/v1/queries?{}", search.finish()), String::new())?;
+            let page = api.search("/api/v1/queries", &filters)?;
             api.print(&page, || list(&page))
         }
         Action::Show { id } => {
@@ -127,10 +130,7 @@ fn state(query: &Value) -> String {
 
 fn elapsed(query: &Value) -> String {
     let end = query["ended"].as_i64().or((query["outcome"] == "running").then(crate::clock::now));
-    let millis = end.zip(query["created"].as_i64()).map(|(end, start)| (end - start).max(0).unsigned_abs());
-    let rounded =
-        millis.map(|millis| Duration::from_millis(if millis < 1000 { millis } else { millis / 1000 * 1000 }));
-    rounded.map_or("-".to_owned(), |time| humantime::format_duration(time).to_string())
+    end.zip(query["created"].as_i64()).map_or("-".to_owned(), |(end, start)| duration((end - start).max(0)))
 }
 
 fn list(page: &Value) -> String {
@@ -138,19 +138,52 @@ fn list(page: &Value) -> String {
         let words: Vec<_> = query["sql"].as_str().unwrap_or("-").split_whitespace().collect();
         let sql = words.join(" ").chars().take(SQL_WIDTH).collect();
         let [id, user, backend] = ["id", "user", "backend"].map(|field| text(&query[field]));
-        [id, time(&query["created"]), state(query), elapsed(query), user, backend, sql]
+        let cpu = query["cpuMillis"].as_i64().map_or("-".to_owned(), duration);
+        [id, time(&query["created"]), state(query), elapsed(query), cpu, user, backend, sql]
     });
     let more = page["next"].as_str().map(|next| format!("\nFor older ones, add --after {}", printable(next)));
-    table(["ID", "STARTED", "STATE", "TIME", "USER", "BACKEND", "SQL"], rows) + &more.unwrap_or_default()
+    let notice = page["notice"].as_str().map(|notice| format!("\n{}", printable(notice)));
+    let header = ["ID", "STARTED", "STATE", "TIME", "CPU", "USER", "BACKEND", "SQL"];
+    table(header, rows) + &notice.unwrap_or_default() + &more.unwrap_or_default()
 }
 
 fn show(query: &Value) -> String {
     let mut facts = vec![("id", text(&query["id"])), ("state", state(query))];
+    let line = |text: &str| printable(&text.replace('\t', "    "));
+    let message = query["errorMessage"]
+        .as_str()
+        .map(|text| Vec::from_iter(text.lines().map(line)).join("\n             "));
+    facts.extend(message.map(|message| ("error", message)));
+    let at = &query["errorLocation"];
+    facts.extend(at.is_object().then(|| ("at", format!("line {}, column {}", at["line"], at["column"]))));
+    facts.extend(
+        query["refusedBy"].as_str().map(|rule| ("refused by", format!("the rule '{}'", printable(rule)))),
+    );
     facts.extend([("started", time(&query["created"])), ("time", elapsed(query))]);
+    if let Some(cause) = query["waitedFor"].as_str() {
+        let waited = query["waitedMillis"].as_i64().map(|millis| duration(millis) + " ").unwrap_or_default();
+        facts.push(("waited", format!("{waited}in Segue, as {}", printable(cause))));
+    }
+    let figures = [
+        ("queued", "queuedMillis", duration as fn(i64) -> String),
+        ("running", "runningMillis", duration),
+        ("cpu", "cpuMillis", duration),
+        ("rows read", "processedRows", count),
+        ("bytes read", "processedBytes", size),
+        ("peak memory", "peakMemoryBytes", size),
+        ("delivered", "deliveredBytes", size),
+    ];
+    facts.extend(
+        figures.into_iter().filter_map(|(name, field, show)| Some((name, show(query[field].as_i64()?)))),
+    );
     let fields = ["user", "source", "catalog", "schema", "group", "backend", "reason", "fingerprint"];
     facts.extend(
         fields.into_iter().filter(|field| !query[field].is_null()).map(|field| (field, text(&query[field]))),
     );
+    for (name, field) in [("tags", "clientTags"), ("tables", "tables")] {
+        let list = Vec::from_iter(items(&query[field]).map(text)).join(", ");
+        facts.extend((!list.is_empty()).then_some((name, list)));
+    }
     facts.extend(items(&query["attempts"]).map(|attempt| {
         let failure = attempt["failure"].as_str().map(|failure| format!(": {}", printable(failure)));
         (
@@ -165,7 +198,7 @@ fn show(query: &Value) -> String {
     }));
     let mut lines: Vec<_> = facts.into_iter().map(|(name, value)| format!("{name:<12} {value}")).collect();
     lines.push(String::new());
-    let sql = query["sql"].as_str().unwrap_or("You may not see SQL.");
-    lines.extend(sql.lines().map(|line| printable(&line.replace('\t', "    "))));
+    let sql = query["sql"].as_str().unwrap_or("You may not see its SQL, or history does not keep it.");
+    lines.extend(sql.lines().map(line));
     lines.join("\n")
 }

@@ -115,10 +115,10 @@ impl OldHistory for QueryHistoryTable {
         let backend = db.get_database_backend();
         let column = |name| match backend {
             // Its columns may be Latin-1, which MySQL refuses to compare with other letters.
-            DbBackend::MySql => Expr::cust(format!("CONVERT({name} USING utf8mb4)")),
+            DbBackend::MySql if name != "created" => Expr::cust(format!("CONVERT({name} USING utf8mb4)")),
             _ => Expr::col(name),
         };
-        if search.group.is_some() && !self.has(Column::RoutingGroup) {
+        if !search.group.is_empty() && !self.has(Column::RoutingGroup) {
             return Ok(Vec::new());
         }
         let mut select = Entity::find().select_only().column_as(search.statement(), "query_text");
@@ -129,9 +129,7 @@ impl OldHistory for QueryHistoryTable {
                 select.column_as(Expr::cust("NULLIF('', '')"), column.as_str())
             };
         }
-        let group = search.group.as_ref().map(|group| sea_orm::ExprTrait::eq(column("routing_group"), group));
-        let select =
-            select.filter(search.shared_filters(backend, column).add_option(group)).limit(search.limit + 1);
+        let select = select.filter(search.shared_filters(backend, column)).limit(search.limit + 1);
         let rows = select.order_by_desc(Column::Created).order_by_desc(Column::QueryId).all(db).await?;
         Ok(rows.into_iter().map(QueryRecord::from).collect())
     }

@@ -35,11 +35,11 @@ pub use java_regex::JavaPattern;
 pub use notifications::{MailSecurity, MailSettings, NoticeSettings};
 pub use preflight::{CostSettings, PlanCheckerSettings};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
-pub use server::{HistorySettings, Limits, Timeouts};
+pub use server::{HistorySettings, KeptSql, Limits, Timeouts};
 pub use telemetry::{LogSettings, TraceSettings};
 pub use text_file::{read_properties, read_text};
 pub use tls::{BackendTls, KeyPair};
-pub use values::{MAX_WEIGHT, Name, Secret, address, number};
+pub use values::{MAX_WEIGHT, Name, Secret, address, choice, duration, number};
 
 use crate::engine::BaseUrl;
 use checker::{Checker, Value};

@@ -43,9 +43,8 @@ impl RoutingSettings {
     /// Each group that a setting sends queries to, after the key of that setting.
     pub fn named_groups(&self) -> Vec<(String, &str)> {
         let selectors = self.selectors.iter().enumerate();
-        let mut named: Vec<_> = selectors
-            .map(|(index, selector)| (format!("routing.selectors[{index}]"), &*selector.group))
-            .collect();
+        let mut named: Vec<_> =
+            selectors.map(|(index, selector)| (SelectorSettings::name(index), &*selector.group)).collect();
         let groups = self.groups.iter().map(|(name, settings)| (format!("groups.{name}"), settings));
         for (key, settings) in groups.chain([("routing.group_defaults".to_owned(), &self.group_defaults)]) {
             named.extend(settings.fallback.iter().map(|group| (format!("{key}.fallback"), &**group)));
@@ -103,6 +102,14 @@ pub struct SelectorSettings {
     pub source: Option<Regex>,
     pub client_tags: Vec<String>,
     pub group: String,
+    /// Its tests as the file has them, by their keys.
+    pub written: BTreeMap<&'static str, String>,
+}
+
+impl SelectorSettings {
+    pub fn name(index: usize) -> String {
+        format!("routing.selectors[{index}]")
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -223,7 +230,14 @@ fn check_selector(
 ) -> Option<SelectorSettings> {
     let (key, fields) = (|name| format!("routing.selectors[{index}].{name}"), &section.value);
     let regex = |text: &str| JavaPattern::parse(text)?.whole();
+    let tags = fields.client_tags.iter().flatten().flatten().map(|tag| &*tag.value);
+    let written = [
+        ("user", fields.user.as_ref().map(|it| it.value.clone())),
+        ("source", fields.source.as_ref().map(|it| it.value.clone())),
+        ("client_tags", Some(Vec::from_iter(tags).join(", ")).filter(|tags| !tags.is_empty())),
+    ];
     Some(SelectorSettings {
+        written: written.into_iter().filter_map(|(key, text)| Some((key, text?))).collect(),
         user: checker.get(&key("user"), &fields.user, regex),
         source: checker.get(&key("source"), &fields.source, regex),
         client_tags: checker.list(&key("client_tags"), &fields.client_tags, values::text),

@@ -14,6 +14,19 @@ pub struct HistorySettings {
     pub old_gateway_retention: Option<Duration>,
     /// Bytes that may wait for the database.
     pub buffer: usize,
+    pub sql: KeptSql,
+    pub usage_retention: Duration,
+}
+
+/// How much history keeps of statements, and of the messages that may quote them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeptSql {
+    /// All but their secrets.
+    #[default]
+    Full,
+    /// All but their literals and comments.
+    Masked,
+    None,
 }
 
 #[derive(Default, Deserialize)]
@@ -22,10 +35,14 @@ pub(super) struct HistorySection {
     retention: Value,
     old_gateway_retention: Value,
     buffer: Value,
+    sql: Value,
+    usage_retention: Value,
 }
 
 impl HistorySection {
     pub fn check(self, checker: &mut Checker) -> HistorySettings {
+        const KEPT: &[(&str, KeptSql)] =
+            &[("full", KeptSql::Full), ("masked", KeptSql::Masked), ("none", KeptSql::None)];
         let retention = checker.get("history.retention", &self.retention, values::duration);
         HistorySettings {
             retention: retention.unwrap_or(Duration::from_secs(30 * 86_400)),
@@ -35,6 +52,10 @@ impl HistorySection {
                 values::duration,
             ),
             buffer: checker.get("history.buffer", &self.buffer, values::size).unwrap_or(64 << 20),
+            sql: checker.get("history.sql", &self.sql, values::choice(KEPT)).unwrap_or_default(),
+            usage_retention: checker
+                .get("history.usage_retention", &self.usage_retention, values::duration)
+                .unwrap_or(Duration::from_secs(730 * 86_400)),
         }
     }
 }

@@ -1,13 +1,25 @@
 //! Sizes and durations as the engines spell them. Letter case matters.
 
-const SIZES: &[(&str, f64)] =
-    &[("B", 1.0), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12), ("PB", 1e15)];
+const KILO: f64 = 1024.0;
+const MEGA: f64 = KILO * KILO;
+const SIZES: &[(&str, f64)] = &[
+    ("B", 1.0),
+    ("kB", KILO),
+    ("MB", MEGA),
+    ("GB", MEGA * KILO),
+    ("TB", MEGA * MEGA),
+    ("PB", MEGA * MEGA * KILO),
+];
 const DURATIONS: &[(&str, f64)] =
     &[("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0)];
 
 pub fn is_size(text: &str) -> bool {
     // Trino holds the bytes in a long.
-    scaled(text, SIZES).is_some_and(|bytes| bytes < 8e18)
+    bytes(text).is_some_and(|bytes| bytes < 9e18)
+}
+
+pub fn bytes(text: &str) -> Option<f64> {
+    scaled(text, SIZES)
 }
 
 pub fn seconds(text: &str) -> Option<f64> {

@@ -10,7 +10,7 @@ use super::headers;
 use super::relay::{MAX_HELD, NOT_A_PAGE, leads_to, note_failure, target_on};
 use crate::engine::page::{Head, Opening, Tail};
 use crate::engine::request::{Class, classify};
-use crate::engine::{BaseUrl, QueryId, QueryStatus, Statement, translation};
+use crate::engine::{BaseUrl, QueryId, QueryStatus, Report, Statement, translation};
 use crate::fleet::{Fleet, Member};
 use crate::identity::Caller;
 use crate::link::SENT_TO;
@@ -38,7 +38,7 @@ impl Clusters for Calls {
             posted = self.follow_redirects(to.clone(), statement, caller) => posted,
             () = to.backend.went_down.notified() => Err(CallError::TimedOut),
         };
-        posted.inspect_err(|cause| note_failure(to, cause))
+        posted.inspect_err(|cause| note_failure(to, None, cause))
     }
 
     async fn cancel(&self, on: &Member, id: QueryId, access: Option<&Access>) -> Result<(), CallError> {
@@ -59,7 +59,7 @@ impl Clusters for Calls {
         on: &Member,
         id: QueryId,
         access: Option<&Access>,
-    ) -> Result<QueryStatus, CallError> {
+    ) -> Result<(QueryStatus, Report), CallError> {
         let reply = self.call(on, &Method::GET, &format!("/v1/query/{id}"), access).await?;
         let (status, body) = (reply.status, read_body(reply, MAX_STATUS).await?);
         match status {
@@ -67,7 +67,7 @@ impl Clusters for Calls {
                 let status = crate::blocking::run(body.len(), move || QueryStatus::parse(&body)).await;
                 status.flatten().ok_or(CallError::Invalid("its answer is not a query's status"))
             }
-            StatusCode::GONE => Ok(QueryStatus::Unknown),
+            StatusCode::GONE => Ok((QueryStatus::Unknown, Report::default())),
             status => Err(CallError::Status(status)),
         }
     }
@@ -151,8 +151,7 @@ impl Calls {
     }
 
     fn first_page(&self, body: &[u8], from: &Arc<Member>, caller: &Caller) -> Result<FirstPage, CallError> {
-        let (head, mut tail) = (Head::parse(body).map_err(|_| NOT_A_PAGE)?, Tail::default());
-        tail.feed(body);
+        let (head, tail) = (Head::parse(body).map_err(|_| NOT_A_PAGE)?, Tail::of(body));
         if !tail.is_whole() {
             return Err(CallError::Dropped);
         }
@@ -161,6 +160,7 @@ impl Calls {
             (holder.clone(), target_on(&holder, uri).to_owned())
         });
         let has_rows = Opening::default().finds_rows(body);
-        Ok(FirstPage { id: head.id, next, has_rows, error_name: tail.error_name().map(Into::into) })
+        let report = next.is_none().then(|| Box::new(tail.into_report()));
+        Ok(FirstPage { id: head.id, next, has_rows, report })
     }
 }

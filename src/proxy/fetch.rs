@@ -98,7 +98,7 @@ pub async fn fetch<'e>(
     };
     // The client of a dead backend polls four times a second, and the log has heard of it.
     if let (Err(cause), None) = (&reply, link.state.stalled_since) {
-        note_failure(backend, cause);
+        note_failure(backend, Some(poll.id), cause);
     }
     reply
 }

@@ -66,7 +66,9 @@ pub async fn serve(
     let served = while_client_waits(session, pin!(request.serve())).await;
     *session.req_header_mut() = header;
     match served? {
-        Ok(Served::Cluster(Fetched::Streaming(relay))) => relay.send(gateway, session, caller).await,
+        Ok(Served::Cluster(Fetched::Streaming(relay))) => {
+            relay.send(gateway, session, caller, &link.state).await
+        }
         Ok(Served::Cluster(Fetched::Whole(page))) => {
             page.send(&gateway.driver, session, caller, &link.state).await?;
             let headers = &session.req_header().headers;

@@ -133,7 +133,7 @@ impl ProxyHttp for Gateway {
         let (status, message) = match (error.esource(), &context.passthrough) {
             (ErrorSource::Upstream, Some(passthrough)) => {
                 let cause = CallError::from(Error::new(error.etype().clone()));
-                note_failure(&passthrough.member, &cause);
+                note_failure(&passthrough.member, passthrough.query(), &cause);
                 if let Some(id) = passthrough.own_read.filter(|_| session.response_written().is_none()) {
                     session.set_keepalive(None);
                     let session = session.as_downstream_mut();

@@ -159,6 +159,10 @@ impl Passthrough {
         Box::new(Self { caller, member, cancels: None, own_read: None, renames: None })
     }
 
+    pub fn query(&self) -> Option<QueryId> {
+        self.renames.map(|(named, _)| named)
+    }
+
     /// The backend has answered this request with a success.
     pub fn note_success(&self, driver: &Driver, request: &RequestHeader) {
         if let Some(id) = self.cancels {

@@ -13,12 +13,13 @@ use super::{Gateway, headers};
 use crate::digest::short_digest;
 use crate::engine::page::{Conversion, Head, HeadError, MAX_HEAD, Opening, Tail, UriField};
 use crate::engine::request::retried_query;
-use crate::engine::{BaseUrl, Engine, ui};
+use crate::engine::{BaseUrl, Engine, QueryId, ui};
 use crate::fleet::{Fleet, Member};
 use crate::identity::Caller;
 use crate::inbound::reply;
 use crate::link::UrlState;
 use crate::query::driver::polls::{self, PageFacts};
+use crate::query::driver::reports::{self, LastPage};
 use crate::query::{Driver, HoldKind};
 use crate::results::Share;
 use crate::telemetry::METRICS;
@@ -125,8 +126,11 @@ impl<'e> Relay<'e> {
                 return Err(CallError::Dropped);
             }
             if next_url.retryable {
-                error_name = tail.error_name().map(str::to_owned);
+                error_name = tail.report().error_name().map(str::to_owned);
             }
+        }
+        if next.is_some() && self.body.is_done() {
+            reports::sample(driver, head.id, &held, url);
         }
         if url.translated_from.is_some() || may_be_spooled {
             let conversion = self.conversion.insert(Box::new(Conversion::new(url.translated_from)));
@@ -148,13 +152,15 @@ impl<'e> Relay<'e> {
         gateway: &Gateway,
         session: &mut ServerSession,
         caller: &Caller,
+        url: &UrlState,
     ) -> Result<()> {
         let encoder = self.write_header(session, caller).await?;
         self.write_body(session, encoder, &mut relink(&gateway.driver, self.from, caller)).await?;
         if let Some(page) = &self.page {
             count_page(self.body.reply.bytes_received(), session);
-            if let (None, Some(tail)) = (&page.next, &self.tail) {
-                polls::last_page_delivered(&gateway.driver, page.id, self.from, tail.error_name());
+            if let (None, Some(tail)) = (&page.next, self.tail) {
+                let last = LastPage::new(*tail, url);
+                Box::pin(polls::last_page_delivered(&gateway.driver, page.id, self.from, url, last)).await;
             }
         }
         self.body.reply.release().await;
@@ -194,9 +200,9 @@ impl<'e> Relay<'e> {
         encoder: Option<Box<Encoder>>,
         relink: &mut impl FnMut(&str, bool) -> Option<String>,
     ) -> Result<()> {
-        let from = self.from;
+        let (from, query) = (self.from, self.page.as_ref().map(|page| page.id));
         let cut_short = |cause: CallError| {
-            note_failure(from, &cause);
+            note_failure(from, query, &cause);
             Error::new_up(ErrorType::ReadError)
         };
         // A client can use no part of a page before it has the whole.
@@ -309,7 +315,12 @@ pub fn count_page(bytes_received: usize, session: &ServerSession) {
     METRICS.page_bytes_sent.inc_by(session.body_bytes_sent() as u64);
 }
 
-pub fn note_failure(member: &Member, cause: &CallError) {
+/// `query` is the one that the request was about, if any.
+pub fn note_failure(member: &Member, query: Option<QueryId>, cause: &CallError) {
     METRICS.backend_errors.with_label_values(&[member.name()]).inc();
-    tracing::warn!(backend = member.name(), "a request failed: {cause}");
+    tracing::warn!(
+        backend = member.name(),
+        query = query.as_ref().map(QueryId::as_str),
+        "a request failed: {cause}"
+    );
 }

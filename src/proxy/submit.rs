@@ -13,7 +13,7 @@ use crate::identity::Caller;
 use crate::inbound::reply::while_client_waits;
 use crate::inbound::{BodyError, Refusal, read_body, reply};
 use crate::query::driver::submit;
-use crate::routing::Submission;
+use crate::routing::{Route, Submission};
 
 pub async fn serve(gateway: &Gateway, session: &mut ServerSession, caller: &Arc<Caller>) -> Result<()> {
     let limit = caller.config.limits.statement_size;
@@ -21,7 +21,13 @@ pub async fn serve(gateway: &Gateway, session: &mut ServerSession, caller: &Arc<
     let refuse = |kind, message: String| {
         let Submission { statement, principal, .. } =
             Submission::new(session.req_header(), Bytes::new(), caller);
-        submit::refuse(&gateway.driver, &statement, &principal, &QueryError::new(kind, message))
+        submit::refuse(
+            &gateway.driver,
+            &statement,
+            &Route { principal, ..Route::default() },
+            Default::default(),
+            &QueryError::new(kind, message),
+        )
     };
     let answer = match body {
         Err(BodyError::Broken(error)) => return Err(error),

@@ -22,6 +22,7 @@ use crate::inbound::reply;
 use crate::link::UrlState;
 use crate::query::Driver;
 use crate::query::driver::polls::{self, PageFacts, Poll};
+use crate::query::driver::reports::{self, LastPage};
 use crate::query::driver::rows::{self, Passed};
 use crate::results::{Encoding, NotResumed, SentPage, Share};
 use crate::upstream::CallError;
@@ -53,7 +54,7 @@ pub struct WholePage {
     from: Arc<Member>,
     body: Bytes,
     encoding: Option<Encoding>,
-    error_name: Option<String>,
+    last: Option<Box<LastPage>>,
     bytes_received: usize,
     _memory: Share,
 }
@@ -123,14 +124,22 @@ impl WholePage {
         let page = Bytes::from(page);
         let head = Head::parse(&page).map_err(|_| NOT_A_PAGE)?;
         let next = head.next_uri().map(|uri| leads_to(&driver.fleet, uri, poll.backend, poll.caller));
-        let error_name = if next.is_none() || !body.is_framed() { error_of(&page)? } else { None };
+        let tail = (next.is_none() || !body.is_framed()).then(|| Tail::of(&page));
+        if tail.as_ref().is_some_and(|tail| !tail.is_whole()) {
+            return Err(CallError::Dropped.into());
+        }
+        let mut last = tail.filter(|_| next.is_none()).map(|tail| Box::new(LastPage::new(tail, url)));
+        if last.is_none() {
+            reports::sample(driver, head.id, &page, url);
+        }
+        let error_name = last.as_ref().and_then(|last| last.report.error_name());
         let may_run_again = is_followed || (url.retryable && !may_have_rows);
         let mut facts = PageFacts {
             id: head.id,
             next,
             may_have_rows,
             columns,
-            error_name: error_name.clone().filter(|_| may_run_again),
+            error_name: error_name.filter(|_| may_run_again).map(str::to_owned),
         };
 
         let find_data = if url.resuming.is_some() { Data::find } else { Data::find_from_end };
@@ -150,7 +159,9 @@ impl WholePage {
             }
         };
         if passed.polls_again {
-            facts.next = Some(poll.backend.clone());
+            (facts.next, last) = (Some(poll.backend.clone()), None);
+        } else if let (Some(last), true) = (&mut last, is_followed) {
+            last.delivered = passed.url.delivered.map(|position| position.bytes);
         }
         let holder = facts.next.as_ref().unwrap_or(poll.backend);
         let (mut plain, rows) = compose(&page, &head, data, &passed, holder, poll)?;
@@ -178,7 +189,7 @@ impl WholePage {
             from: poll.backend.clone(),
             body: packed,
             encoding,
-            error_name,
+            last,
             bytes_received: body.reply.bytes_received(),
             _memory: memory,
         })
@@ -196,18 +207,18 @@ impl WholePage {
         self.encoding.inspect(|encoding| codec::declare(*encoding, &mut headers));
         reply::respond(session, StatusCode::OK, headers, &self.body).await?;
         count_page(self.bytes_received, session);
-        if self.facts.next.is_none() {
-            polls::last_page_delivered(driver, self.facts.id, &self.from, self.error_name.as_deref());
+        if let Some(last) = &self.last {
+            Box::pin(polls::last_page_delivered(
+                driver,
+                self.facts.id,
+                &self.from,
+                url,
+                LastPage::clone(last),
+            ))
+            .await;
         }
         Ok(())
     }
-}
-
-/// The name of the page's error, if it has one. It fails if the page was cut short.
-fn error_of(page: &[u8]) -> Result<Option<String>, CallError> {
-    let mut tail = Tail::default();
-    tail.feed(page);
-    if tail.is_whole() { Ok(tail.error_name().map(str::to_owned)) } else { Err(CallError::Dropped) }
 }
 
 /// The page with its links pointed at Segue, and with the rows that have passed in place of its own. Also returns where

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use crate::engine::{Engine, QueryId, QueryStatus, Statement};
+use crate::engine::{Engine, QueryId, QueryStatus, Report, Statement};
 use crate::fleet::Member;
 use crate::identity::{Caller, credentials};
 use crate::upstream::CallError;
@@ -27,7 +27,7 @@ pub trait Clusters: Send + Sync {
         on: &Member,
         id: QueryId,
         access: Option<&Access>,
-    ) -> Result<QueryStatus, CallError>;
+    ) -> Result<(QueryStatus, Report), CallError>;
 }
 
 /// The means to act on a run as its own client could. It never leaves this process.
@@ -71,7 +71,8 @@ pub struct FirstPage {
     /// The backend and target of the first poll.
     pub next: Option<(Arc<Member>, String)>,
     pub has_rows: bool,
-    pub error_name: Option<String>,
+    /// Only a page that is also the last has one.
+    pub report: Option<Box<Report>>,
 }
 
 impl Posted {

@@ -7,9 +7,10 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Details, Outcome};
 use crate::clock::Millis;
-use crate::engine::{ClientHeaders, Engine, QueryId, Statement};
+use crate::engine::{ClientHeaders, Engine, QueryId, Report, Statement};
 use crate::fleet::Member;
 use crate::identity::Principal;
+use crate::routing::{Route, Ruling};
 
 /// It is told on the threads that serve queries, so it never waits.
 pub trait HistorySink: Send + Sync {
@@ -23,6 +24,13 @@ pub enum HistoryEvent {
     Refused(Box<Started>, &'static str),
     Attempted(Box<Attempt>),
     Shadowed(Box<Shadowed>),
+    Reported(Box<Reported>),
+    /// Segue's own account of the error with which the query has ended.
+    Explained(String),
+    /// What it waits for now.
+    Waits(String),
+    /// It has ended in a queue, after waiting for so long in all.
+    Waited(Millis),
     /// Its client is still polling.
     Seen,
     Ended(Outcome),
@@ -50,6 +58,8 @@ pub struct Started {
     pub owner: Option<Arc<Member>>,
     /// Why it went where it did.
     pub reason: String,
+    pub arrived: Millis,
+    pub ruling: Ruling,
 }
 
 impl Started {
@@ -69,14 +79,26 @@ impl Started {
             group: None,
             owner: None,
             reason,
+            arrived: crate::clock::now(),
+            ruling: Ruling::default(),
         })
     }
 
     pub fn of(statement: &Statement, details: &Details, reason: String) -> Box<Self> {
-        let mut started = Self::new(statement, &details.route.principal, reason);
-        started.fingerprint = Some(details.fingerprint);
-        started.group = Some(details.route.group.clone()).filter(|group| !group.is_empty());
+        let mut started = Self::routed(statement, &details.route, reason);
+        (started.fingerprint, started.arrived) = (Some(details.fingerprint), details.arrived);
         started
+    }
+
+    pub fn routed(statement: &Statement, route: &Route, reason: String) -> Box<Self> {
+        let mut started = Self::new(statement, &route.principal, reason);
+        started.group = Some(route.group.clone()).filter(|group| !group.is_empty());
+        started
+    }
+
+    pub fn after(mut self: Box<Self>, ruling: Ruling) -> Box<Self> {
+        self.ruling = ruling;
+        self
     }
 
     pub fn on(mut self: Box<Self>, owner: &Arc<Member>) -> Box<Self> {
@@ -113,13 +135,32 @@ impl Started {
     }
 }
 
+pub struct Reported {
+    pub basis: Basis,
+    pub report: Report,
+    /// The size of the rows that its client has.
+    pub delivered: Option<u64>,
+}
+
+/// Where a report comes from. Of two, the one listed later stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Basis {
+    SoFar,
+    /// The status of a run that has ended. Its figures are rounded.
+    Status,
+    LastPage,
+}
+
 /// A copy of the query, run on another group.
 pub struct Shadowed {
     pub began: Millis,
-    pub owner: Arc<Member>,
+    pub group: String,
+    /// `None` if no backend of the group could take it.
+    pub backend: Option<String>,
     pub outcome: Outcome,
     pub millis: Millis,
     pub rows: Option<u64>,
+    pub cpu_millis: Option<u64>,
 }
 
 /// One run of a query that waited or was run again.
@@ -127,6 +168,8 @@ pub struct Attempt {
     pub id: QueryId,
     pub step: u32,
     pub began: Millis,
+    /// How long the query had waited in Segue by then, in all.
+    pub waited: u32,
     pub owner: Arc<Member>,
     pub reason: Option<String>,
     pub failure: Option<String>,

@@ -9,14 +9,17 @@ use tokio::sync::mpsc;
 use super::clusters::Access;
 use super::history::{Attempt, HistoryEvent, HistorySink};
 use super::holds::{HoldKind, Holds};
-use super::machine::{Action, Check, Event, Outcome, Progress, Reply, Source, State, Step};
+use super::machine::{
+    Action, Check, Ending, Event, OUTCOME_UNKNOWN, Outcome, Progress, Recovery, Reply, Source, State, Step,
+};
 use super::statements::Statements;
 use super::table::{Held, Table};
 use crate::admission::Admission;
 use crate::clock::{self, Millis, millis};
 use crate::config::Config;
-use crate::engine::{Fault, QueryId};
+use crate::engine::{Fault, QueryError, QueryId};
 use crate::fleet::{Fleet, Member};
+use crate::link::BackendId;
 use crate::results::Results;
 use crate::telemetry::METRICS;
 use crate::telemetry::traces::Span;
@@ -103,11 +106,25 @@ impl Queries {
             self.file(step);
         }
         let (first, actions) = self.table.change(id, |query| query.handle(event, clock::now()), hold);
+        let ends = actions
+            .iter()
+            .any(|action| matches!(action, Action::RecordOutcome { .. } | Action::CorrectOutcome(_)));
         let mut reply = None;
         for action in actions {
             reply = self.carry_out(first, action, client).or(reply);
         }
+        if let (true, Some(Reply::Fail(error) | Reply::Recover(Recovery::Fail(error)))) = (ends, &reply) {
+            self.history.record(first, HistoryEvent::Explained(error.message.clone()));
+        }
         reply
+    }
+
+    /// Ends a step with an error of Segue's own.
+    pub(super) fn fail(&self, step: QueryId, backend: Option<BackendId>, error: &QueryError) {
+        let ending = Ending::Ended(Outcome::of_error(Some(error.kind.name())));
+        self.handle(step, Event::Closed { step, backend, ending });
+        let first = self.table.read(step, |query| query.id()).unwrap_or(step);
+        self.history.record(first, HistoryEvent::Explained(error.message.clone()));
     }
 
     /// Adds what another instance knows of one step.
@@ -199,6 +216,13 @@ impl Queries {
                 METRICS.query_time.with_label_values(&[group, outcome.code()]).observe(seconds);
             }
         }
+        if let (Source::Here, Some(details), true) = (source, &step.details, step.is_wait()) {
+            self.history.record(first, HistoryEvent::Waited(details.after_wait(clock::now()).waited.into()));
+        }
+        if source == Source::Here && matches!(&outcome, Outcome::Failed(name) if name == OUTCOME_UNKNOWN) {
+            let backend = backend.as_deref().map(Member::name);
+            tracing::warn!(query = %first, backend, "a write may or may not have committed");
+        }
         // The instance that saw a later step end may not have known its first id.
         if source == Source::Here || step.number() > 0 {
             self.history.record(first, HistoryEvent::Ended(outcome));
@@ -217,6 +241,7 @@ impl Queries {
                 id: step.id,
                 step: details.number,
                 began: details.began,
+                waited: details.waited,
                 owner: backend,
                 reason: None,
                 failure,

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clusters::Access;
+use super::driver::reports::Schedule;
 use super::machine::{Action, Event, Query, State, Step};
 use crate::admission::{Admission, Arrival, Occupancy, Waiting};
 use crate::clock::Millis;
@@ -60,6 +61,9 @@ pub struct Held {
     pub access: Option<Arc<Access>>,
     /// It has been counted as resumed.
     pub has_resumed: bool,
+    pub reports: Schedule,
+    /// History has been told what it waits for.
+    pub has_told_cause: bool,
     pub preflight: Option<Box<(PendingVerdict, AbortOnDropHandle<()>)>>,
 }
 

@@ -85,7 +85,9 @@ struct Origin {
     vetting: Option<Nature>,
     second_chance: Option<String>,
     may_be_shadowed: bool,
-    /// Segue 0.1.0 leaves these three out.
+    /// Segue 0.1.0 leaves these four out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    waited: Option<u32>,
     writes: Option<bool>,
     #[serde(default, skip_serializing_if = "is_false")]
     resumable: bool,
@@ -243,6 +245,7 @@ impl Origin {
             vetting: *preflight,
             second_chance: second_chance.clone(),
             may_be_shadowed: details.may_be_shadowed,
+            waited: Some(details.waited).filter(|waited| *waited > 0),
             writes: Some(*writes),
             resumable: *resumable,
             unordered: *is_unordered,
@@ -281,6 +284,7 @@ impl Origin {
             route: Arc::new(route),
             arrived: self.arrived,
             began: self.began,
+            waited: self.waited.unwrap_or(0),
             is_unverified: self.unverified,
             may_be_shadowed: self.may_be_shadowed,
             fingerprint: self.fingerprint,

@@ -19,6 +19,6 @@ pub use eligibility::{Ineligible, Wanted};
 pub use planner::{Destination, Plan, Planner, Victim};
 pub use preflight::{Nature, Verdict};
 pub use route::{Need, Route};
-pub use router::{Decision, Router};
-pub use rules::{Rules, WatchedRules};
+pub use router::{Decision, Router, Ruling};
+pub use rules::{Rules, WatchedRules, WrittenRule};
 pub use submission::{RuleInput, Streaming, Submission, example_submission};

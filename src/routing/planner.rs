@@ -8,7 +8,7 @@ use http::Method;
 use super::catalogs::needed_catalogs;
 use super::preflight::{Nature, Preflight, Verdict, has_preflight};
 use super::verdicts::Verdicts;
-use super::{Ineligible, Need, Route, Router, Streaming, Submission, find_group};
+use super::{Ineligible, Need, Route, Router, Ruling, Streaming, Submission, find_group};
 use crate::config::Config;
 use crate::engine::{ErrorKind, QueryError, QueryId, Statement};
 use crate::fleet::{Fleet, Group, Member};
@@ -24,8 +24,7 @@ pub struct Planner {
 
 pub struct Plan {
     pub facts: Facts,
-    /// The rules that fired, in order.
-    pub fired: Vec<String>,
+    pub ruling: Ruling,
     /// What failed on the way, and was passed over.
     pub problems: Vec<String>,
     pub route: Route,
@@ -105,7 +104,7 @@ impl Planner {
             (None, None) => draft.choose(decision.group.as_deref(), find_victim).await,
         };
         let Draft { route, verdict, .. } = draft;
-        Plan { facts, fired: decision.fired, problems: decision.problems, route, verdict, destination }
+        Plan { facts, ruling: decision.ruling, problems: decision.problems, route, verdict, destination }
     }
 
     /// Asks clusters about a statement whose route says that it needs a preflight.

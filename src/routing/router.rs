@@ -19,11 +19,22 @@ pub struct Decision {
     pub reason: String,
     /// A message for the user.
     pub refusal: Option<String>,
-    pub fired: Vec<String>,
+    pub ruling: Ruling,
     /// What failed on the way, and was passed over.
     pub problems: Vec<String>,
     /// To set on the request to the cluster.
     pub headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+/// What the operator's rules have done to a statement.
+#[derive(Clone, Default)]
+pub struct Ruling {
+    /// In order.
+    pub fired: Vec<String>,
+    /// The name of the selector that chose its group.
+    pub selector: Option<String>,
+    /// The name of the rule that refused it.
+    pub refused_by: Option<String>,
 }
 
 struct Reading {
@@ -97,7 +108,8 @@ impl Router {
         if decision.group.is_none() {
             (decision.group, decision.reason) = match (selected, submission.client().routing_group()) {
                 (Some(index), _) => {
-                    (Some(routing.selectors[index].group.clone()), format!("routing.selectors[{index}]"))
+                    let name = decision.ruling.selector.insert(SelectorSettings::name(index));
+                    (Some(routing.selectors[index].group.clone()), name.clone())
                 }
                 (None, Some(asked)) if obeys_header => (Some(asked.into()), "the routing header".to_owned()),
                 _ => (None, "the default group".to_owned()),
@@ -127,7 +139,7 @@ impl Router {
         let mut decision = Decision::default();
         if let Some(rules) = &self.rules {
             decision = rules.current.load().decide(&RuleInput::new(submission, &facts));
-            decision.reason = format!("rules: {}", decision.fired.join(", "));
+            decision.reason = format!("rules: {}", decision.ruling.fired.join(", "));
         }
         let selected = match decision.group.as_deref() {
             None | Some("") => routing.selectors.iter().position(|selector| selects(selector, submission)),

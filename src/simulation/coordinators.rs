@@ -180,8 +180,7 @@ impl Clusters for World {
         let pages = pages_of(&sql, *table_version);
         results.insert(id, pages.concat());
         coordinator.runs.insert(id, Run { sql, status: QueryStatus::Unknown, pages, latest_token: 0 });
-        let page =
-            FirstPage { id, next: Some((to.clone(), target(id, 0))), has_rows: false, error_name: None };
+        let page = FirstPage { id, next: Some((to.clone(), target(id, 0))), has_rows: false, report: None };
         Ok(Posted { from, status: StatusCode::OK, headers, body, page: Some(page) })
     }
 
@@ -196,10 +195,10 @@ impl Clusters for World {
         on: &Member,
         id: QueryId,
         access: Option<&Access>,
-    ) -> Result<QueryStatus, CallError> {
+    ) -> Result<(QueryStatus, crate::engine::Report), CallError> {
         self.let_in(on, access).await?;
         Ok(self.coordinator(on.name(), |it| {
-            it.runs.get(&id).map_or(QueryStatus::Unknown, |run| run.status.clone())
+            (it.runs.get(&id).map_or(QueryStatus::Unknown, |run| run.status.clone()), Default::default())
         }))
     }
 }

@@ -10,9 +10,11 @@ use super::client::{Page, waiting_id};
 use super::coordinators::{EMPTY_PAGES, Reply, parse_target, target};
 use super::instance::Instance;
 use super::world::pause;
+use crate::engine::Report;
 use crate::link::{Link, UrlState};
 use crate::query::PollError;
 use crate::query::driver::polls::{self, PageFacts, Poll};
+use crate::query::driver::reports::LastPage;
 use crate::query::driver::rows::{self, Passed};
 use crate::query::driver::waiting;
 use crate::results::{NotResumed, PollKey, SentPage};
@@ -66,7 +68,9 @@ impl Instance {
         match &ready.page.next {
             None => {
                 self.world.state.lock().served_to_the_end.extend(ready.page.error.is_none().then_some(id));
-                polls::last_page_delivered(driver, id, &backend, ready.page.error.as_deref());
+                let last =
+                    LastPage { report: Report::of_error(ready.page.error.as_deref()), delivered: None };
+                polls::last_page_delivered(driver, id, &backend, &poll.link.state, last).await;
             }
             Some(next) if ready.page.rows.len() > 1 && rows::may_read_ahead(driver, &ready.next_url) => {
                 self.begin_reading_ahead(&poll, ready.clone(), next.clone());

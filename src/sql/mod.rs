@@ -20,7 +20,7 @@ pub use choices::{chance, choice};
 pub use kinds::{Category, Kind};
 pub use line_breaks::restore_line_breaks;
 pub use ordering::Ordering;
-pub use secrets::{mask_literals, property_without_secrets, start_of, without_secrets};
+pub use secrets::{mask_literals, property_without_secrets, start_of, without_literals, without_secrets};
 pub use statement::{Executed, JsonBody, analyze};
 
 /// What the statement's headers add to its text.

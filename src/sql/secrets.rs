@@ -294,3 +294,16 @@ pub fn mask_literals(sql: &[u8]) -> Vec<u8> {
     masked.extend_from_slice(&sql[copied..]);
     masked
 }
+
+/// The statement with its names and keywords, and without its literals and comments.
+pub fn without_literals(sql: &[u8]) -> Cow<'_, [u8]> {
+    let (mut edits, mut lexer) = (Edits::new(sql), Lexer::new(sql));
+    while let Some(token) = lexer.next_with_comments() {
+        match token.class {
+            Class::Comment => edits.replace(token.place(), b" "),
+            Class::String | Class::Number | Class::Unclosed => edits.replace(token.place(), b"'***'"),
+            _ => {}
+        }
+    }
+    edits.finish().map_or(Cow::Borrowed(sql), Cow::Owned)
+}

@@ -4,10 +4,11 @@ use std::net::Ipv4Addr;
 
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder};
+use serde_json::{Value, json};
 
 use super::entities::{backend, backend_override, change, known_backend};
 use super::pool::{begin_alone, retrying};
-use super::{Author, Store, StoreError};
+use super::{Author, Described, Store, StoreError};
 use crate::engine::BaseUrl;
 use crate::fleet::{KnownBackend, Override, RETIRED_FOR, Stored, StoredBackend};
 use crate::link::BackendId;
@@ -160,7 +161,11 @@ impl Store {
             for Override { name, active, weight } in &fleet.overrides {
                 set_override(&db, name, *active, *weight).await?;
             }
-            author.record(&db, &serde_json::json!({"backends": fleet.backends.len()})).await?;
+            let described = Described::new(format!(
+                "Restored the backends ({}) to an empty database",
+                fleet.backends.len()
+            ));
+            author.record(&db, &json!({"backends": fleet.backends.len()}), &described).await?;
             db.commit().await?;
             Ok(true)
         })
@@ -171,8 +176,11 @@ impl Store {
         retrying(|| {
             self.with(async |db| {
                 let transaction = begin_alone(&db).await?;
+                let before = edit.state(&transaction).await?;
                 edit.apply(&transaction).await?;
-                author.record(&transaction, edit).await?;
+                author
+                    .record(&transaction, edit, &edit.described(&before, &edit.state(&transaction).await?))
+                    .await?;
                 Ok(transaction.commit().await?)
             })
         })
@@ -186,6 +194,33 @@ impl BackendEdit {
             Self::Save { backend: StoredBackend { name, .. }, .. }
             | Self::Delete { name }
             | Self::SetActive { name, .. } => name,
+        }
+    }
+
+    /// The backend as the record of changes shows it.
+    async fn state(&self, db: &DatabaseTransaction) -> Result<Value, StoreError> {
+        let set = backend_override::Entity::find_by_id(self.name()).one(db).await?;
+        if let Self::SetActive { in_file: true, .. } = self {
+            return Ok(json!({"active": set.and_then(|set| set.active).unwrap_or(true)}));
+        }
+        let url =
+            |url: Option<String>| url.map(|url| crate::sql::property_without_secrets("", &url).into_owned());
+        Ok(backend::Entity::find_by_id(self.name()).one(db).await?.map_or(Value::Null, |row| {
+            json!({
+                "url": url(row.backend_url), "externalUrl": url(row.external_url), "group": row.routing_group,
+                "active": row.active.unwrap_or(false), "weight": set.and_then(|set| set.weight).unwrap_or(1),
+            })
+        }))
+    }
+
+    fn described(&self, before: &Value, after: &Value) -> Described {
+        let subject = format!("backend {}", self.name());
+        let described = Described::edit(&subject, before, after);
+        match self {
+            Self::SetActive { active, .. } if before != after => {
+                described.saying(format!("{} {subject}", if *active { "Activated" } else { "Deactivated" }))
+            }
+            _ => described,
         }
     }
 

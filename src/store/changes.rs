@@ -1,15 +1,86 @@
 //! The record of who changed what, and of the notices that have been sent.
 
-use sea_orm::sea_query::OnConflict;
+use std::collections::BTreeSet;
+
+use sea_orm::sea_query::{Condition, Expr, OnConflict};
 use sea_orm::{
     ActiveValue, ColumnTrait, ConnectionTrait, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder,
     QuerySelect, QueryTrait,
 };
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::entities::{change, notice};
+use super::history::{contains, parsed};
 use super::pool::{begin_alone, retrying};
 use super::{Store, StoreError};
-pub use change::Model as Change;
+
+#[derive(Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub id: i64,
+    /// Milliseconds since 1970.
+    pub changed_at: i64,
+    pub author: String,
+    pub address: String,
+    pub request: String,
+    /// The edit, as JSON.
+    pub detail: String,
+    /// What was done, and to what. Null for a change that Segue 0.1.0 recorded.
+    pub summary: Option<String>,
+    pub fields: Vec<ChangedField>,
+}
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ChangedField {
+    pub name: String,
+    pub old: Value,
+    pub new: Value,
+}
+
+/// A change in words.
+pub struct Described {
+    summary: String,
+    fields: Vec<ChangedField>,
+}
+
+impl Described {
+    pub fn new(summary: String) -> Self {
+        Self { summary, fields: Vec::new() }
+    }
+
+    /// `subject` is such as `backend a`. Each state is an object, or null if the subject did not exist.
+    pub fn edit(subject: &str, before: &Value, after: &Value) -> Self {
+        let names = [before, after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+        let changed = BTreeSet::from_iter(names).into_iter().filter(|name| before[name] != after[name]);
+        let field = |name: &String| ChangedField {
+            name: name.clone(),
+            old: before[name].clone(),
+            new: after[name].clone(),
+        };
+        let fields: Vec<_> = changed.map(field).collect();
+        let summary = match (before, after) {
+            _ if fields.is_empty() => format!("Left {subject} as it was"),
+            (Value::Null, _) => format!("Added {subject}"),
+            (_, Value::Null) => format!("Deleted {subject}"),
+            _ => format!("Changed {subject}"),
+        };
+        Self { summary, fields }
+    }
+
+    pub fn saying(self, summary: String) -> Self {
+        Self { summary, ..self }
+    }
+}
+
+#[derive(Default)]
+pub struct ChangeSearch {
+    /// Only those with a lower id.
+    pub before: Option<i64>,
+    /// Part of the author, the summary or the values, in any letter case.
+    pub text: Option<String>,
+    pub limit: u64,
+}
 
 pub struct Author {
     pub name: String,
@@ -22,7 +93,8 @@ impl Author {
     pub(super) async fn record(
         &self,
         db: &impl ConnectionTrait,
-        edit: &impl serde::Serialize,
+        edit: &impl Serialize,
+        described: &Described,
     ) -> Result<(), StoreError> {
         let row = change::ActiveModel {
             id: ActiveValue::NotSet,
@@ -31,6 +103,8 @@ impl Author {
             address: ActiveValue::Set(self.address.to_string()),
             request: ActiveValue::Set(self.request.chars().take(2000).collect()),
             detail: ActiveValue::Set(serde_json::json!(edit).to_string()),
+            summary: ActiveValue::Set(Some(described.summary.replace('\0', "\u{fffd}"))),
+            fields: ActiveValue::Set(Some(serde_json::json!(described.fields).to_string())),
         };
         change::Entity::insert(row).exec_without_returning(db).await?;
         Ok(())
@@ -42,16 +116,39 @@ impl Store {
     pub async fn record_change(
         &self,
         author: &Author,
-        change: &(impl serde::Serialize + Sync),
+        change: &(impl Serialize + Sync),
+        described: &Described,
     ) -> Result<(), StoreError> {
-        self.with(async |db| author.record(&db, change).await).await
+        self.with(async |db| author.record(&db, change, described).await).await
     }
 
     /// Newest first.
-    pub async fn changes(&self, before: Option<i64>, limit: u64) -> Result<Vec<Change>, StoreError> {
-        let select =
-            change::Entity::find().apply_if(before, |select, id| select.filter(change::Column::Id.lt(id)));
-        self.with(async |db| Ok(select.order_by_desc(change::Column::Id).limit(limit).all(&db).await?)).await
+    pub async fn changes(&self, search: ChangeSearch) -> Result<Vec<Change>, StoreError> {
+        let rows = self.with(async |db| {
+            let has_text = |text: String| {
+                let has = |name| contains(db.get_database_backend(), Expr::col(name), &text);
+                ["author", "summary", "fields", "request", "detail"]
+                    .map(has)
+                    .into_iter()
+                    .fold(Condition::any(), Condition::add)
+            };
+            let select = change::Entity::find()
+                .apply_if(search.before, |select, id| select.filter(change::Column::Id.lt(id)))
+                .apply_if(search.text, |select, text| select.filter(has_text(text)));
+            Ok(select.order_by_desc(change::Column::Id).limit(search.limit).all(&db).await?)
+        });
+        let change =
+            |change::Model { id, changed_at, author, address, request, detail, summary, fields }| Change {
+                id,
+                changed_at,
+                author,
+                address,
+                request,
+                detail,
+                summary,
+                fields: parsed(fields.as_deref()),
+            };
+        Ok(rows.await?.into_iter().map(change).collect())
     }
 
     /// Returns the state before. Of the instances that see one change, only the first finds it different.

@@ -70,8 +70,51 @@ entity!(query, "segue_query", #[derive(Default)] {
     pub fingerprint: Option<i64>,
     pub transaction_digest: Option<i64>,
     pub is_masked: Option<bool>,
+    /// A JSON list.
+    pub table_names: Option<String>,
     /// How much of the statement the row has: `PART` or `WHOLE`. Segue 0.1.0 leaves it null.
     pub kept: Option<i32>,
+    pub error_message: Option<String>,
+    pub error_line: Option<i64>,
+    pub error_column: Option<i64>,
+    pub refused_by: Option<String>,
+    /// A JSON list of the rules and the selector that fired.
+    pub rule_names: Option<String>,
+    pub waited_millis: Option<i64>,
+    pub waited_for: Option<String>,
+    pub queued_millis: Option<i64>,
+    pub running_millis: Option<i64>,
+    pub cpu_millis: Option<i64>,
+    pub processed_rows: Option<i64>,
+    pub processed_bytes: Option<i64>,
+    pub peak_memory_bytes: Option<i64>,
+    /// The rank of the report that the six columns above are from.
+    pub reported: Option<i64>,
+    pub delivered_bytes: Option<i64>,
+    /// True while usage counts the row as it stands, and otherwise null.
+    pub is_summed: Option<bool>,
+});
+
+entity!(query_table, "segue_query_table", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub query_id: String,
+    /// Of the last part of the table's name.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub name_digest: i64,
+    pub created: i64,
+});
+
+entity!(usage, "segue_usage", {
+    #[sea_orm(primary_key)]
+    pub id: i64,
+    pub dimension: i32,
+    /// The length of its period, or 0 for an hour's sums that are yet to be added to the periods.
+    pub span: i64,
+    pub start: i64,
+    /// The same for rows that were packed together. No key is in two of them.
+    pub run: i64,
+    pub size: i64,
+    pub entries: Vec<u8>,
 });
 
 entity!(attempt, "segue_attempt", {
@@ -82,6 +125,8 @@ entity!(attempt, "segue_attempt", {
     pub routing_group: String,
     pub backend: String,
     pub failure: Option<String>,
+    /// How long the query had waited in Segue by then, in all.
+    pub waited_millis: Option<i64>,
 });
 
 entity!(instance, "segue_instance", {
@@ -135,7 +180,7 @@ macro_rules! shown_entity {
     };
 }
 
-shown_entity!(change, "segue_change", Change, {
+entity!(change, "segue_change", {
     #[sea_orm(primary_key)]
     pub id: i64,
     /// Milliseconds since 1970.
@@ -145,6 +190,9 @@ shown_entity!(change, "segue_change", Change, {
     pub request: String,
     /// The edit, as JSON.
     pub detail: String,
+    /// Segue 0.1.0 leaves these two null.
+    pub summary: Option<String>,
+    pub fields: Option<String>,
 });
 
 shown_entity!(shadow, "segue_shadow", Shadow, {
@@ -155,12 +203,14 @@ shown_entity!(shadow, "segue_shadow", Shadow, {
     pub millis: i64,
     #[serde(rename = "group")]
     pub routing_group: String,
+    /// Empty if no backend of the group could take it.
     pub backend: String,
     /// `finished`, `failed`, or `cancelled` if it timed out.
     pub outcome: String,
     pub error_name: Option<String>,
     #[serde(rename = "rows")]
     pub row_count: Option<i64>,
+    pub cpu_millis: Option<i64>,
 });
 
 entity!(former_parent, "segue_former_parent", {

@@ -12,6 +12,7 @@ mod migrations;
 mod pool;
 pub mod resource_groups;
 mod sign_outs;
+pub mod usage;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -19,11 +20,11 @@ use sea_orm::DatabaseConnection;
 use sea_orm_migration::SchemaManager;
 
 pub use backends::{BackendEdit, Seen};
-pub use changes::{Author, Change};
+pub use changes::{Author, Change, ChangeSearch, Described};
 pub use entities::query::Model as HistoryRow;
 pub use error::StoreError;
 pub use fleet_sync::FleetSync;
-pub use history::{Cursor, HistoryWriter, OldHistory, QueryPage, QueryRecord, Search, Stretch};
+pub use history::{Cursor, HistoryWriter, OldHistory, QueryPage, QueryRecord, Search};
 pub use sign_outs::SignOut;
 
 use crate::config::DatabaseUrl;
@@ -76,6 +77,10 @@ impl Store {
         self.has_old_history.load(Ordering::Relaxed).then_some(&*self.old_history)
     }
 
+    fn is_open(&self) -> bool {
+        self.is_migrated.load(Ordering::Acquire)
+    }
+
     fn takes_writes(&self) -> bool {
         !self.heartbeat_failed.load(Ordering::Relaxed) && !self.history_failed.load(Ordering::Relaxed)
     }
@@ -85,7 +90,7 @@ impl Store {
     where
         F: Future<Output = Result<T, StoreError>>,
     {
-        if !self.is_migrated.load(Ordering::Acquire) {
+        if !self.is_open() {
             return Err(StoreError::Unavailable("it has not been opened yet".to_owned()));
         }
         self.pool.with(work).await

@@ -19,7 +19,8 @@ const DEADLINE: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Of the first host on the last. With the time to connect, it is within the deadline.
 const HEAD_START: Duration = Duration::from_secs(1);
-const MIGRATION_DEADLINE: Duration = Duration::from_secs(120);
+/// A new index on a large history takes minutes.
+const MIGRATION_DEADLINE: Duration = Duration::from_secs(1800);
 /// For each connection. Statements with lists are large, and seldom the same twice.
 const PREPARED: usize = 24;
 

@@ -164,6 +164,12 @@ async fn unless_stopped<T, Why>(
     }
 }
 
+#[derive(Default)]
+pub struct Tally {
+    pub rows: u64,
+    pub cpu_millis: Option<u64>,
+}
+
 /// Runs statements on one backend, for Segue's own use.
 #[derive(Clone)]
 pub struct Runner {
@@ -194,38 +200,27 @@ impl Runner {
     }
 
     pub async fn count_rows(&self, sql: &[u8]) -> Result<Result<u64, Failure>, CallError> {
-        match self.count(sql, pending::<Infallible>()).await? {
-            (End::Finished, count) => Ok(Ok(count)),
+        match self.tally(sql, pending::<Infallible>()).await? {
+            (End::Finished, tally) => Ok(Ok(tally.rows)),
             (End::Failed(failure), _) => Ok(Err(failure)),
         }
     }
 
-    /// Gives `None` if `stop` completes first, once the query is cancelled. The reply to the DELETE may take
+    /// If `stop` completes first, this returns once the query is cancelled. The reply to the DELETE may take
     /// 5 s, and so may the reply to a POST that was in flight.
-    pub async fn count_rows_until(
-        &self,
-        sql: &[u8],
-        stop: impl Future<Output = ()>,
-    ) -> Result<Option<Result<u64, Failure>>, CallError> {
-        match self.count(sql, stop).await? {
-            (End::Finished, count) => Ok(Some(Ok(count))),
-            (End::Failed(failure), _) => Ok(Some(Err(failure))),
-            (End::Stopped(()), _) => Ok(None),
-        }
-    }
-
-    async fn count<Why>(
+    pub async fn tally<Why>(
         &self,
         sql: &[u8],
         stop: impl Future<Output = Why>,
-    ) -> Result<(End<Why>, u64), CallError> {
-        let mut count = 0;
+    ) -> Result<(End<Why>, Tally), CallError> {
+        let mut tally = Tally::default();
         let add = |page: Page<IgnoredAny>| {
-            count += page.data.map_or(0, |rows| rows.len() as u64);
+            tally.rows += page.data.map_or(0, |rows| rows.len() as u64);
+            tally.cpu_millis = page.stats.map(|stats| stats.cpu_time_millis);
             Ok(())
         };
         let end = self.follow(sql, add, stop).await?;
-        Ok((end, count))
+        Ok((end, tally))
     }
 
     async fn follow<Row: DeserializeOwned, Why>(
@@ -345,8 +340,8 @@ mod tests {
     async fn a_query_that_ends_gives_its_count_or_its_error() {
         let failure = Failure { error_name: "X".into(), error_type: None, message: None };
         for (last, expected) in [
-            (r#"{"id":"q","data":[["b"],["c"]]}"#, Ok(Some(Ok(3)))),
-            (r#"{"id":"q","error":{"errorName":"X","message":null}}"#, Ok(Some(Err(failure)))),
+            (r#"{"id":"q","data":[["b"],["c"]]}"#, Ok(Ok(3))),
+            (r#"{"id":"q","error":{"errorName":"X","message":null}}"#, Ok(Err(failure))),
             (r#"{"id":"q","nextUri":"nowhere"}"#, Err(Runner::not_a_page())),
         ] {
             let (runner, mut calls) = backend().await;
@@ -354,7 +349,7 @@ mod tests {
                 expect(&mut calls, "POST /v1/statement").await.send(FIRST).unwrap();
                 expect(&mut calls, "GET /next/1").await.send(last).unwrap();
             };
-            assert_eq!(tokio::join!(runner.count_rows_until(b"", pending()), cluster).0, expected);
+            assert_eq!(tokio::join!(runner.count_rows(b""), cluster).0, expected);
             assert!(calls.is_empty());
         }
     }
@@ -363,8 +358,9 @@ mod tests {
     async fn a_stop_during_the_post_cancels_the_query_before_it_returns() {
         let (runner, mut calls) = backend().await;
         let (stop, stopped) = oneshot::channel::<()>();
-        let mut counting =
-            tokio::spawn(async move { runner.count_rows_until(b"", async { stopped.await.unwrap() }).await });
+        let mut counting = tokio::spawn(async move {
+            runner.tally(b"", async { stopped.await.unwrap() }).await.map(|(end, _)| end)
+        });
         let post = expect(&mut calls, "POST /v1/statement").await;
         stop.send(()).unwrap();
         tokio::task::yield_now().await;
@@ -372,7 +368,7 @@ mod tests {
         let delete = expect(&mut calls, "DELETE /next/1").await;
         assert!(timeout(Duration::from_millis(50), &mut counting).await.is_err());
         delete.send("").unwrap();
-        assert_eq!(counting.await.unwrap(), Ok(None));
+        assert_eq!(counting.await.unwrap(), Ok(End::Stopped(())));
     }
 
     #[tokio::test]

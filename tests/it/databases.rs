@@ -2,7 +2,7 @@
 
 use crate::support::database::{Database, Kind};
 use crate::support::*;
-use crate::{history, old_gateway, released_state, replay, resource_groups, state, waiting};
+use crate::{history, old_gateway, released_state, replay, resource_groups, state, usage, waiting};
 
 async fn suite(kind: Kind) {
     let Some(database) = Database::start(kind).await else { return };
@@ -13,6 +13,9 @@ async fn suite(kind: Kind) {
     resource_groups::a_stale_edit_is_a_conflict(&database).await;
     history::queries_are_recorded_and_found(&database).await;
     history::a_query_may_end_elsewhere_or_never(&database).await;
+    usage::two_instances_count_each_query_once_and_the_sums_outlive_the_rows(&database).await;
+    usage::news_that_comes_after_a_query_was_counted_changes_its_sums(&database).await;
+    usage::a_search_through_many_windows_finds_each_match_once(&database).await;
     replay::a_shadow_gets_reads_without_their_credentials_and_delays_nobody(&database).await;
     waiting::two_instances_share_a_queue_and_a_drain(&database).await;
     old_gateway::its_tables_open_with_nothing_lost(&database).await;
@@ -35,6 +38,14 @@ async fn instances_start_together_and_share_edits(database: &Database) {
     assert_eq!(
         (&change["author"], &change["request"]),
         (&json!("local"), &json!("/gateway/backend/modify/add"))
+    );
+    instances[2]
+        .post_ok("/gateway/backend/modify/update", json!({"name": "a", "proxyTo": sim.url, "weight": 3}))
+        .await;
+    let found = instances[1].get("/api/v1/changes?text=changed+BACKEND+a").await;
+    assert_eq!(
+        (&found[0]["fields"], &found[1]),
+        (&json!([{"name": "weight", "old": 1, "new": 3}]), &Value::Null)
     );
 }
 

@@ -20,6 +20,13 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     assert_eq!(segue.history("outcome=cancelled", 1).await[0]["sql"], "SELECT 100 x sure");
     let mut record = segue.get(&format!("/api/v1/queries/{}", first.id)).await;
     assert!(record["created"].take().as_i64() <= record["ended"].take().as_i64());
+    let added = json!({
+        "errorMessage": null, "errorLocation": null, "rules": [], "refusedBy": null, "waitedMillis": 0, "waitedFor": null, "tables": [],
+        "queuedMillis": 0, "runningMillis": 0, "cpuMillis": 0, "processedRows": 25, "processedBytes": 300, "peakMemoryBytes": 4000, "deliveredBytes": 22,
+    });
+    for (field, value) in added.as_object().unwrap() {
+        assert_eq!(record.as_object_mut().unwrap().remove(field).as_ref(), Some(value), "{field}");
+    }
     let expected = json!({
         "id": first.id, "created": null, "ended": null, "outcome": "finished", "errorName": null, "user": "zoe",
         "source": "dbt", "clientTags": ["a", "b"], "catalog": "hive", "schema": "web", "timeZone": "Asia/Tokyo",
@@ -30,7 +37,11 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     });
     assert_eq!(record, expected);
     assert_eq!(segue.history("outcome=failed", 1).await[0]["errorName"], "QUERY_REJECTED");
+    segue.usage("by=user", 4).await;
     for (filter, count) in [
+        ("user=ZOE+&source=DBT&backend=A&group=Adhoc&tag=B", 1),
+        ("text=GRÖßE+😀+100%25_", 1),
+        ("text=GRÖßE+😀+1*", 0),
         ("user=zoe&source=dbt", 1),
         ("backend=a", 3),
         ("text=0%25_SURE", 1),

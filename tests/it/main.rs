@@ -45,4 +45,5 @@ mod submission;
 mod support;
 mod tls;
 mod translation;
+mod usage;
 mod waiting;

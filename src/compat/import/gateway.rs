@@ -22,6 +22,9 @@ impl Import {
             self.set("history.retention", format!("{hours}h"));
             self.set("history.old_gateway_retention", format!("{hours}h"));
         }
+        if let Some(is_kept) = self.take_switch("/dataStore/queryHistoryEnabled") {
+            self.set("history.sql", if is_kept { "full" } else { "none" });
+        }
         if let Some(user) = self.take("/backendState/username") {
             self.set("probes.credentials.user", user);
             let password = self.take("/backendState/password").filter(|password| !password.is_empty());

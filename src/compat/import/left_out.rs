@@ -38,7 +38,7 @@ const REASONS: &[(&str, &str)] = &[
     ("requestAnalyzerConfig", "Segue reads a JSON body whenever it gets one."),
     ("databaseCache", "Segue always keeps the fleet in memory, and on disk."),
     ("writeBuffer", "History always waits in memory through an outage, up to history.buffer."),
-    ("dataStore.queryHistory", "History records every query, and masks the secrets in it."),
+    ("dataStore.queryHistory", "History keeps whole statements, or what history.sql says."),
     ("dataStore.runMigrationsEnabled", "Segue always makes its own tables, and changes no other."),
     ("dataStore.oauth2", COOKIES),
     ("dataStore", "Segue keeps up to four connections to the database."),

@@ -2,13 +2,11 @@
 
 use memchr::memmem;
 
-use super::rows::closes_page;
+use super::tail::stats_of;
 
 /// Adds the time that the query spent in Segue before this run to its queued and elapsed times.
 pub fn add_wait(page: &mut Vec<u8>, millis: u64) {
-    let Some(stats) = memmem::rfind(page, br#""stats":{"#).filter(|at| closes_page(&page[*at..])) else {
-        return;
-    };
+    let Some(stats) = stats_of(page) else { return };
     for name in [&br#""queuedTimeMillis":"#[..], br#""elapsedTimeMillis":"#] {
         let Some(start) = memmem::find(&page[stats..], name).map(|at| stats + at + name.len()) else {
             continue;

@@ -174,7 +174,7 @@ impl Exchange<'_> {
         from: &Arc<Member>,
     ) -> Result<(), Failure> {
         let relay = Relay::plain(reply, from).map_err(|cause| unanswered(from.name(), &cause))?;
-        Ok(relay.compressible().send(self.gateway, session, self.caller).await?)
+        Ok(relay.compressible().send(self.gateway, session, self.caller, &Default::default()).await?)
     }
 
     fn members(&self) -> Vec<Arc<Member>> {

@@ -51,7 +51,7 @@ pub(super) async fn serve(mut exchange: Exchange<'_>, session: &mut ServerSessio
     let (statement, route) = (&exchange.submission.statement, Arc::new(plan.route));
     let refuse = |error: QueryError| {
         if is_query {
-            submit::refuse(driver, statement, &route.principal, &error);
+            submit::refuse(driver, statement, &route, plan.ruling.clone(), &error);
         }
         Failure::from(error)
     };
@@ -62,7 +62,7 @@ pub(super) async fn serve(mut exchange: Exchange<'_>, session: &mut ServerSessio
         match transport.connect_for_client(&permit.backend.backend.endpoint).await {
             Ok(stream) => break (permit, stream),
             Err(cause) => {
-                note_failure(&permit.backend, &cause);
+                note_failure(&permit.backend, None, &cause);
                 tried.push((permit.backend.backend.id, cause));
             }
         }
@@ -72,7 +72,7 @@ pub(super) async fn serve(mut exchange: Exchange<'_>, session: &mut ServerSessio
     let relay = async {
         let sending = exchange.send_on(stream, &backend.backend.endpoint, statement.path());
         let reply = while_client_waits(session, sending).await?.map_err(|cause| {
-            note_failure(&backend, &cause);
+            note_failure(&backend, None, &cause);
             unanswered(&format!("backend {}", backend.name()), &cause)
         })?;
         let status = reply.status;
@@ -85,7 +85,8 @@ pub(super) async fn serve(mut exchange: Exchange<'_>, session: &mut ServerSessio
     if !is_query {
         return relay.await.map(drop);
     }
-    let mut streamed = Streamed::begin(driver, &route, plan.facts.fingerprint, statement, &backend);
+    let mut streamed =
+        Streamed::begin(driver, &route, plan.facts.fingerprint, plan.ruling.clone(), statement, &backend);
     // The query's own place has been counted now.
     drop(permit);
     let result = tokio::select! {

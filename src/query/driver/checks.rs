@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use futures::StreamExt;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::Driver;
-use crate::engine::{QueryId, QueryStatus};
+use super::{Driver, reports};
+use crate::engine::{QueryId, QueryStatus, Report};
 use crate::fleet::Member;
-use crate::query::machine::{Check, Event, Purpose};
+use crate::query::machine::{Check, Event, OUTCOME_UNKNOWN, Purpose};
 use crate::query::queries::Discard;
-use crate::query::{Access, Step};
+use crate::query::{Access, Basis, HistoryEvent, Outcome, Query, Step};
 use crate::upstream::CallError;
 
+const STOPPED_WRITE: &str = "the write was stopped, but it may have committed first. Its outcome is unknown: check before you run it again";
 const CHECKS_AT_ONCE: usize = 32;
 const DISCARDS_AT_ONCE: usize = 2000;
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,9 +61,12 @@ pub(super) async fn check(driver: &Driver, mut check: Check) -> Result<(), CallE
     if backend.retired && check.purpose == Purpose::Silence {
         access = None;
     }
+    let latest = Mutex::new(Report::default());
     let ask = async || {
         let ask = |access| driver.clusters.status(&backend, check.step, access);
-        as_client_or_segue(access.as_deref(), ask).await.ok()
+        let (status, report) = as_client_or_segue(access.as_deref(), ask).await.ok()?;
+        *latest.lock() = report;
+        Some(status)
     };
     let may_write =
         driver.queries.table.read(check.step, |query| query.step(check.step).map(Step::may_write));
@@ -96,7 +101,21 @@ pub(super) async fn check(driver: &Driver, mut check: Check) -> Result<(), CallE
             }
         }
     }
+    let basis = match status {
+        None | Some(QueryStatus::Unknown) => None,
+        Some(QueryStatus::Active | QueryStatus::Finishing) => Some(Basis::SoFar),
+        Some(QueryStatus::Ended(_) | QueryStatus::CutShort(_)) => Some(Basis::Status),
+    };
     driver.queries.handle(check.step, Event::Checked { check, status });
+    let is_unknown = |query: &Query| {
+        matches!(query.outcome(), Some(Outcome::Failed(name)) if name == OUTCOME_UNKNOWN).then(|| query.id())
+    };
+    if let Some(first) = driver.queries.table.read(check.step, is_unknown).flatten() {
+        driver.queries.history.record(first, HistoryEvent::Explained(STOPPED_WRITE.to_owned()));
+    }
+    if let Some(basis) = basis {
+        reports::record(driver, check.step, basis, latest.into_inner(), None);
+    }
     taken
 }
 

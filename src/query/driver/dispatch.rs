@@ -4,15 +4,15 @@
 
 use std::sync::Arc;
 
-use super::Driver;
+use super::{Driver, reports};
 use crate::admission::Permit;
 use crate::clock;
-use crate::engine::{Statement, translation};
+use crate::engine::{Report, Statement, translation};
 use crate::fleet::Member;
 use crate::identity::Caller;
 use crate::link::{BackendId, UrlState};
 use crate::query::machine::Event;
-use crate::query::{Access, Details, Ending, FirstPage, Outcome, Posted, Step};
+use crate::query::{Access, Basis, Details, Ending, FirstPage, Outcome, Posted, Step};
 use crate::routing;
 use crate::telemetry::METRICS;
 use crate::upstream::CallError;
@@ -23,6 +23,8 @@ pub(super) struct Dispatch {
     pub details: Details,
     /// For the links that the client gets.
     pub url: UrlState,
+    /// For history, until that has been told.
+    pub ruling: routing::Ruling,
     /// The backends that have had their chance at it, and how each failed.
     pub tried: Vec<(BackendId, CallError)>,
 }
@@ -80,9 +82,10 @@ impl Dispatch {
             held.access = Some(access);
         });
         driver.shadows.offer(&driver.fleet.snapshot(), &details, &statement);
-        if page.next.is_none() {
-            let ending = Ending::Ended(Outcome::of_error(page.error_name.as_deref()));
+        if let Some(report) = &page.report {
+            let ending = Ending::Ended(Outcome::of_error(report.error_name()));
             driver.queries.handle(page.id, Event::Closed { step: page.id, backend: None, ending });
+            reports::record(driver, page.id, Basis::LastPage, Report::clone(report), None);
         }
         url
     }

@@ -9,6 +9,7 @@ pub mod drain;
 pub mod locate;
 mod logins;
 pub mod polls;
+pub mod reports;
 pub mod rows;
 mod shadow;
 pub mod streamed;

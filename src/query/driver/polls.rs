@@ -6,15 +6,16 @@ use std::sync::Arc;
 use http::HeaderMap;
 use parking_lot::Mutex;
 
+use super::reports::{self, LastPage};
 use super::{Answer, Driver, PACE, rows, waiting};
 use crate::clock::{self, Millis};
 use crate::engine::request::starts_query;
-use crate::engine::{ErrorKind, Fault, QueryId};
+use crate::engine::{ErrorKind, Fault, QueryId, Report};
 use crate::fleet::Member;
 use crate::identity::Caller;
-use crate::link::{Link, Token};
+use crate::link::{Link, Token, UrlState};
 use crate::query::machine::{Event, FailedPoll, NoRetry, Recovery, Reply, Rerun, poll_digest};
-use crate::query::{Access, Ending, HoldKind, Outcome, PollError, Progress, Query, State, Step};
+use crate::query::{Access, Basis, Ending, HoldKind, Outcome, PollError, Progress, Query, State, Step};
 use crate::results::NotResumed;
 use crate::telemetry::METRICS;
 
@@ -144,6 +145,9 @@ pub fn cancel_served(driver: &Driver, poll: &Poll) {
     if poll.link.state.resuming.is_some() {
         poll.tell(driver, poll.id, Event::ReadGivenUp(poll.id));
     }
+    if let Some(delivered) = poll.link.state.delivered {
+        reports::record(driver, poll.id, Basis::SoFar, Report::default(), Some(delivered.bytes));
+    }
     let event =
         Event::CancelAcknowledged { step: poll.id, backend: poll.backend.backend.id, by_own_uri: true };
     poll.tell(driver, poll.id, event);
@@ -160,10 +164,21 @@ pub async fn cancel_failed(driver: &Driver, poll: &Poll<'_>) -> bool {
     is_own_read
 }
 
-/// The client has had the whole of the last page.
-pub fn last_page_delivered(driver: &Driver, id: QueryId, backend: &Member, error_name: Option<&str>) {
-    let ending = Ending::Ended(Outcome::of_error(error_name));
+/// The client has had the whole of the last page. `url` is the state of its poll.
+pub async fn last_page_delivered(
+    driver: &Driver,
+    id: QueryId,
+    backend: &Member,
+    url: &UrlState,
+    page: LastPage,
+) {
+    let ending = Ending::Ended(Outcome::of_error(page.report.error_name()));
     driver.queries.handle(id, Event::Closed { step: id, backend: Some(backend.backend.id), ending });
+    // History has the query under its first id, which only another instance may know yet.
+    if url.waited.is_some() && driver.queries.table.read(id, Query::has_moved) == Some(false) {
+        driver.peers.exchange().await;
+    }
+    reports::record(driver, id, Basis::LastPage, page.report, page.delivered);
 }
 
 /// `None` if the page is to go to the client after all.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::polls::{self, PageFacts, Poll};
+use super::polls::{PageFacts, Poll};
 use super::{Answer, Driver};
 use crate::engine::{ErrorKind, QueryError};
 use crate::link::{Position, Resuming, Token, UrlState};
@@ -107,7 +107,6 @@ pub fn give_up(driver: &Driver, poll: &Poll, why: &NotResumed) -> Answer {
     }
     let discard = Discard { step: poll.id, backend: poll.backend.clone(), access: Some(poll.access()) };
     driver.queries.discards.offer(discard);
-    polls::last_page_delivered(driver, poll.id, poll.backend, Some(ErrorKind::Lost.name()));
     let mut message = format!("the query was run again on backend {}, but {why}", poll.backend.name());
     if poll.link.state.resuming.is_some() {
         why.label().inspect(|label| {
@@ -116,7 +115,9 @@ pub fn give_up(driver: &Driver, poll: &Poll, why: &NotResumed) -> Answer {
         message.push_str(". The rows so far are not the whole result");
     }
     tracing::warn!(query = %poll.id, "{message}");
-    Answer::Failed(poll.id, QueryError::new(ErrorKind::Lost, message))
+    let error = QueryError::new(ErrorKind::Lost, message);
+    driver.queries.fail(poll.id, Some(poll.backend.backend.id), &error);
+    Answer::Failed(poll.id, error)
 }
 
 /// True if the next page may be fetched before the client asks for it. `next` is the state of the client's new link.

@@ -12,12 +12,13 @@ use tokio_util::task::TaskTracker;
 
 use crate::clock;
 use crate::config::ShadowSettings;
-use crate::engine::{Statement, translation};
+use crate::engine::{ErrorKind, Statement, translation};
 use crate::fleet::{Member, Snapshot};
 use crate::query::{Details, HistoryEvent, Outcome, Queries, Query, Shadowed};
 use crate::routing::{self, Wanted};
 use crate::telemetry::METRICS;
 use crate::upstream::Role;
+use crate::upstream::statement::End;
 
 const QUEUE: usize = 64;
 const MAX_STATEMENT: usize = 1 << 20;
@@ -74,7 +75,11 @@ impl Shadows {
             let place = places.entry(group.clone()).or_default();
             let has_room =
                 Arc::strong_count(place) <= shadow.settings.max_running && !self.stopping.is_cancelled();
-            let Some(backend) = shadow.backend(&queries.fleet.snapshot()).filter(|_| has_room) else {
+            let backend = shadow.backend(&queries.fleet.snapshot());
+            if backend.is_none() {
+                shadow.record_no_backend(queries);
+            }
+            let Some(backend) = backend.filter(|_| has_room) else {
                 METRICS.shadows_dropped.with_label_values(&[group]).inc();
                 continue;
             };
@@ -108,6 +113,20 @@ impl Shadow {
         member.group.eq_ignore_ascii_case(&group.name).then(|| member.clone())
     }
 
+    /// Otherwise shadowing to a dead group would look as if it were off.
+    fn record_no_backend(&self, queries: &Queries) {
+        let shadowed = Shadowed {
+            began: clock::now(),
+            group: self.settings.group.clone(),
+            backend: None,
+            outcome: Outcome::of_error(Some(ErrorKind::NoNodes.name())),
+            millis: 0,
+            rows: None,
+            cpu_millis: None,
+        };
+        queries.history.record(self.details.first, HistoryEvent::Shadowed(Box::new(shadowed)));
+    }
+
     async fn run(&self, queries: &Queries, backend: Arc<Member>, stopping: CancellationToken) {
         let (began, _load) = (clock::now(), backend.backend.count_query());
         let prober = queries.fleet.prober(&backend);
@@ -121,16 +140,24 @@ impl Shadow {
                 () = self.until_query_is_cancelled(queries) => {}
             }
         };
-        let (outcome, rows) = match runner.count_rows_until(&self.sql, stop).await {
-            Ok(Some(Ok(rows))) => (Outcome::Finished, Some(rows)),
-            Ok(Some(Err(failure))) => (Outcome::Failed(failure.error_name), None),
-            Ok(None) => (Outcome::Cancelled, None),
+        let (outcome, tally) = match runner.tally(&self.sql, stop).await {
+            Ok((End::Finished, tally)) => (Outcome::Finished, Some(tally)),
+            Ok((End::Failed(failure), _)) => (Outcome::Failed(failure.error_name), None),
+            Ok((End::Stopped(()), _)) => (Outcome::Cancelled, None),
             Err(cause) => (Outcome::Failed(cause.to_string()), None),
         };
         let millis = clock::now() - began;
         let labels = [self.details.route.group.as_str(), outcome.code()];
         METRICS.shadow_time.with_label_values(&labels).observe(millis as f64 / 1000.0);
-        let shadowed = Shadowed { began, owner: backend.clone(), outcome, millis, rows };
+        let shadowed = Shadowed {
+            began,
+            group: backend.group.clone(),
+            backend: Some(backend.name().to_owned()),
+            outcome,
+            millis,
+            rows: tally.as_ref().map(|tally| tally.rows),
+            cpu_millis: tally.and_then(|tally| tally.cpu_millis),
+        };
         queries.history.record(self.details.first, HistoryEvent::Shadowed(Box::new(shadowed)));
     }
 

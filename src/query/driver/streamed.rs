@@ -77,6 +77,7 @@ impl Streamed {
         driver: &Driver,
         route: &Route,
         fingerprint: u64,
+        ruling: routing::Ruling,
         statement: &Statement,
         backend: &Arc<Member>,
     ) -> Self {
@@ -86,7 +87,7 @@ impl Streamed {
             routing::full_reason(&route.reason, &driver.fleet.snapshot(), &route.group, backend, &[]);
         let started = || Started::of(statement, &details, reason.clone()).on(backend);
         let whole = Some(started()).filter(|whole| whole.is_long());
-        queries.history.record(id, HistoryEvent::Started(started().abridged()));
+        queries.history.record(id, HistoryEvent::Started(started().after(ruling).abridged()));
         METRICS.submitted.with_label_values(&[&backend.group, backend.name()]).inc();
         let posted = Step::posted(id, backend.backend.id, Some(Arc::new(details)), now);
         let step = Step { state: State::Running, progress: Progress::RowsDelivered, ..posted };

@@ -13,7 +13,7 @@ use crate::fleet::Member;
 use crate::identity::Principal;
 use crate::link::{Token, UrlState};
 use crate::query::{Claim, Details, HistoryEvent, Outcome, Posted, Started};
-use crate::routing::{Destination, Plan, Submission, Verdict, Victim};
+use crate::routing::{Destination, Plan, Route, Ruling, Submission, Verdict, Victim};
 use crate::telemetry::METRICS;
 use crate::telemetry::traces::Trace;
 
@@ -36,11 +36,11 @@ async fn find_victim(driver: &Driver, named: QueryId, killer: Principal) -> Resu
 }
 
 pub async fn submit(driver: &Driver, mut submission: Submission) -> Answer {
-    let Plan { facts, route, verdict, destination, .. } = plan(driver, &mut submission).await;
-    let Submission { mut statement, principal, caller, .. } = submission;
+    let Plan { facts, route, verdict, destination, ruling, .. } = plan(driver, &mut submission).await;
+    let Submission { mut statement, caller, .. } = submission;
     let destination = match destination {
         Ok(destination) => destination,
-        Err(error) => return refuse(driver, &statement, &principal, &error),
+        Err(error) => return refuse(driver, &statement, &route, ruling, &error),
     };
     verdict.iter().for_each(count_verdict);
     let token = Token::generate();
@@ -55,7 +55,7 @@ pub async fn submit(driver: &Driver, mut submission: Submission) -> Answer {
     // It gets its first id from the cluster that takes it, or else when it joins a queue.
     let mut details = Details::new(QueryId::NONE, token.proof(), route, facts.fingerprint, clock::now());
     details.trace = begin_trace(&mut statement);
-    let dispatch = Dispatch { statement, caller, details, url, tried: Vec::new() };
+    let dispatch = Dispatch { statement, caller, details, url, ruling, tried: Vec::new() };
     match destination {
         Destination::Group { may_wait } => to_group(driver, dispatch, may_wait).await,
         Destination::Backend { backend, transaction } => {
@@ -66,16 +66,22 @@ pub async fn submit(driver: &Driver, mut submission: Submission) -> Answer {
 }
 
 /// The client gets the error on its first poll.
-pub fn refuse(driver: &Driver, statement: &Statement, principal: &Principal, error: &QueryError) -> Answer {
+pub fn refuse(
+    driver: &Driver,
+    statement: &Statement,
+    route: &Route,
+    ruling: Ruling,
+    error: &QueryError,
+) -> Answer {
     let id = new_id();
     METRICS.refused.with_label_values(&[error.kind.name()]).inc();
-    let started = Started::new(statement, principal, error.message.clone()).abridged();
+    let started = Started::routed(statement, route, error.message.clone()).after(ruling).abridged();
     driver.queries.history.record(id, HistoryEvent::Refused(started, error.kind.name()));
     Answer::Queued { id, next: error.target(id), note: None }
 }
 
 pub(super) fn refuse_dispatch(driver: &Driver, dispatch: &Dispatch, error: &QueryError) -> Answer {
-    refuse(driver, &dispatch.statement, &dispatch.details.route.principal, error)
+    refuse(driver, &dispatch.statement, &dispatch.details.route, dispatch.ruling.clone(), error)
 }
 
 pub(super) fn count_verdict(verdict: &Verdict) {
@@ -152,6 +158,7 @@ fn take_reply(
         dispatch.forbid_retries();
     }
     let mut started = Started::of(&dispatch.statement, &dispatch.details, reason).on(posted.holder());
+    started.ruling = std::mem::take(&mut dispatch.ruling);
     started.transaction = dispatch.url.transaction;
     driver.queries.history.record(page.id, HistoryEvent::Started(started));
     let url = dispatch.accept(driver, &posted, page);

@@ -55,12 +55,13 @@ pub(super) async fn enqueue(driver: &Driver, dispatch: Dispatch, why: QueryError
             &Admission::queue_is_full(&route.group, "limits.kept_statements", &why),
         );
     }
-    let Dispatch { statement, mut details, url, .. } = dispatch;
+    let Dispatch { statement, mut details, url, ruling, .. } = dispatch;
     details.first = new_id();
     details.is_unverified = is_unverified;
     // History gets the rest of the statement once a cluster has accepted it.
     let started = Started::of(&statement, &details, format!("{}; waited, as {}", route.reason, why.message));
-    driver.queries.history.record(details.first, HistoryEvent::Started(started.abridged()));
+    driver.queries.history.record(details.first, HistoryEvent::Started(started.after(ruling).abridged()));
+    driver.queries.history.record(details.first, HistoryEvent::Waits(why.message.clone()));
     if route.preflight.is_none() {
         details.route_mut().reason.push_str("; waited");
     }
@@ -159,7 +160,7 @@ impl WaitPoll<'_> {
     }
 
     fn fail(&self, error: QueryError) -> Answer {
-        self.close(Ending::Ended(Outcome::of_error(Some(error.kind.name()))));
+        self.driver.queries.fail(self.id, None, &error);
         Answer::Failed(self.details.first, error)
     }
 
@@ -203,6 +204,9 @@ impl WaitPoll<'_> {
                 }
                 Err(blocked) => blocked,
             };
+            if let (Some(blocked), 1..) = (&blocked, self.details.number) {
+                self.tell_cause(&blocked.error);
+            }
             let routing = self.driver.fleet.snapshot().routing.clone();
             let settings = routing.of_group(&route.group);
             if let Some(answer) = self.tell(Event::StillBlocked { step: self.id, blocked, settings }) {
@@ -214,6 +218,16 @@ impl WaitPoll<'_> {
         }
     }
 
+    /// For a wait that follows a check or a failed run, whose cause is not known until it is polled.
+    fn tell_cause(&self, why: &QueryError) {
+        let queries = &self.driver.queries;
+        if queries.table.with_held(self.id, |held| std::mem::replace(&mut held.has_told_cause, true))
+            == Some(false)
+        {
+            queries.history.record(self.details.first, HistoryEvent::Waits(why.message.clone()));
+        }
+    }
+
     fn dispatch(&self, mut statement: Statement) -> Dispatch {
         if self.url.resuming.is_some() {
             // The rows of a spooled result could not be matched.
@@ -222,8 +236,9 @@ impl WaitPoll<'_> {
         Dispatch {
             statement,
             caller: self.caller.clone(),
-            details: self.details.next_step(clock::now()),
+            details: self.details.after_wait(clock::now()),
             url: UrlState { stalled_since: None, ..self.url },
+            ruling: Default::default(),
             tried: Vec::new(),
         }
     }
@@ -232,7 +247,9 @@ impl WaitPoll<'_> {
         let Some(page) = &posted.page else {
             // A client whose login is refused may come back with a fresh token.
             if !posted.refuses_login() {
-                self.close(Ending::Ended(Outcome::Failed(ErrorKind::Rejected.name().to_owned())));
+                let message =
+                    format!("backend {} refused the statement, with {}", posted.from.name(), posted.status);
+                self.fail(QueryError::new(ErrorKind::Rejected, message));
             }
             return Answer::Cluster(Box::new(posted), dispatch.url);
         };
@@ -250,6 +267,7 @@ impl WaitPoll<'_> {
             id: page.id,
             step: details.number,
             began: details.began,
+            waited: details.waited,
             owner: posted.holder().clone(),
             reason: Some(dispatch.reason(self.driver, posted.holder())),
             failure: None,
@@ -324,7 +342,7 @@ impl WaitPoll<'_> {
     async fn join_queue(&self, verdict: &Verdict) -> Answer {
         count_verdict(verdict);
         let (id, now) = (QueryId::internal('w', self.details.proof), clock::now());
-        let mut next = self.details.next_step(now);
+        let mut next = self.details.after_wait(now);
         let route = next.route_mut();
         route.writes = self.url.writes;
         route.follow(verdict);

@@ -236,12 +236,9 @@ impl Query {
             match &recovery {
                 Recovery::KeepPolling { .. } => self.advance(poll.step, None, Progress::Offered, now, out),
                 Recovery::Fail(error) => {
-                    self.close(
-                        poll.step,
-                        Ending::Ended(Outcome::of_error(Some(error.kind.name()))),
-                        now,
-                        out,
-                    );
+                    let is_write = self.step(poll.step).is_some_and(Step::may_write);
+                    let name = if is_write { OUTCOME_UNKNOWN } else { error.kind.name() };
+                    self.close(poll.step, Ending::Ended(Outcome::of_error(Some(name))), now, out);
                 }
                 Recovery::PassOn | Recovery::RunAgain(_) => {}
             }

@@ -94,6 +94,8 @@ pub struct Details {
     pub arrived: Millis,
     /// When this step began.
     pub began: Millis,
+    /// How many milliseconds the query has waited in Segue, in the steps before this one.
+    pub waited: u32,
     /// No cluster could be asked about its credentials.
     pub is_unverified: bool,
     /// It stands alone, and has not been run before.
@@ -116,6 +118,7 @@ impl Details {
             route: Arc::new(route),
             arrived: now,
             began: now,
+            waited: 0,
             is_unverified: false,
             may_be_shadowed: false,
             fingerprint,
@@ -128,6 +131,12 @@ impl Details {
 
     pub fn next_step(&self, now: Millis) -> Self {
         Self { number: self.number + 1, began: now, is_unverified: false, replaces: None, ..self.clone() }
+    }
+
+    /// The step that follows this one, which is a wait.
+    pub fn after_wait(&self, now: Millis) -> Self {
+        let waited = u32::try_from((now - self.began).max(0)).unwrap_or(u32::MAX);
+        Self { waited: self.waited.saturating_add(waited), ..self.next_step(now) }
     }
 
     pub fn route_mut(&mut self) -> &mut Route {

@@ -165,7 +165,18 @@ impl Reader {
             ));
         }
         let name = written.name.clone().or_else(|| is_lyft.then(|| "rule".to_owned()));
-        Ok(Rule { name: name.ok_or_else(|| refuse("name is missing"))?, priority, line, body })
+        let text = |script: &Spanned<String>| script.value.trim().to_owned();
+        let condition =
+            written.composite_rule_type.clone().or(written.condition.as_ref().map(text)).unwrap_or_default();
+        let actions = written.actions.iter().flatten().map(text).collect();
+        Ok(Rule {
+            name: name.ok_or_else(|| refuse("name is missing"))?,
+            priority,
+            line,
+            body,
+            condition,
+            actions,
+        })
     }
 
     fn simple(&self, rule: &Spanned<Written>) -> Loaded<Body> {

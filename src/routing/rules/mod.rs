@@ -24,6 +24,21 @@ struct Rule {
     priority: i32,
     line: u64,
     body: Body,
+    /// Its condition, or its kind if it has members.
+    condition: String,
+    actions: Vec<String>,
+}
+
+/// A rule as its file has it.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub struct WrittenRule {
+    pub name: String,
+    pub line: u64,
+    /// How many composite rules it is inside. It follows the one that it is a member of.
+    pub depth: usize,
+    /// For a composite rule, its kind.
+    pub condition: String,
+    pub actions: Vec<String>,
 }
 
 enum Body {
@@ -46,19 +61,37 @@ impl Rules {
         self.rules.iter().map(|rule| rule.name.as_str())
     }
 
+    /// Every rule with its depth, each before its members.
+    fn all(&self) -> Vec<(&Rule, usize)> {
+        let (mut rest, mut all) = (Vec::from_iter(self.rules.iter().rev().map(|rule| (rule, 0))), Vec::new());
+        while let Some((rule, depth)) = rest.pop() {
+            if let Body::Activation(members) | Body::Conditional(members) | Body::Unit(members) = &rule.body {
+                rest.extend(members.iter().rev().map(|member| (member, depth + 1)));
+            }
+            all.push((rule, depth));
+        }
+        all
+    }
+
+    pub fn written(&self) -> Vec<WrittenRule> {
+        let written = |(rule, depth): (&Rule, usize)| WrittenRule {
+            name: rule.name.clone(),
+            line: rule.line,
+            depth,
+            condition: rule.condition.clone(),
+            actions: rule.actions.clone(),
+        };
+        self.all().into_iter().map(written).collect()
+    }
+
     /// Each group that an action names outright, with the name of its rule.
     pub fn groups(&self) -> Vec<(&str, &str)> {
-        let (mut rules, mut groups) = (Vec::from_iter(self.rules.iter().rev()), Vec::new());
-        while let Some(rule) = rules.pop() {
-            match &rule.body {
-                Body::Simple { actions, .. } => {
-                    groups.extend(
-                        actions.iter().flat_map(|action| &action.groups).map(|group| (&**group, &*rule.name)),
-                    );
-                }
-                Body::Activation(members) | Body::Conditional(members) | Body::Unit(members) => {
-                    rules.extend(members)
-                }
+        let mut groups = Vec::new();
+        for (rule, _) in self.all() {
+            if let Body::Simple { actions, .. } = &rule.body {
+                groups.extend(
+                    actions.iter().flat_map(|action| &action.groups).map(|group| (&**group, &*rule.name)),
+                );
             }
         }
         groups
@@ -70,19 +103,26 @@ impl Rules {
             firing.clear();
             let result = rule.holds(&scope, &mut firing).and_then(|_| {
                 firing.iter().try_for_each(|(name, actions)| {
-                    decision.fired.push((*name).to_owned());
-                    actions.iter().try_for_each(|action| scope.run(action))
+                    decision.ruling.fired.push((*name).to_owned());
+                    let ran = actions.iter().try_for_each(|action| scope.run(action));
+                    let refusal = scope.result("refuse");
+                    if refusal != decision.refusal {
+                        decision.ruling.refused_by = refusal.is_some().then(|| (*name).to_owned());
+                        decision.refusal = refusal;
+                    }
+                    ran
                 })
             });
             let Err(thrown) = result else { continue };
             METRICS.rule_errors.inc();
             let problem = format!("rule '{}' failed: {thrown}", rule.name);
             if self.dialect == Dialect::TrinoGateway {
+                decision.ruling.refused_by = Some(rule.name.clone());
                 return Decision { refusal: Some(format!("routing {problem}")), ..decision };
             }
             decision.problems.push(problem);
         }
-        Decision { group: scope.result("routingGroup"), refusal: scope.result("refuse"), ..decision }
+        Decision { group: scope.result("routingGroup"), ..decision }
     }
 }
 

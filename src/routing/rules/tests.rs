@@ -32,8 +32,8 @@ fn rule(name: &str, more: &str, condition: &str) -> String {
 fn each_dialect_has_its_own_order_and_none_is_guessed() {
     let file =
         [rule("b", "", "true"), rule("a", "", "true"), rule("c", "priority: 5,", "true")].join("\n---\n");
-    assert_eq!(decide(&file, Some(Dialect::Lyft)).fired, ["c", "a", "b"]);
-    assert_eq!(decide(&file, Some(Dialect::TrinoGateway)).fired, ["b", "a", "c"]);
+    assert_eq!(decide(&file, Some(Dialect::Lyft)).ruling.fired, ["c", "a", "b"]);
+    assert_eq!(decide(&file, Some(Dialect::TrinoGateway)).ruling.fired, ["b", "a", "c"]);
     assert!(load(&file, None).err().unwrap().contains("different orders; set routing.rules.dialect"));
 
     let agreed = format!("---\n{}\n---\n{}\n---\n", rule("a", "", "true"), rule("b", "", "true"));
@@ -45,7 +45,7 @@ fn each_dialect_has_its_own_order_and_none_is_guessed() {
 #[test]
 fn rules_may_be_a_list_and_up_to_ten_thousand() {
     let list = format!("# Two rules.\n- {}\n- {}\n", rule("a", "", "true"), rule("b", "", "false or true"));
-    assert_eq!(decide(&list, None).fired, ["a"]);
+    assert_eq!(decide(&list, None).ruling.fired, ["a"]);
     assert!(load(&list, None).unwrap().warnings[0].contains("line 3 has `or`"));
     let many = |count| vec![rule("a", "", "true"); count].join("\n---\n");
     assert_eq!(load(&many(1100), Some(Dialect::TrinoGateway)).unwrap().names().count(), 1100);
@@ -56,7 +56,7 @@ fn rules_may_be_a_list_and_up_to_ten_thousand() {
 fn a_rule_that_throws_is_skipped_or_fails_the_query() {
     let file =
         [rule("a", "", r#"request.getHeader("absent").isEmpty()"#), rule("b", "", "true")].join("\n---\n");
-    assert_eq!(decide(&file, Some(Dialect::Lyft)).fired, ["b"]);
+    assert_eq!(decide(&file, Some(Dialect::Lyft)).ruling.fired, ["b"]);
     assert_eq!(
         decide(&file, Some(Dialect::TrinoGateway)).refusal.unwrap(),
         "routing rule 'a' failed: a value is null"
@@ -71,6 +71,7 @@ fn composites_fire_as_easy_rules_does() {
             members.iter().zip(["a", "b", "c"]).map(|((more, condition), name)| rule(name, more, condition));
         let members = members.collect::<Vec<_>>().join(", ");
         decide(&format!("{{compositeRuleType: {kind}RuleGroup, composingRules: [{members}]}}"), None)
+            .ruling
             .fired
             .concat()
     };
@@ -99,7 +100,7 @@ fn rules_see_the_request_the_user_and_the_statement() {
         r#"foreach (table : trinoQueryProperties.tables) { if (table.suffix == "nation") { return true } } false"#,
     ] {
         assert_eq!(
-            decide(&rule("a", "", condition), Some(Dialect::TrinoGateway)).fired,
+            decide(&rule("a", "", condition), Some(Dialect::TrinoGateway)).ruling.fired,
             ["a"],
             "{condition}"
         );
@@ -141,7 +142,7 @@ proptest! {
     ), 1..8)) {
         let file = format!("{{name: a, condition: true, actions: ['{}']}}", pieces.join(" "));
         match load(&file, Some(Dialect::Lyft)) {
-            Ok(_) => prop_assert_eq!(decide(&file, Some(Dialect::Lyft)).fired, ["a"]),
+            Ok(_) => prop_assert_eq!(decide(&file, Some(Dialect::Lyft)).ruling.fired, ["a"]),
             Err(problem) => prop_assert!(problem.starts_with("rules.yml:1: rule 'a': ")),
         }
     }

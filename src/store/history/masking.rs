@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use crate::sql::{self, Context};
+use crate::config::KeptSql;
+use crate::sql::{self, Context, Facts};
 
+#[derive(Default)]
 pub(super) struct Texts {
     pub sql: String,
     pub session: BTreeMap<String, String>,
@@ -12,13 +14,23 @@ pub(super) struct Texts {
 }
 
 impl Texts {
-    pub fn fingerprint(&self) -> u64 {
+    pub fn facts(&self, catalog: Option<&str>, schema: Option<&str>) -> Facts {
         let prepared = |name: &str| self.prepared_named(name).map(|(_, text)| text.clone());
-        sql::analyze(self.sql.as_bytes(), &Context { prepared: &prepared, ..Context::NONE }).fingerprint
+        sql::analyze(self.sql.as_bytes(), &Context { prepared: &prepared, catalog, schema })
     }
 
     /// True if that changes what the statement does. A prepared statement that it does not execute is no matter.
-    pub fn mask(&mut self) -> bool {
+    pub fn mask(&mut self, kept: KeptSql) -> bool {
+        if kept == KeptSql::None {
+            *self = Self::default();
+            return true;
+        }
+        let without_secrets = |text: &str, context: &Context| {
+            let masked = sql::without_secrets(text.as_bytes(), context);
+            let masked =
+                if kept == KeptSql::Masked { sql::without_literals(&masked) } else { (*masked).into() };
+            storable(&String::from_utf8_lossy(&masked))
+        };
         let executed = RefCell::new(Vec::new());
         let prepared = |name: &str| {
             let (key, text) = self.prepared_named(name)?;
@@ -48,12 +60,8 @@ fn replace(text: &mut String, new: String) -> bool {
     std::mem::replace(text, new) != *text
 }
 
-fn without_secrets(text: &str, context: &Context) -> String {
-    storable(&String::from_utf8_lossy(&sql::without_secrets(text.as_bytes(), context)))
-}
-
 /// For a source or a client tag.
-pub(super) fn label_without_secrets(text: &str) -> String {
+pub fn label_without_secrets(text: &str) -> String {
     sql::property_without_secrets("", text).into_owned()
 }
 

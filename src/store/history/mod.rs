@@ -1,16 +1,22 @@
 //! Query history: Segue's own table, beside which another gateway's may stand.
 
-mod activity;
+mod filters;
 mod masking;
+mod messages;
 mod old_history;
+mod recent;
 mod record;
 mod row;
 mod search;
+mod walk;
 mod write;
 mod writer;
 
-pub use activity::Stretch;
+pub use filters::Search;
+pub(super) use filters::contains;
+pub(super) use masking::label_without_secrets;
 pub use old_history::OldHistory;
 pub use record::{Cursor, QueryRecord};
-pub use search::{QueryPage, Search};
+pub(super) use row::parsed;
+pub use search::QueryPage;
 pub use writer::HistoryWriter;

@@ -1,17 +1,20 @@
 //! Adding rows and purging them.
 
+use std::collections::{BTreeSet, HashMap};
+
 use parking_lot::Mutex;
 use sea_orm::sea_query::{Expr, OnConflict, Query};
 use sea_orm::{
-    ColumnTrait, ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, IdenStatic, IntoActiveModel,
-    Iterable, ModelTrait, QueryFilter, QueryOrder, QuerySelect, Statement,
+    ColumnTrait, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, EntityTrait,
+    IdenStatic, IntoActiveModel, Iterable, ModelTrait, QueryFilter, QueryOrder, QuerySelect, Statement,
 };
 
-use super::row::{Batch, Row};
+use super::messages::Subject;
+use super::row::{Batch, Row, WHOLE, parsed, table_digest};
 use crate::store::entities::query::{Column, Entity};
-use crate::store::entities::{attempt, shadow};
+use crate::store::entities::{attempt, query_table, shadow};
 use crate::store::pool::begin_writing;
-use crate::store::{Store, StoreError};
+use crate::store::{Store, StoreError, usage};
 
 const PURGE_STEP: u64 = 1000;
 
@@ -20,7 +23,14 @@ impl Store {
     pub(super) async fn write_rows(&self, rows: &[Row]) -> Result<(), StoreError> {
         self.with(async |db| {
             check_packet(&db, rows).await?;
-            insert(&db, rows).await?;
+            let transaction = begin_writing(&db).await?;
+            insert(&transaction, rows).await?;
+            // The rows are locked now. Those that usage had counted took no change.
+            let reopened = usage::take_back(&transaction, rows.iter().map(|row| &*row.query_id)).await?;
+            let again: Vec<_> = rows.iter().filter(|row| reopened.contains(&row.query_id)).cloned().collect();
+            insert(&transaction, &again).await?;
+            index_tables(&transaction, rows).await?;
+            transaction.commit().await?;
             if let Some(old_table) = self.old_history() {
                 // A query that waited got its text and its backend at different times.
                 let waited = rows.iter().filter(|row| row.step.is_some()).map(|row| row.query_id.clone());
@@ -44,9 +54,34 @@ impl Store {
                 .col_expr(Column::Ended, Expr::val(row.ended))
                 .filter(Column::QueryId.eq(&row.query_id))
                 .filter(Column::Outcome.eq("finished"));
-            self.with(async |db| Ok(update.exec(&db).await?)).await?;
+            let lock = Entity::update_many()
+                .col_expr(Column::SeenAt, Expr::col(Column::SeenAt))
+                .filter(Column::QueryId.eq(&row.query_id));
+            self.with(async |db| {
+                let transaction = begin_writing(&db).await?;
+                lock.exec(&transaction).await?;
+                usage::take_back(&transaction, [&*row.query_id].into_iter()).await?;
+                update.exec(&transaction).await?;
+                Ok(transaction.commit().await?)
+            })
+            .await?;
         }
         Ok(())
+    }
+
+    /// The statements of those of these queries whose start has been written.
+    pub(super) async fn subjects(&self, ids: Vec<String>) -> Result<HashMap<String, Subject>, StoreError> {
+        let select =
+            Entity::find().filter(Column::QueryId.is_in(ids)).filter(Column::QueryText.is_not_null());
+        let columns =
+            [Column::QueryId, Column::IsMasked, Column::Kept, Column::CatalogName, Column::SchemaName];
+        let select = select.select_only().columns(columns).expr(Expr::cust("SUBSTR(query_text, 1, 16000)"));
+        let found: Vec<_> = self.with(async |db| Ok(select.into_tuple().all(&db).await?)).await?;
+        let subject = |(query_id, is_masked, kept, catalog_name, schema_name, query_text)| {
+            let row = Row { is_masked, kept, catalog_name, schema_name, query_text, ..Row::default() };
+            (query_id, row.subject())
+        };
+        Ok(found.into_iter().map(subject).collect())
     }
 
     /// Writes the attempts and the shadows. It is safe to repeat.
@@ -75,7 +110,7 @@ impl Store {
         .await
     }
 
-    /// Deletes some rows from before `cutoff`, and says whether more may remain.
+    /// Deletes some rows from before `cutoff` that usage has counted, and says whether more may remain.
     pub(super) async fn purge_history(
         &self,
         cutoff: i64,
@@ -84,6 +119,7 @@ impl Store {
         self.with(async |db| {
             let old = Entity::find()
                 .filter(Column::Created.lt(cutoff))
+                .filter(Column::IsSummed.is_not_null())
                 .order_by_asc(Column::Created)
                 .limit(PURGE_STEP);
             let old =
@@ -101,6 +137,10 @@ impl Store {
             let ids = || old.iter().map(|(id, _)| id.clone());
             shadow::Entity::delete_many().filter(shadow::Column::QueryId.is_in(ids())).exec(&db).await?;
             attempt::Entity::delete_many().filter(attempt::Column::QueryId.is_in(ids())).exec(&db).await?;
+            query_table::Entity::delete_many()
+                .filter(query_table::Column::QueryId.is_in(ids()))
+                .exec(&db)
+                .await?;
             Entity::delete_many().filter(Column::QueryId.is_in(ids())).exec(&db).await?;
             Ok(more)
         })
@@ -109,22 +149,55 @@ impl Store {
 }
 
 /// A statement is prepared and kept for each number of rows, at 3 KB a row, so only a few numbers are used.
-async fn insert(db: &DatabaseConnection, mut rows: &[Row]) -> Result<(), StoreError> {
-    let transaction = begin_writing(db).await?;
+async fn insert(transaction: &DatabaseTransaction, mut rows: &[Row]) -> Result<(), StoreError> {
     while let Some(count) = [64, 16, 4, 1].into_iter().find(|count| *count <= rows.len()) {
         let some;
         (some, rows) = rows.split_at(count);
         let values = some.iter().flat_map(|row| written_columns().map(|column| row.get(column)));
-        let backend = db.get_database_backend();
+        let backend = transaction.get_database_backend();
         transaction
             .execute_raw(Statement::from_sql_and_values(backend, insert_sql(backend, some), values))
             .await?;
     }
-    Ok(transaction.commit().await?)
+    Ok(())
+}
+
+async fn index_tables(transaction: &DatabaseTransaction, rows: &[Row]) -> Result<(), StoreError> {
+    let of_row = |row: &Row| {
+        let names: Vec<String> = parsed(row.table_names.as_deref());
+        let digests: BTreeSet<_> = names.iter().map(|name| table_digest(name)).collect();
+        let entry = |name_digest| query_table::Model {
+            query_id: row.query_id.clone(),
+            name_digest,
+            created: row.created,
+        };
+        digests.into_iter().map(entry).collect::<Vec<_>>()
+    };
+    let key = [query_table::Column::QueryId, query_table::Column::NameDigest];
+    let keep = OnConflict::columns(key).update_column(query_table::Column::NameDigest).to_owned();
+    for some in rows.iter().flat_map(of_row).collect::<Vec<_>>().chunks(1000) {
+        let insert =
+            query_table::Entity::insert_many(some.iter().cloned().map(IntoActiveModel::into_active_model));
+        insert.on_conflict(keep.clone()).exec_without_returning(transaction).await?;
+    }
+    Ok(())
 }
 
 fn written_columns() -> impl Iterator<Item = Column> {
-    Column::iter().filter(|column| !matches!(column, Column::Id))
+    Column::iter().filter(|column| !matches!(column, Column::Id | Column::IsSummed))
+}
+
+impl Row {
+    pub(super) fn subject(&self) -> Subject {
+        let texts = [&self.query_text, &self.catalog_name, &self.schema_name];
+        Subject {
+            is_harmless: self.is_masked == Some(false) && self.kept == Some(WHOLE),
+            // A row of Segue 0.1.0 may still hold a secret.
+            shown: self.kept.map_or_else(String::new, |_| {
+                texts.map(|text| text.as_deref().unwrap_or_default()).join(" ")
+            }),
+        }
+    }
 }
 
 /// The text depends only on the number of rows, and is costly to build.
@@ -153,11 +226,11 @@ fn offered(backend: DbBackend, name: &str) -> String {
 fn merge(backend: DbBackend) -> OnConflict {
     let new = |name| offered(backend, name);
     let mut merge = OnConflict::column(Column::QueryId);
-    // MySQL assigns in order, and the entity lists `ended`, `step` and `kept` after the columns that depend on them.
+    // MySQL assigns in order, and the entity lists `ended`, `step`, `kept` and `reported` after the columns that depend on them.
     for column in Column::iter() {
         let (old, fresh) = (format!("segue_query.{}", column.as_str()), new(column.as_str()));
         let takes_new = match column {
-            Column::Id | Column::QueryId => continue,
+            Column::Id | Column::QueryId | Column::IsSummed => continue,
             Column::Created => format!("{fresh} < {old}"),
             Column::SeenAt => format!("{fresh} > {old}"),
             Column::Outcome | Column::ErrorName | Column::Ended => {
@@ -171,11 +244,22 @@ fn merge(backend: DbBackend) -> OnConflict {
             | Column::PreparedStatements
             | Column::ClientTags
             | Column::IsMasked
+            | Column::TableNames
             | Column::Kept => {
                 format!("{} > COALESCE(segue_query.kept, 0)", new("kept"))
             }
+            Column::QueuedMillis
+            | Column::RunningMillis
+            | Column::CpuMillis
+            | Column::ProcessedRows
+            | Column::ProcessedBytes
+            | Column::PeakMemoryBytes
+            | Column::Reported => format!("{} > COALESCE(segue_query.reported, 0)", new("reported")),
+            Column::WaitedMillis | Column::DeliveredBytes => format!("{fresh} > COALESCE({old}, -1)"),
+            Column::WaitedFor => format!("{fresh} IS NOT NULL"),
             _ => format!("{old} IS NULL"),
         };
+        let takes_new = format!("segue_query.is_summed IS NULL AND ({takes_new})");
         merge.value(column, Expr::cust(format!("CASE WHEN {takes_new} THEN {fresh} ELSE {old} END")));
     }
     merge

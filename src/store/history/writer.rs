@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::row::{Batch, Row, rows_of};
+use super::messages::{self, Subject};
+use super::row::{Batch, ClusterError, Row, figure, rows_of};
 use crate::clock::{Millis, millis};
 use crate::config::HistorySettings;
 use crate::engine::QueryId;
@@ -17,7 +18,10 @@ use crate::telemetry::METRICS;
 
 const WRITE_PERIOD: Duration = Duration::from_millis(200);
 const PURGE_PERIOD: Duration = Duration::from_secs(60);
-const BATCH_EVENTS: usize = 1000;
+/// An error's message is masked by what its statement holds, which another instance may not have written yet.
+const WAIT_FOR_STATEMENT: Millis = 3000;
+const MAX_WAITING_ERRORS: usize = 1000;
+const BATCH_EVENTS: usize = 1500;
 /// Even text that is all different trigrams then holds SQLite's lock for under a second.
 const BATCH_BYTES: usize = 256 << 10;
 /// Anybody can have a statement refused, so refusals may fill only about 1 GB of history a day.
@@ -30,6 +34,7 @@ pub struct HistoryWriter {
     waiting: Mutex<Waiting>,
     /// The batch that is being written, kept until the database has taken it.
     batch: tokio::sync::Mutex<Batch>,
+    early_errors: Mutex<Vec<ClusterError>>,
 }
 
 #[derive(Default)]
@@ -80,7 +85,13 @@ impl HistorySink for HistoryWriter {
 
 impl HistoryWriter {
     pub fn new(store: Arc<Store>, settings: HistorySettings) -> Self {
-        Self { store, settings, waiting: Mutex::default(), batch: Default::default() }
+        Self {
+            store,
+            settings,
+            waiting: Mutex::default(),
+            batch: Default::default(),
+            early_errors: Mutex::default(),
+        }
     }
 
     /// Never returns.
@@ -120,13 +131,15 @@ impl HistoryWriter {
         let mut batch = self.batch.lock().await;
         let mut is_last = false;
         while !is_last {
-            if batch.rows.is_empty() && batch.corrections.is_empty() {
+            if batch.rows.is_empty() && batch.corrections.is_empty() && batch.errors.is_empty() {
                 let events;
                 (events, is_last) = self.take_batch();
-                if events.is_empty() {
+                let (kept, early) = (self.settings.sql, std::mem::take(&mut *self.early_errors.lock()));
+                if events.is_empty() && early.is_empty() {
                     break;
                 }
-                *batch = tokio::task::spawn_blocking(|| rows_of(events)).await.unwrap_or_default();
+                *batch = tokio::task::spawn_blocking(move || rows_of(events, kept)).await.unwrap_or_default();
+                batch.errors.extend(early);
             }
             let began = Instant::now();
             let written = self.write(&mut batch).await;
@@ -143,6 +156,7 @@ impl HistoryWriter {
 
     /// An error means that the database is unavailable, and that what is left of the batch must wait.
     async fn write(&self, batch: &mut Batch) -> Result<(), StoreError> {
+        self.add_errors(batch).await?;
         match self.store.write_runs(batch).await {
             Err(error) if error.is_transient() => return Err(error),
             Err(error) => tracing::error!("attempts and shadows are lost to history: {error}"),
@@ -159,6 +173,42 @@ impl HistoryWriter {
             Err(error) if error.is_transient() => return Err(error),
             Err(error) => tracing::error!("the outcomes of some reads stay finished in history: {error}"),
             Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    /// Masks the batch's errors, and puts them in its rows.
+    async fn add_errors(&self, batch: &mut Batch) -> Result<(), StoreError> {
+        let place = |rows: &[Row], id: &String| rows.binary_search_by(|row| row.query_id.cmp(id));
+        let own = |rows: &[Row], id: &String| {
+            let row = &rows[place(rows, id).ok()?];
+            row.query_text.as_ref().map(|_| row.subject())
+        };
+        let others =
+            batch.errors.iter().map(|error| &error.query_id).filter(|id| own(&batch.rows, id).is_none());
+        let others: Vec<_> = others.cloned().collect();
+        let written =
+            if others.is_empty() { Default::default() } else { self.store.subjects(others).await? };
+        let (now, unknown, mut early) = (crate::clock::now(), Subject::default(), self.early_errors.lock());
+        for found in std::mem::take(&mut batch.errors) {
+            let own = own(&batch.rows, &found.query_id);
+            let subject = own.as_ref().or(written.get(&found.query_id));
+            if subject.is_none() && now - found.at < WAIT_FOR_STATEMENT && early.len() < MAX_WAITING_ERRORS {
+                early.push(found);
+                continue;
+            }
+            let ClusterError { query_id, at, error } = found;
+            let index = place(&batch.rows, &query_id).unwrap_or_else(|index| {
+                batch.rows.insert(index, Row { query_id, created: at, ..Row::default() });
+                index
+            });
+            let row = &mut batch.rows[index];
+            if row.error_message.is_none() {
+                let message =
+                    messages::masked(&error.message, subject.unwrap_or(&unknown), self.settings.sql);
+                row.error_message = message.filter(|message| !message.is_empty());
+                (row.error_line, row.error_column) = (error.line.map(figure), error.column.map(figure));
+            }
         }
         Ok(())
     }
@@ -210,9 +260,18 @@ fn size(event: &HistoryEvent) -> usize {
     let started = match event {
         HistoryEvent::Started(started) | HistoryEvent::Refused(started, _) => started,
         HistoryEvent::Attempted(_) | HistoryEvent::Shadowed(_) => return QUEUE_SLOT + 512,
-        HistoryEvent::Seen | HistoryEvent::Ended(_) | HistoryEvent::Corrected(_) => return QUEUE_SLOT,
+        HistoryEvent::Reported(reported) => {
+            let message = reported.report.error.as_ref().map_or(0, |error| error.message.len());
+            return QUEUE_SLOT + size_of_val(&**reported) + message;
+        }
+        HistoryEvent::Explained(text) | HistoryEvent::Waits(text) => return QUEUE_SLOT + text.len(),
+        HistoryEvent::Seen
+        | HistoryEvent::Waited(_)
+        | HistoryEvent::Ended(_)
+        | HistoryEvent::Corrected(_) => return QUEUE_SLOT,
     };
     let headers: usize = started.headers.values().map(|value| 128 + value.len()).sum();
     let texts = started.user.as_ref().map_or(0, |user| user.len()) + started.reason.len();
+    let texts = texts + started.ruling.fired.iter().map(|name| 32 + name.len()).sum::<usize>();
     QUEUE_SLOT + size_of_val(&**started) + started.sql.len() + headers + texts
 }

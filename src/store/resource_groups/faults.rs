@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::readers::{Reader, SHARED_QUERY_TYPES};
-use super::{Group, Readers, Selector, Tables, units};
+use super::{Group, Readers, Selector, Tables};
 use crate::config::JavaPattern;
-use crate::engine::Engine;
+use crate::engine::{Engine, units};
 use crate::store::StoreError;
 
 const POLICIES: [&str; 4] = ["fair", "weighted", "weighted_fair", "query_priority"];

@@ -1,13 +1,13 @@
 //! The tables that the engines read their resource groups from. One bad row there makes a whole cluster
 //! fail every query, so an edit stands only if it leaves no fault that was not there before.
 
+mod description;
 mod edit;
 mod faults;
 mod outages;
 mod readers;
 mod table;
 mod tables;
-mod units;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -98,7 +98,9 @@ impl Store {
                     outages::refuse_new(&before, &after, readers, &former)?;
                 }
                 if other.is_none() {
-                    author.record(&transaction, edit).await?;
+                    author
+                        .record(&transaction, edit, &description::describe(&before, &after, schema))
+                        .await?;
                 }
                 transaction.commit().await?;
                 Ok((saved, before, after))
@@ -107,7 +109,7 @@ impl Store {
         .await?;
         let recorded = async {
             if other.is_some() {
-                self.record_change(author, edit).await?;
+                self.record_change(author, edit, &description::describe(&before, &after, schema)).await?;
             }
             self.note_former_parents(&former, &before, &after).await
         };

@@ -101,6 +101,24 @@ impl Segue {
         found
     }
 
+    /// Waits until usage has counted so many queries, under all keys together.
+    pub async fn usage(&self, asked: &str, queries: i64) -> Vec<Value> {
+        let mut rows = Vec::new();
+        eventually(&format!("usage has {queries} for {asked}"), async || {
+            rows = self.get(&format!("/api/v1/usage?{asked}")).await.as_array().unwrap().clone();
+            rows.iter().map(|row| row["queries"].as_i64().unwrap()).sum::<i64>() == queries
+        })
+        .await;
+        rows
+    }
+
+    /// The output of a command that calls this instance, which must succeed.
+    pub async fn run(&self, args: &[&str]) -> String {
+        let mut command = segue_command(args);
+        command.args(["--admin", &self.admin]).current_dir(&self.folder);
+        super::output_of(command).await
+    }
+
     pub async fn in_front_of(sims: &[&Sim]) -> Self {
         Self::start(&backends(&sims.iter().map(|sim| (*sim, "")).collect::<Vec<_>>())).await
     }

@@ -2,7 +2,8 @@
 //!
 //! Any statement gives rows of `[simulator's name, row number, padding]`. Words such as `pages=3` in it
 //! shape the result: `pages`, `rows` on each, `width` of the padding, and `wait` pages before the first row.
-//! With `shared=1`, every simulator gives the same rows.
+//! With `shared=1`, every simulator gives the same rows. Each page adds `cpu` to its CPU time. With `fails=1` it fails,
+//! with a message that quotes it.
 
 use std::convert::Infallible;
 
@@ -50,6 +51,30 @@ impl SimQuery {
         value.unwrap_or(default)
     }
 
+    fn cpu_millis(&self) -> usize {
+        self.setting("cpu", 0) * self.latest_token.map_or(0, |token| token + 1)
+    }
+
+    /// A page from its `stats` on.
+    fn tail(&self, state: &str) -> String {
+        let message = if self.setting("fails", 0) == 1 {
+            format!("line 1:8: Cannot read {}", self.sql)
+        } else {
+            "simulated".to_owned()
+        };
+        let at = json!({"lineNumber": 1, "columnNumber": 8});
+        let error = self.error.as_ref().filter(|_| state == "FAILED").map(|name| {
+            json!({"message": message, "errorCode": 1, "errorName": name, "errorType": "USER_ERROR", "errorLocation": at})
+        });
+        let (error, cpu) =
+            (error.map_or_else(String::new, |error| format!(r#","error":{error}"#)), self.cpu_millis());
+        let times = r#""queuedTimeMillis":0,"elapsedTimeMillis":0"#;
+        let cost = format!(
+            r#""cpuTimeMillis":{cpu},"processedRows":25,"processedBytes":300,"peakMemoryBytes":4000"#
+        );
+        format!(r#""stats":{{"state":"{state}",{times},{cost}}}{error},"warnings":[]}}"#)
+    }
+
     fn fail(&mut self, name: &str) {
         if !self.ended {
             (self.ended, self.error) = (true, Some(name.to_owned()));
@@ -78,6 +103,7 @@ impl Coordinator {
             ("POST", ["statement"], _) => self.accept(state, seen, &origin),
             ("GET", ["query", _], Some(query)) if query.started => {
                 let mut status = json!({"queryId": id, "on": self.name, "state": query.state()});
+                status["queryStats"] = json!({"totalCpuTime": format!("{}.00ms", query.cpu_millis())});
                 if let Some(name) = &query.error {
                     status["errorCode"] = json!({"name": name});
                 }
@@ -141,7 +167,7 @@ impl Coordinator {
             is_spooled: state.spools && !header("query-data-encoding").is_empty(),
         };
         let page =
-            format!("{}{},{}", query.head, self.next_uri(&id, "queued", 1, origin), tail("QUEUED", None));
+            format!("{}{},{}", query.head, self.next_uri(&id, "queued", 1, origin), query.tail("QUEUED"));
         state.queries.insert(id, query);
         json_reply(page)
     }
@@ -151,8 +177,8 @@ impl Coordinator {
         if !query.transaction.is_empty() && !state.transactions.contains(&query.transaction) {
             query.fail("UNKNOWN_TRANSACTION");
         }
-        if let Some(error) = &query.error {
-            return json_reply(format!("{},{}", query.head, tail("FAILED", Some(error))));
+        if query.error.is_some() {
+            return json_reply(format!("{},{}", query.head, query.tail("FAILED")));
         }
         if query.sql == "SHOW CATALOGS" {
             let rows: Vec<_> = state.catalogs.iter().map(|name| [name]).collect();
@@ -174,7 +200,7 @@ impl Coordinator {
             "{}{},{}",
             query.head,
             self.next_uri(id, "executing", 0, origin),
-            tail("QUEUED", None)
+            query.tail("QUEUED")
         ))
     }
 
@@ -188,10 +214,13 @@ impl Coordinator {
         query.latest_token = Some(token);
         let (wait, pages, rows) =
             (query.setting("wait", 0), query.setting("pages", 1), query.setting("rows", 2));
+        if query.setting("fails", 0) == 1 {
+            query.fail("SYNTAX_ERROR");
+        }
+        let running = query.tail("RUNNING");
         if query.error.is_some() || token >= wait + pages {
             query.ended = true;
-            let state = if query.error.is_some() { "FAILED" } else { "FINISHED" };
-            return json_reply(format!("{},{columns},{}", query.head, tail(state, query.error.as_deref())));
+            return json_reply(format!("{},{columns},{}", query.head, query.tail(query.state())));
         }
         // As the engines, it has finished once it has given its last rows, with a page still to come.
         query.ended = token + 1 == wait + pages;
@@ -222,10 +251,10 @@ impl Coordinator {
             let spooled = json!({"type": "spooled", "uri": uri("download"), "ackUri": uri("ack"), "metadata": metadata});
             let data = format!(r#"{{"encoding":"json","segments":[{spooled}]}}"#);
             state.segments.insert(segment, list);
-            let page = json_reply(format!(r#"{start}"data":{data},{}"#, tail("RUNNING", None)));
+            let page = json_reply(format!(r#"{start}"data":{data},{running}"#));
             return ([("x-trino-query-data-encoding", "json")], page).into_response();
         }
-        let pieces = [start].into_iter().chain(data).chain([tail("RUNNING", None)]);
+        let pieces = [start].into_iter().chain(data).chain([running]);
         // The engines send large pages in chunks, and small ones with their length.
         let mut reply = match query.setting("width", 0) {
             0 => json_reply(pieces.collect::<String>()),
@@ -260,16 +289,6 @@ fn slug(id: &str) -> String {
     format!(
         "y{SLUG_MARK}{}",
         id.chars().rev().filter(char::is_ascii_alphanumeric).take(10).collect::<String>()
-    )
-}
-
-fn tail(state: &str, error: Option<&str>) -> String {
-    let error = error.map(
-        |name| json!({"message": "simulated", "errorCode": 1, "errorName": name, "errorType": "USER_ERROR"}),
-    );
-    let error = error.map_or_else(String::new, |error| format!(r#","error":{error}"#));
-    format!(
-        r#""stats":{{"state":"{state}","queuedTimeMillis":0,"elapsedTimeMillis":0}}{error},"warnings":[]}}"#
     )
 }
 
