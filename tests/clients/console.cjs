@@ -1,18 +1,30 @@
 // Uses the console in Chromium, as an admin and then as a viewer.
 //
-// usage: console.cjs CHROMIUM ADMIN_URL QUERY_URL BACKEND_URL RULE_FILE
+// usage: console.cjs CHROMIUM ADMIN_URL[,ADMIN_URL] QUERY_URL BACKEND_URL RULE_FILE
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
+const http = require("node:http");
 const { chromium } = require("playwright-core");
 
-const [executablePath, admin, gateway, backendUrl, ruleFile] = process.argv.slice(2);
+const [executablePath, instances, gateway, backendUrl, ruleFile] = process.argv.slice(2);
 const HOSTILE = `<img src=x onerror=alert(1)>"'&/?#`;
-let page;
+let admin, page;
 
 const press = (name, within = page) => within.getByRole("button", { name, exact: true }).click();
 const confirm = (name) => press(name, page.getByRole("dialog"));
 const sees = (text) => page.getByText(text).first().waitFor();
 const open = (path) => page.goto(admin + path);
+
+/** Sends each request to the next instance in turn. */
+async function balance(urls) {
+  let turn = 0;
+  const server = http.createServer((request, reply) => {
+    const passed = http.request(urls[turn++ % urls.length] + request.url, { method: request.method, headers: request.headers });
+    request.pipe(passed).on("response", (answer) => answer.pipe(reply.writeHead(answer.statusCode, answer.headers))).on("error", () => reply.destroy());
+  });
+  await new Promise((listening) => server.listen(0, "127.0.0.1", listening).unref());
+  return `http://127.0.0.1:${server.address().port}`;
+}
 
 async function fill(values, within = page) {
   for (const [label, value] of Object.entries(values)) await within.getByLabel(label, { exact: true }).fill(value);
@@ -62,7 +74,7 @@ async function fleet() {
   await press(`Edit ${HOSTILE}`);
   await saved({ Weight: "7", "URL for links": "https://links.example" });
   await page.getByRole("cell", { name: "7", exact: true }).waitFor();
-  await page.getByRole("img", { name: "Queries a minute" }).waitFor();
+  await page.getByRole("img", { name: "Latency" }).waitFor();
 
   // A selection neither stops the updates nor is lost to them.
   await page.locator(".backends td b").selectText();
@@ -72,6 +84,22 @@ async function fleet() {
   await press(`Edit ${HOSTILE}`);
   await saved({ Weight: "" });
   await sees("1 of 1 usable");
+
+  // A second admin saves first. The first one's form stays as it is, and its save changes nothing.
+  await press(`Edit ${HOSTILE}`);
+  await fill({ Weight: "5" });
+  const first = page;
+  page = await first.context().newPage();
+  await open("/");
+  await press(`Edit ${HOSTILE}`);
+  await saved({ Weight: "6" });
+  await page.close();
+  page = first;
+  await page.getByRole("cell", { name: "6", exact: true }).waitFor({ state: "attached" });
+  await confirm("Save");
+  await sees("weight has changed since you read it");
+  assert.equal(await page.getByLabel("Weight").inputValue(), "5");
+  await page.keyboard.press("Escape");
 
   await page.route("**/api/v1/groups", () => {});
   await sees("This is how things stood at");
@@ -119,6 +147,7 @@ async function queries() {
   await open("/queries?user=wanda&utm_source=mail");
   await page.locator("tbody a").click();
   await sees("Attempts");
+  await page.locator(".timeline", { hasText: "Waiting in Segue" }).getByText("group 'adhoc'").waitFor();
 
   const statements = [["a", "SELECT 1"], ["b", "SELECT x"], ["b", "SELECT y"], ["c", "SELECT z + 1"], ["d", "select z + 2"], ["e", "SELECT e"]];
   const running = [];
@@ -133,6 +162,35 @@ async function queries() {
   assert.deepEqual(await Promise.all(running.map(finish)), [...Array(5).fill("USER_CANCELED"), undefined]);
 }
 
+async function usage() {
+  await finish(await submit("heavy", "SELECT * FROM hive.web.clicks -- cpu=45000"));
+  await finish(await submit("heavy", "SELECT oops -- fails=1"));
+  await finish(await submit("robot", "SELECT 1"));
+  const running = await submit("heavy", "SELECT 2");
+  await open("/");
+  await page.getByRole("row", { name: /^heavy 90 s 3 1/ }).waitFor();
+  await press("Cancel all of heavy");
+  await confirm("Cancel all");
+  await sees("Queries cancelled: 1");
+  assert.equal(await finish(running), "USER_CANCELED");
+
+  await open("/usage?days=1&by=nonsense");
+  await page.getByRole("row", { name: /^heavy/ }).getByRole("link", { name: "1", exact: true }).click();
+  await page.waitForURL(/user=heavy&outcome=failed/);
+  await page.locator("tbody a").click();
+  await sees("line 1:8: Cannot read SELECT oops");
+  assert.equal(await page.locator("mark").innerText(), "oops");
+  await open("/usage?by=fingerprint");
+  await sees("SELECT * FROM hive.web.clicks");
+  await page.getByRole("link", { name: "table" }).click();
+  await page.getByRole("link", { name: "hive.web.clicks" }).click();
+  await page.locator("tbody a").click();
+  await page.locator(".tiles", { hasText: "90 s" }).waitFor();
+  await open("/queries?user=ROBOT");
+  await page.locator("tbody a").click();
+  await sees("Refused by the rule robots go nowhere");
+}
+
 async function resourceGroups() {
   await open("/resource-groups");
   await fill({ Schema: "other" });
@@ -142,7 +200,10 @@ async function resourceGroups() {
   await press("Add group");
   await fill({ Name: "global", Environment: "test", ...limits });
   await refused("Soft memory limit", "lots", "lots");
-  await saved({ "Soft memory limit": "80%" });
+  await save({ "Soft CPU limit": "soon" });
+  await page.locator(".fault", { hasText: "soon" }).waitFor();
+  assert.equal(await page.locator("[aria-invalid]").count(), 2);
+  await saved({ "Soft memory limit": "80%", "Soft CPU limit": "" });
   await press("Add subgroup to global");
   await saved({ Name: "<b>etl", "Soft memory limit": "10GB", ...limits });
   await press("Add selector to <b>etl");
@@ -157,9 +218,10 @@ async function resourceGroups() {
   await saved({ "Most queued": "77" });
   await sees("77 queued");
   const groups = `${admin}/trino/resourcegroup`;
-  assert.equal((await (await page.request.get(`${groups}/read/1?useSchema=other`)).json())[0].softConcurrencyLimit, 7);
+  const [{ resourceGroupId, softConcurrencyLimit }] = await (await page.request.get(`${groups}/read?useSchema=other`)).json();
+  assert.equal(softConcurrencyLimit, 7);
   await press("Edit global");
-  await page.request.post(`${groups}/update?useSchema=other`, { data: { resourceGroupId: 1, maxQueued: 78 } });
+  await page.request.post(`${groups}/update?useSchema=other`, { data: { resourceGroupId, maxQueued: 78 } });
   await save({ "Most queued": "79" });
   await page.getByRole("dialog").getByRole("alert").getByText(/changed/).waitFor();
   await page.keyboard.press("Escape");
@@ -179,7 +241,8 @@ async function resourceGroups() {
 
 async function routingAndRecords() {
   await open("/routing");
-  await sees("robots go nowhere");
+  await page.getByRole("row", { name: /^robots go nowhere.* == "robot" result.put.* 1$/ }).waitFor();
+  await sees("source: dbt.*");
   await fill({ SQL: "SELECT * FROM t", User: "ann", "Headers, one on each line": "X-Trino-Catalog: hive\nX-Trino-Schema: web" });
   await press("Explain");
   await sees(`goes to ${HOSTILE}`);
@@ -187,9 +250,14 @@ async function routingAndRecords() {
   fs.writeFileSync(ruleFile, "name: [");
   await sees("The file as it stands is not in force.");
   await open("/shadows");
-  await page.locator("tbody tr", { hasText: "×" }).first().waitFor();
+  await page.locator("tbody tr", { hasText: "1.00×" }).first().waitFor();
   await open("/changes");
-  await sees("/api/v1/cancel");
+  await sees("Cancelled the queries of heavy");
+  await fill({ Find: "GLOBAL IN OTHER" });
+  await press("Search");
+  await page.waitForURL(/text=/);
+  await sees("Max queued 100 → 77");
+  assert.equal(await page.getByText("Cancelled").count(), 0);
   for (const path of ["/viewgateway", "/entity"]) assert.equal((await open(path)).url(), `${admin}/`);
 }
 
@@ -201,7 +269,7 @@ async function looks() {
   await sees("Trino 434");
   assert.notEqual(await background(), light);
   await page.setViewportSize({ width: 360, height: 700 });
-  for (const path of ["/", "/queries", "/resource-groups?schema=other", "/routing", "/shadows", "/changes"]) {
+  for (const path of ["/", "/queries", "/usage", "/resource-groups?schema=other", "/routing", "/shadows", "/changes"]) {
     await open(path);
     await page.locator(".stack .card").first().waitFor();
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= 360), path);
@@ -230,7 +298,8 @@ async function main() {
   const browser = await chromium.launch({ executablePath });
   const trouble = [];
   try {
-    page = await browser.newPage();
+    admin = await balance(instances.split(","));
+    page = await (await browser.newContext()).newPage();
     page.setDefaultTimeout(60_000);
     page.on("pageerror", (error) => trouble.push(error.message));
     page.on("dialog", (dialog) => trouble.push(`a script ran: ${dialog.message()}`));
@@ -238,7 +307,7 @@ async function main() {
     page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && trouble.push(message.text()));
     assert.match((await open("/")).headers()["content-security-policy"], /^default-src 'none'; script-src 'self';/);
     await signIn("ann");
-    for (const flow of [fleet, queries, resourceGroups, routingAndRecords, looks, viewer]) await flow();
+    for (const flow of [fleet, queries, usage, resourceGroups, routingAndRecords, looks, viewer]) await flow();
   } finally {
     console.error(trouble, await page?.locator("body").innerText());
     await browser.close();

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use crate::support::database::{Database, Kind};
 use crate::support::*;
 
 fn users() -> String {
@@ -17,6 +18,16 @@ fn users() -> String {
 
 #[tokio::test]
 async fn every_flow_works_in_a_browser() {
+    browse(Kind::Sqlite, 1).await;
+}
+
+#[tokio::test]
+async fn every_flow_works_on_mariadb_with_two_instances_behind_one_address() {
+    browse(Kind::MariaDb, 2).await;
+}
+
+async fn browse(kind: Kind, count: usize) {
+    let Some(database) = Database::start(kind).await else { return };
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .map(|folder| folder.join("chromium"))
         .find(|path| path.exists());
@@ -26,23 +37,31 @@ async fn every_flow_works_in_a_browser() {
         return;
     };
     let sim = Sim::start("a", Trino);
-    let settings =
-        "routing: {rules: {file: rules.yml}}\ngroups: {adhoc: {shadow: {group: adhoc, sample: 1}}}";
-    let mut segue = Segue::prepare(&format!("{}\n{settings}", users()));
-    std::fs::write(
-        segue.file("rules.yml"),
-        "name: robots go nowhere\ncondition: 'false'\nactions: ['result.put(\"routingGroup\", \"x\")']",
-    )
-    .unwrap();
-    std::fs::write(segue.file("other.db"), "").unwrap();
-    segue.launch().await;
-    segue.until_database_is(true).await;
+    let folder = tempfile::tempdir().unwrap();
+    let rules = folder.path().join("rules.yml");
+    let rule = r#"{name: robots go nowhere, condition: 'request.getHeader("X-Trino-User") == "robot"', actions: ['result.put("refuse", "no")']}"#;
+    std::fs::write(&rules, rule).unwrap();
+    database.create("other").await;
+    let config = [
+        database.create("console").await + &users(),
+        format!("state_dir: '{}'", folder.path().display()),
+        format!(
+            "routing: {{rules: {{file: '{}', dialect: lyft}}, selectors: [{{source: dbt.*, group: adhoc}}]}}",
+            rules.display()
+        ),
+        "groups: {adhoc: {shadow: {group: adhoc, sample: 1}}}".to_owned(),
+    ];
+    let mut instances = Vec::new();
+    for _ in 0..count {
+        instances.push(Segue::on(&config.join("\n")).await);
+    }
+    let admins = Vec::from_iter(instances.iter().map(|segue| &*segue.admin)).join(",");
     let mut browse = Command::new(node);
     browse
         .arg(project_file("tests/clients/console.cjs"))
         .arg(chromium)
-        .args([&segue.admin, &segue.url, &sim.url])
-        .arg(segue.file("rules.yml"));
+        .args([&admins, &instances[0].url, &sim.url])
+        .arg(rules);
     browse.env("NODE_PATH", cache_file("node/node_modules"));
     assert_eq!(output_of(browse).await, "every flow ended\n");
 }

@@ -5,13 +5,19 @@
  * @typedef {{name: string, url: string, externalUrl: string?, group: string, weight: number, active: boolean,
  *   health: string, healthDetail: string, ejected: boolean, engine: string?, version: string?, running: number?,
  *   queued: number?, workers: number?, declaredIn: string?}} Backend
- * @typedef {{id: string, began: number, group: string, backend: string, failure: string?}} Attempt
- * @typedef {{millis: number, backend: string, group: string, outcome: string, errorName: string?, rows: number?}} Shadow
+ * @typedef {{id: string, began: number, group: string, backend: string, failure: string?, waitedMillis: number?}} Attempt
+ * @typedef {{millis: number, backend: string, group: string, outcome: string, errorName: string?, rows: number?,
+ *   cpuMillis: number?}} Shadow
  * @typedef {{id: string, created: number, ended: number?, outcome: string?, errorName: string?, user: string?,
  *   source: string?, clientTags: string[], catalog: string?, schema: string?, group: string?, backend: string?,
  *   reason: string?, sql: string?, fingerprint: string?, reachedCluster: boolean, masked: boolean, truncated: boolean,
- *   attempts: Attempt[], shadow: Shadow?,
+ *   attempts: Attempt[], shadow: Shadow?, errorMessage: string?, errorLocation: {line: number, column: number}?, refusedBy: string?,
+ *   rules: string[], tables: string[], waitedMillis: number?, waitedFor: string?, queuedMillis: number?, runningMillis: number?,
+ *   cpuMillis: number?, processedRows: number?, processedBytes: number?, peakMemoryBytes: number?, deliveredBytes: number?,
  *   sessionProperties: Record<string, string>, preparedStatements: Record<string, string>}} Query
+ * @typedef {{key: string?, queries: number, failed: number, cancelled: number, waitedMillis: number, queuedMillis: number,
+ *   runningMillis: number, cpuMillis: number, processedRows: number, processedBytes: number, deliveredBytes: number,
+ *   p50Millis: number?, p90Millis: number?, p99Millis: number?}} Usage
  */
 
 export class Refusal extends Error {
@@ -42,3 +48,9 @@ export const get = (path) => call("GET", path);
 /** @param {string} path @param {unknown} [body] */
 export const post = (path, body) => call("POST", path, body);
 export const encoded = encodeURIComponent;
+
+/** A path with those of the parameters that are set. @param {string} path @param {Record<string, string | number | null | undefined>} parameters */
+export function withParameters(path, parameters) {
+  const set = Object.entries(parameters).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
+  return `${path}?${new URLSearchParams(set)}`;
+}

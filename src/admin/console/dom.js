@@ -75,10 +75,13 @@ export const button = (text, kind, click, subject) =>
 export const facts = (pairs) =>
   h("dl", {}, pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
 
-/** @template Row @param {Row[]} rows @param {[title: string, cell: (row: Row) => Content, kind?: string][]} columns */
+/** @param {[string, Content][]} figures */
+export const tiles = (figures) => h("div", "tiles", figures.map(([name, value]) => h("div", "card", h("span", "soft", name), h("b", {}, value))));
+
+/** @template Row @param {Row[]} rows @param {[title: Content, cell: (row: Row) => Content, kind?: string][]} columns */
 export function table(rows, columns) {
   const head = h("tr", {}, columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)));
-  const key = (/** @type {any} */ row) => row.id ?? row.name;
+  const key = (/** @type {any} */ row) => row.id ?? row.name ?? row.key ?? row.user;
   const body = rows.map((row) => h("tr", { "data-key": key(row) }, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
   return h("div", "scroll", h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
@@ -127,11 +130,22 @@ export const messageOf = (error) => (error instanceof Error ? error.message : St
 /** @param {number?} number */
 export const count = (number) => number?.toLocaleString() ?? "–";
 
-/** @param {number} millis */
+/** @param {number?} number */
+export const compact = (number) => number?.toLocaleString([], { notation: "compact", maximumSignificantDigits: 3 }) ?? "–";
+
+/** @param {number?} bytes */
+export function size(bytes) {
+  if (bytes === null) return "–";
+  const power = Math.min(5, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
+  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+}
+
+/** @param {number?} millis */
 export function duration(millis) {
+  if (millis === null) return "–";
   if (millis < 1000) return `${Math.round(millis)} ms`;
   if (millis < 120e3) return `${Number((millis / 1000).toFixed(1))} s`;
-  return millis < 7200e3 ? `${Math.round(millis / 60e3)} min` : `${(millis / 3600e3).toFixed(1)} h`;
+  return millis < 7200e3 ? `${Math.round(millis / 60e3)} min` : `${(millis / 3600e3).toLocaleString([], { maximumFractionDigits: millis < 360e6 ? 1 : 0 })} h`;
 }
 
 /** @param {number} millis */

@@ -1,7 +1,8 @@
+import { activity, plots } from "./activity.js";
 import { encoded, get, post } from "./api.js";
-import { button, card, count, duration, empty, fill, h, heading, live, pill, table, update } from "./dom.js";
+import { button, card, count, empty, fill, h, heading, live, pill, table, tiles, update } from "./dom.js";
 import { ask, confirm, search } from "./forms.js";
-import { plot } from "./plot.js";
+import { heaviest } from "./heaviest.js";
 
 /** @typedef {import("./api.js").Backend} Backend @typedef {{name: string, balancer: string, isDefault: boolean, waiting: number}} Group */
 /** @typedef {{drained: boolean, waitingFor: string[]}} Drain */
@@ -20,27 +21,20 @@ function state(backend, drain) {
   return [pill("warn", "draining"), h("progress", { "aria-label": "draining" }), h("small", {}, drain && `waiting for ${drain.waitingFor.join("; ")}`)];
 }
 
-/** @param {string} minutes */
-async function plots(minutes) {
-  /** @type {{at: number, queries: number, failed: number, meanMillis?: number}[]} */
-  const stretches = await get(`/api/v1/activity?minutes=${encoded(minutes)}`);
-  /** @param {"queries" | "failed"} name @param {string} title @param {string} tone */
-  const rate = (name, title, tone) =>
-    card(title, h("small", {}, `${count(stretches.reduce((sum, one) => sum + one[name], 0))} in all`),
-      plot(title, tone, stretches.map((one) => [one.at, (one[name] * stretches.length) / Number(minutes)]), (value) => count(Number(value.toFixed(1)))));
-  return h("div", "plots", rate("queries", "Queries a minute", "accent"), rate("failed", "Errors a minute", "bad"),
-    card("Mean latency", null, plot("Mean latency", "good", stretches.map((one) => [one.at, one.meanMillis]), duration)));
-}
-
 /** @param {import("./api.js").Session} session */
-export function fleetPage({ mayEdit }) {
+export function fleetPage(session) {
+  const { mayEdit } = session;
   /** @type {Map<string, Drain>} */
   const drains = new Map();
   const asking = new Set();
   const minutes = new URLSearchParams(location.search).get("minutes") ?? SPANS[0][0];
-  const activity = live(() => plots(minutes), 30).element;
-  const totals = h("div", "tiles");
+  const recent = live(async () => {
+    const { queries, failed, latency } = plots(await activity(minutes));
+    return h("div", "plots", queries, failed, latency);
+  }, 10);
+  const totals = h("div", "stack");
   const fleet = live(render, 2);
+  fleet.element.id = "fleet";
   /** @param {string} path @param {unknown} [body] */
   const change = (path, body) => post(path, body).finally(fleet.refresh);
 
@@ -101,9 +95,10 @@ export function fleetPage({ mayEdit }) {
     backends.forEach(followDrain);
     /** @param {"running" | "queued" | "workers"} name */
     const sum = (name) => count(backends.reduce((total, backend) => total + (backend[name] ?? 0), 0));
+    /** @type {[string, string][]} */
     const figures = [["Usable backends", `${backends.filter(isUsable).length} / ${backends.length}`], ["Workers", sum("workers")], ["Running", sum("running")],
       ["Queued on clusters", sum("queued")], ["Waiting in Segue", count(groups.reduce((total, group) => total + group.waiting, 0))]];
-    update(totals, h("div", {}, figures.map(([name, value]) => h("div", "card", h("span", "soft", name), h("b", {}, value)))));
+    update(totals, h("div", {}, tiles(figures)));
     summary.hidden = backends.length === 0;
     if (backends.length === 0) {
       return empty("No backend yet", h("p", "soft", "Tell Segue where a Presto or Trino coordinator is, here or from a shell."),
@@ -117,9 +112,9 @@ export function fleetPage({ mayEdit }) {
     return grouped.filter(({ members }) => members.length > 0).map(({ group, members }) => fill(groupCard(group, members), { "data-key": group.name }, []));
   }
 
-  const summary = h("div", { class: "stack", hidden: true }, totals, activity);
+  const summary = h("div", { class: "stack", hidden: true }, totals, recent.element);
   /** @type {HTMLSelectElement} */
   const span = h("select", { "aria-label": "Time span", change: () => search({ minutes: span.value }) },
     SPANS.map(([value, text]) => h("option", { value, selected: value === minutes }, text)));
-  return [heading("Fleet", span, mayEdit && button("Add backend", "primary", () => edit())), summary, fleet.element];
+  return [heading("Fleet", span, mayEdit && button("Add backend", "primary", () => edit())), summary, fleet.element, heaviest(session)];
 }

@@ -8,6 +8,10 @@ import { button, h, messageOf } from "./dom.js";
 
 let fieldsMade = 0;
 
+/** Such as "User group pattern" for userGroupRegex. @param {string} name */
+export const labelOf = (name) => (name[0].toUpperCase() + name.slice(1).replace(/Regex$/, "Pattern").replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`))
+  .replaceAll("_", " ").replace(/\b(cpu|url|jmx)\b/gi, (word) => word.toUpperCase());
+
 /** @param {Field} field @param {unknown} value */
 function field({ name, label, hint, type, options, required, readonly, whole, autocomplete = "off" }, value) {
   const id = `field${fieldsMade++}`;
@@ -31,6 +35,19 @@ export function form(fields, initial, save, ...buttons) {
   const [problem, known] = [h("p", { class: "problem", role: "alert" }), new Map(Object.entries(initial))];
   const controls = fields.length > 0 && h("div", "fields", fields.map((one) => field(one, known.get(one.name))));
   const element = h("form", { submit }, controls, problem, h("div", "end", buttons));
+  /** Each goes beside its field, with the form's own names for fields. @param {string} message */
+  function showRefusals(message) {
+    const labelled = (/** @type {string} */ text) => text.replace(/\b[a-z]+[A-Z]\w+/g, (name) => fields.find((one) => one.name === name)?.label.toLowerCase() ?? name);
+    const others = message.split(/; (?=(?:update\.)?\w+: )/).filter((refusal) => {
+      const [, name = "", cause] = refusal.match(/^(?:update\.)?(\w+): (.*)/s) ?? [];
+      const control = element.elements.namedItem(name);
+      if (!(control instanceof HTMLElement && control.nextElementSibling)) return true;
+      if (!element.querySelector("[aria-invalid]")) control.focus();
+      control.setAttribute("aria-invalid", "true");
+      control.nextElementSibling.append(h("p", {}, labelled(cause)));
+    });
+    problem.textContent = labelled(others.join("\n"));
+  }
   /** @param {Event} event */
   async function submit(event) {
     event.preventDefault();
@@ -41,13 +58,7 @@ export function form(fields, initial, save, ...buttons) {
     try {
       await save(Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, String(value) || null])));
     } catch (error) {
-      const [, name = "", cause] = messageOf(error).match(/^(?:update\.)?(\w+): (.*)/s) ?? [];
-      const control = element.elements.namedItem(name);
-      if (control instanceof HTMLElement && control.nextElementSibling) {
-        control.setAttribute("aria-invalid", "true");
-        control.nextElementSibling.textContent = cause;
-        control.focus();
-      } else problem.textContent = messageOf(error);
+      showRefusals(messageOf(error));
     }
     element.ariaBusy = null;
   }

@@ -18,8 +18,8 @@ use super::{Admin, ApiError, Reply};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
-const PAGES: [&str; 7] =
-    ["/", "/queries", "/queries/{id}", "/resource-groups", "/routing", "/shadows", "/changes"];
+const PAGES: [&str; 8] =
+    ["/", "/queries", "/queries/{id}", "/usage", "/resource-groups", "/routing", "/shadows", "/changes"];
 /// The pages of presto-gateway and Trino Gateway that show or edit backends.
 const OLD_PAGES: [&str; 3] = ["/viewgateway", "/entity", "/trino-gateway"];
 
@@ -28,19 +28,25 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files![
+    "activity.js",
     "api.js",
     "app.js",
+    "cancel.js",
     "changes.js",
     "dom.js",
     "fleet.js",
     "forms.js",
+    "heaviest.js",
     "icon.svg",
     "index.html",
     "plot.js",
     "queries.js",
+    "query.js",
     "resource-groups.js",
     "routing.js",
-    "style.css"
+    "style.css",
+    "timeline.js",
+    "usage.js"
 ];
 
 pub fn routes() -> Router<Arc<Admin>> {

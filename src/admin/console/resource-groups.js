@@ -1,6 +1,6 @@
 import { encoded, get, post } from "./api.js";
 import { button, card, h, heading, live, messageOf, pill, table } from "./dom.js";
-import { ask, confirm, form, search } from "./forms.js";
+import { ask, confirm, form, labelOf, search } from "./forms.js";
 
 /**
  * @typedef {{resourceGroupId: number, name: string, parent: number?, environment: string?, softMemoryLimit: string?,
@@ -37,8 +37,6 @@ const SELECTOR = [
   { name: "selectorResourceEstimate", label: "Resource estimate", hint: "JSON" },
 ];
 
-/** Such as "User group pattern" for userGroupRegex. @param {string} name */
-const labelOf = (name) => name[0].toUpperCase() + name.slice(1).replace(/Regex$/, "Pattern").replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`).replace("cpu", "CPU");
 /** The fields, and one more for each other column. @param {Field[]} fields @param {string[]} columns @returns {Field[]} */
 const withColumns = (fields, columns) =>
   [...fields, ...columns.filter((name) => name !== "resourceGroupId" && !fields.some((field) => field.name === name)).map((name) => ({ name, label: labelOf(name) }))];
@@ -71,7 +69,7 @@ export function resourceGroupsPage({ mayEdit }) {
   /** @param {Group[]} groups @param {Partial<Group>} group */
   function editGroup(groups, group) {
     /** @type {[string, string][]} */
-    const parents = groups.filter((other) => other !== group).map((other) => [String(other.resourceGroupId), `${other.name} (${other.resourceGroupId})`]);
+    const parents = groups.filter((other) => other.resourceGroupId !== group.resourceGroupId).map((other) => [String(other.resourceGroupId), `${other.name} (${other.resourceGroupId})`]);
     /** @type {Field[]} */
     const fields = [{ name: "name", label: "Name", required: true }, { name: "parent", label: "Parent", options: [["", "none"], ...parents] }, ...GROUP];
     ask({ title: group.name ? `Edit ${group.name}` : "Add a resource group", action: "Save", fields: withColumns(fields, columns.group), initial: group }, (values) =>
@@ -128,7 +126,7 @@ export function resourceGroupsPage({ mayEdit }) {
         ["", (one) => mayEdit && h("div", "end", button("Edit", "quiet", () => editProperty(one), one.name), remove(one.name, `globalproperty/delete/${encoded(one.name)}`))],
       ])),
     ];
-  });
+  }, 5);
   const chooser = form([{ name: "schema", label: "Schema", hint: "Segue's own database" }], { schema }, search, h("button", {}, "Open"));
   chooser.classList.add("inline");
   return [heading("Resource groups", chooser), page.element];

@@ -1,10 +1,10 @@
-import { get, post } from "./api.js";
-import { card, facts, h, heading, live, pill, table } from "./dom.js";
+import { get, post, withParameters } from "./api.js";
+import { card, count, facts, h, heading, live, pill, table } from "./dom.js";
 import { form } from "./forms.js";
 
 /**
  * @typedef {{kind: string, onlyReads: boolean, tables: string[], fired: string[], problems: string[], reason: string, group: string?,
- *   possibleBackends: string[], waits: string?, refusal: string?, candidates: {name: string, group: string, load: number, eligible: boolean, why: string}[]}} Explanation
+ *   possibleBackends: string[], waits: string?, refusal: string?, refusedBy: string?, candidates: {name: string, group: string, load: number, eligible: boolean, why: string}[]}} Explanation
  */
 
 /** @param {Explanation} found */
@@ -18,7 +18,7 @@ function verdict({ refusal, waits, possibleBackends }) {
 /** @param {Explanation} found */
 function explanation(found) {
   return card("Answer", verdict(found), found.refusal && h("p", "problem", found.refusal), found.waits && h("p", "warn", found.waits),
-    facts([["Group", found.group], ["Why", found.reason], ["Rules that fired", found.fired.join(", ")], ["Statement", found.kind + (found.onlyReads ? ", only reads" : "")],
+    facts([["Group", found.group], ["Why", found.reason], ["Refused by", found.refusedBy], ["Rules that fired", found.fired.join(", ")], ["Statement", found.kind + (found.onlyReads ? ", only reads" : "")],
       ["Tables", found.tables.join(", ")], ["Problems", found.problems.join("; ")]]),
     found.candidates.length > 0 && table(found.candidates, [
       ["Backend", (one) => h("b", {}, one.name)],
@@ -28,13 +28,32 @@ function explanation(found) {
     ]));
 }
 
-async function rules() {
-  /** @type {{file: string, dialect: string, rules: string[], warnings: string[], problem: string?}?} */
-  const inForce = await get("/api/v1/rules");
-  if (!inForce) return card("Rules in force", null, h("p", "soft", "There is no rule file."));
-  return card("Rules in force", h("small", {}, `${inForce.file} · ${inForce.dialect}`),
-    inForce.problem && h("p", "problem", `The file as it stands is not in force. ${inForce.problem}`),
-    inForce.warnings.map((warning) => h("p", "warn", warning)), h("ol", {}, inForce.rules.map((name) => h("li", {}, name))));
+/** @typedef {{name: string, line: number, depth: number, condition: string, actions: string[]}} Rule */
+
+async function policy() {
+  /** @type {[{file: string, dialect: string, written: Rule[], warnings: string[], problem: string?} | null, {name: string, tests: Record<string, string>, group: string}[],
+   *   import("./api.js").Usage[] | null]} */
+  const [inForce, selectors, usage] = await Promise.all([get("/api/v1/rules"), get("/api/v1/selectors"), get("/api/v1/usage?by=rule&from=24h").catch(() => null)]);
+  const fired = new Map(usage?.map(({ key, queries }) => [key, queries]));
+  /** @type {[string, (one: {name: string}) => import("./dom.js").Content, string]} */
+  const firings = ["Fired in the last day", ({ name }) => (usage ? h("a", { href: withParameters("/queries", { rule: name }) }, count(fired.get(name) ?? 0)) : "?"), "number"];
+  const code = (/** @type {string} */ text) => h("code", "lines", text);
+  return [
+    !inForce ? card("Rules", null, h("p", "soft", "There are no rules.")) : card("Rules", h("small", {}, `${inForce.file} · ${inForce.dialect}`),
+      inForce.problem && h("p", "problem", `The file as it stands is not in force. ${inForce.problem}`), inForce.warnings.map((warning) => h("p", "warn", warning)),
+      table(inForce.written, [
+        ["Rule", ({ name, depth, line }) => [h("b", "lines", "↳ ".repeat(depth), name), h("small", {}, `line ${line}`)]],
+        ["If", (rule) => code(rule.condition)],
+        ["Then", (rule) => rule.actions.map(code)],
+        firings,
+      ])),
+    selectors.length > 0 && card("Selectors", h("small", {}, "the first that matches, if no rule chose a group"), table(selectors, [
+      ["Selector", (one) => h("b", "tight", one.name)],
+      ["If", ({ tests }) => (Object.keys(tests).length > 0 ? Object.entries(tests).map(([name, text]) => code(`${name}: ${text}`)) : "every query")],
+      ["Group", (one) => one.group],
+      firings,
+    ])),
+  ];
 }
 
 export function routingPage() {
@@ -52,5 +71,5 @@ export function routingPage() {
     const headers = Object.fromEntries(lines.map((line) => line.split(/:(.*)/s, 2).map((part) => part.trim())));
     answer.replaceChildren(explanation(await post("/api/v1/route", { ...values, headers })));
   }, h("button", "primary", "Explain"));
-  return [heading("Routing"), h("div", "plots", card("Where would a query go?", null, question), live(rules, 3).element), answer];
+  return [heading("Routing"), live(policy, 3).element, h("div", "plots", card("Where would a query go?", null, question), answer)];
 }
