@@ -6,6 +6,7 @@ import os
 import random
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
@@ -208,6 +209,20 @@ class Bench:
         serve = ["mariadbd", *files, f"--port={port}", "--bind-address=127.0.0.1", f"--socket={home}/socket"]
         server = Server(self.spawn(serve), port)
         wait_until(lambda: socket.create_connection(("127.0.0.1", port)).recv(1))
+        return server
+
+    def postgresql(self) -> Server:
+        port, programs = free_port(), max(Path("/usr/lib/postgresql").iterdir()) / "bin"
+        home = self.cleanup.enter_context(tempfile.TemporaryDirectory())
+        # It refuses to run as root.
+        user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
+        if user:
+            os.chown(home, 65534, 65534)
+        install = [str(programs / "initdb"), "-D", home, "-U", "root", "-A", "trust", "-E", "UTF8"]
+        subprocess.run(user + install, check=True, capture_output=True)
+        serve = [str(programs / "postgres"), "-D", home, "-p", str(port), "-h", "127.0.0.1", "-k", home]
+        server = Server(self.spawn(user + serve), port)
+        wait_until(lambda: subprocess.call([programs / "pg_isready", "-qh127.0.0.1", f"-p{port}"]) == 0)
         return server
 
     def engine(self, name: str, port: int | None = None, **environment: str) -> int:
