@@ -2,15 +2,19 @@
 
 use std::hint::black_box;
 use std::path::Path;
+use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use segue::admission::Admission;
 use segue::config::{Config, Dialect};
 use segue::engine::page::Head;
 use segue::engine::request::classify;
-use segue::fleet::Fleet;
+use segue::fleet::{Fleet, Setting, Settings, Stored};
+use segue::identity::{Labels, Principal};
 use segue::link::{BackendId, Link, UrlState};
-use segue::routing::{self, RuleInput, Rules, Wanted, example_submission};
+use segue::routing::{self, Route, RuleInput, Rules, Wanted, example_submission};
 use segue::sql::{Context, analyze};
+use serde_json::json;
 
 fn poll(criterion: &mut Criterion) {
     let target =
@@ -76,6 +80,47 @@ fn rules(criterion: &mut Criterion) {
     criterion.bench_function("decide by 100 rules", |bencher| bencher.iter(decide));
 }
 
+fn admission(criterion: &mut Criterion) {
+    for count in [0, 1000] {
+        let file = "probes: {enabled: false}\nbackends: [{name: a, url: 'http://a'}]";
+        let fleet = Arc::new(Fleet::new(&Config::parse(file, Path::new(""), &|_| None).unwrap()));
+        let setting = |n: usize| {
+            let (kind, value) = match n % 5 {
+                0 => ("block", json!({"user": format!("blocked{n}")})),
+                1 => ("block", json!({"fingerprint": format!("{n:016x}")})),
+                2 => (
+                    "quota",
+                    json!({"user": format!("user{n}"), "maxRunning": 10, "cpu": "10h/d", "rate": "1000000/s"}),
+                ),
+                3 => ("quota", json!({"source": format!("source{n}"), "eachUser": true, "maxRunning": 10})),
+                _ => ("quota", json!({"tag": format!("team={n}"), "priority": 3})),
+            };
+            Setting { kind: kind.to_owned(), name: n.to_string(), version: 1, value }
+        };
+        let settings = Arc::new(Settings { stamp: 1, items: (0..count).map(setting).collect() });
+        fleet.set_stored(Stored { settings, ..Stored::default() });
+        let (admission, backend) = (Admission::new(fleet.clone()), fleet.snapshot().members[0].backend.id);
+        // Three quotas apply to it.
+        let route = Arc::new(Route {
+            group: "adhoc".to_owned(),
+            principal: Principal { user: "user7".into(), login: None },
+            labels: Labels { source: Some("source43".into()), tags: ["a".into(), "team=14".into()].into() },
+            ..Route::default()
+        });
+        criterion.bench_function(
+            &format!("admit and count a query under {count} quotas and blocks"),
+            |bencher| {
+                bencher.iter(|| {
+                    assert!(fleet.snapshot().policy.block_of(&route.sender(Some(u64::MAX)), 0).is_none());
+                    let permit = admission.admit(&route, &[]).ok().unwrap();
+                    permit.spend();
+                    admission.occupy(backend, Some(&route))
+                });
+            },
+        );
+    }
+}
+
 fn lexer(criterion: &mut Criterion) {
     let select = "SELECT o.customer_id, count(*) AS orders, sum(l.extended_price * (1 - l.discount)) -- net\n\
         FROM hive.sales.orders o JOIN line_items l ON l.order_id = o.id \
@@ -91,5 +136,5 @@ fn lexer(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, poll, choose, rules, lexer);
+criterion_group!(benches, poll, choose, rules, admission, lexer);
 criterion_main!(benches);

@@ -28,7 +28,8 @@ impl MigrationTrait for Migration {
         ];
         let mut columns = Vec::from(numbers.map(big_integer_null));
         columns.extend(
-            ["error_message", "refused_by", "rule_names", "waited_for", "table_names"].map(text_null),
+            ["login_name", "error_message", "refused_by", "rule_names", "waited_for", "table_names"]
+                .map(text_null),
         );
         columns.push(boolean_null("is_summed"));
         add_columns(manager, "segue_query", columns).await?;

@@ -11,6 +11,7 @@ mod m04_history_limits;
 mod m05_sign_outs;
 mod m06_former_parents;
 mod m07_costs;
+mod m08_settings;
 pub mod resource_groups;
 
 use sea_orm::DbBackend;
@@ -38,6 +39,7 @@ fn lists() -> [(&'static str, Vec<Migration>); 2] {
                 Box::new(m05_sign_outs::Migration),
                 Box::new(m06_former_parents::Migration),
                 Box::new(m07_costs::Migration),
+                Box::new(m08_settings::Migration),
             ],
         ),
     ]

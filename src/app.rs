@@ -53,7 +53,12 @@ impl App {
             fleet: fleet.clone(),
             driver: driver.clone(),
             replicator: replicator.clone(),
-            sync: Arc::new(FleetSync::new(store.clone(), fleet.clone(), copy)),
+            sync: Arc::new(FleetSync::new(
+                store.clone(),
+                fleet.clone(),
+                driver.planner.pushed_rules.clone(),
+                copy,
+            )),
             sessions: Arc::new(Sessions::new(&config.state_dir, store.clone())),
             store,
             passwords: Default::default(),
@@ -73,6 +78,9 @@ impl App {
             store
                 .clone()
                 .keep_usage(admin::history::abandoned_after(&config), config.history.usage_retention),
+        );
+        tokio::spawn(
+            store.clone().follow_cpu_quotas(self.fleet.clone(), self.driver.queries.admission.clone()),
         );
         tokio::spawn(sessions.clone().share_sign_outs());
         tokio::spawn(crate::notifications::watch(self.config.load_full(), self.fleet.clone(), store.clone()));

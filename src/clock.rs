@@ -44,3 +44,8 @@ pub fn parse(format: &str, text: &str) -> Option<Millis> {
     let parts = strtime::parse(format, text).ok()?;
     Some(millis_at(parts.to_datetime().ok()?, parts.offset()))
 }
+
+/// In RFC 3339, to the second.
+pub fn written(time: Millis) -> String {
+    format!("{:.0}", jiff::Timestamp::from_millisecond(time).unwrap_or_default())
+}

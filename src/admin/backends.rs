@@ -9,6 +9,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::{Admin, ApiError, Reply, State};
+use crate::engine::BaseUrl;
 use crate::fleet::StoredBackend;
 use crate::store::{Author, BackendEdit};
 
@@ -46,6 +47,12 @@ pub fn find(admin: &Admin, name: &str) -> Reply<StoredBackend> {
     found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("there is no backend named '{name}'")))
 }
 
+/// A URL as the table is to have it.
+pub fn url(text: &str) -> Result<String, String> {
+    super::fields::text(256)(text.parse::<BaseUrl>()?.as_str())
+        .map(|_| text.trim().trim_end_matches('/').to_owned())
+}
+
 fn declared_in(admin: &Admin, name: &str) -> Option<String> {
     admin.fleet.snapshot().named(name)?.declared_in.clone()
 }
@@ -53,10 +60,12 @@ fn declared_in(admin: &Admin, name: &str) -> Option<String> {
 /// Returns with the edit in force, and the backend probed.
 pub async fn apply(admin: &Admin, author: &Author, edit: BackendEdit) -> Reply<()> {
     let name = edit.name();
-    if let Some(source) = declared_in(admin, name).filter(|_| !matches!(edit, BackendEdit::SetActive { .. }))
-    {
-        let message =
-            format!("backend '{name}' is declared in {source}; the API can only activate and deactivate it");
+    let is_switch =
+        matches!(edit, BackendEdit::SetActive { .. } | BackendEdit::Change { declared_weight: Some(_), .. });
+    if let Some(source) = declared_in(admin, name).filter(|_| !is_switch) {
+        let message = format!(
+            "backend '{name}' is declared in {source}; the API can only activate it, deactivate it and set its weight"
+        );
         return Err(ApiError::new(StatusCode::CONFLICT, message));
     }
     admin.store.edit_backend(&edit, author).await?;

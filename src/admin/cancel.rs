@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::fields::{self, Fields};
-use super::{ApiError, Reply, Routes, State};
+use super::{Admin, ApiError, Reply, Routes, State};
 use crate::engine::QueryId;
 use crate::query::Query;
 use crate::query::driver::cancel;
@@ -28,7 +28,7 @@ struct Victims {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Cancelled {
+pub(super) struct Cancelled {
     /// Those that no cluster had started, and those that their clusters say are cancelled.
     cancelled: usize,
     not_cancelled: Vec<NotCancelled>,
@@ -67,26 +67,43 @@ async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancell
         Ok(Victims {
             id: fields.get("id", str::parse)?,
             user: fields.get("user", fields::text(256))?,
-            fingerprint: fields.get("fingerprint", fields::text(16))?,
+            fingerprint: fields
+                .get("fingerprint", fields::fingerprint)?
+                .map(|number| format!("{number:016x}")),
         })
     })?;
     if victims.id.is_none() && victims.user.is_none() && victims.fingerprint.is_none() {
         return Err(ApiError::bad_field("id", "expected id, user or fingerprint"));
     }
-    let described = victims.described();
-    let (mut results, recorded) = tokio::join!(
-        cancel::by_operator(&admin.driver, |query| victims.include(query)),
-        admin.store.record_change(&author, &victims, &described)
+    let mut result =
+        cancel_matching(&admin, &author, (&victims, victims.described()), |query| victims.include(query))
+            .await;
+    if let (Some(id), 0, []) = (victims.id, result.cancelled, &result.not_cancelled[..]) {
+        result.not_cancelled.push(NotCancelled {
+            id: id.to_string(),
+            reason: "no such query is waiting or running".to_owned(),
+        });
+    }
+    Ok(Json(result))
+}
+
+/// `asked` and `described` are for the record of changes.
+pub(super) async fn cancel_matching(
+    admin: &Admin,
+    author: &Author,
+    (asked, described): (&(impl Serialize + Sync), Described),
+    matches: impl Fn(&Query) -> bool,
+) -> Cancelled {
+    let (results, recorded) = tokio::join!(
+        cancel::by_operator(&admin.driver, matches),
+        admin.store.record_change(author, asked, &described)
     );
     if let Err(error) = recorded {
         tracing::warn!("a cancel by {} is not in the record of changes: {error}", author.name);
-    }
-    if let (Some(id), true) = (victims.id, results.is_empty()) {
-        results.push((id, Err("no such query is waiting or running".to_owned())));
     }
     let cancelled = results.iter().filter(|(_, result)| result.is_ok()).count();
     let not_cancelled = results
         .into_iter()
         .filter_map(|(id, result)| Some(NotCancelled { id: id.to_string(), reason: result.err()? }));
-    Ok(Json(Cancelled { cancelled, not_cancelled: not_cancelled.collect() }))
+    Cancelled { cancelled, not_cancelled: not_cancelled.collect() }
 }

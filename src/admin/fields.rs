@@ -31,6 +31,11 @@ impl Fields {
         Self { prefix: String::new(), unread }.read_all(read)
     }
 
+    /// The same for a body that may be left out.
+    pub fn parse_optional<T>(body: &[u8], read: impl FnOnce(&mut Self) -> Reply<T>) -> Reply<T> {
+        Self::parse(if body.trim_ascii().is_empty() { b"{}" } else { body }, read)
+    }
+
     fn read_all<T>(mut self, read: impl FnOnce(&mut Self) -> Reply<T>) -> Reply<T> {
         let value = read(&mut self)?;
         self.unread.keys().next().map_or(Ok(value), |name| Err(self.error(name, "there is no such field")))
@@ -101,6 +106,18 @@ impl Fields {
         parse(&text).map(Some).map_err(|problem| self.error(name, problem))
     }
 
+    /// For a field of an edit. `None` if it is absent, and `Some(None)` if it is null or blank.
+    pub fn change<T, E: std::fmt::Display>(
+        &mut self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Reply<Option<Option<T>>> {
+        let (is_there, parse) = (self.has(name), |text: &str| {
+            Some(text.trim()).filter(|text| !text.is_empty()).map(parse).transpose()
+        });
+        Ok(self.get(name, parse)?.or(is_there.then_some(None)))
+    }
+
     /// True if the field is there, even as null, and has not been read.
     pub fn has(&self, name: &str) -> bool {
         self.unread.contains_key(name)
@@ -133,4 +150,9 @@ pub fn flag(text: &str) -> Result<bool, &'static str> {
         "false" | "0" => Ok(false),
         _ => Err("expected true or false"),
     }
+}
+
+pub fn fingerprint(text: &str) -> Result<u64, &'static str> {
+    let digits = Some(text.trim()).filter(|digits| digits.len() == 16);
+    digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).ok_or("expected 16 hexadecimal digits")
 }

@@ -1,16 +1,21 @@
-//! What probes have found.
+//! Backends, with what probes have found.
 
 use axum::Json;
+use axum::body::Bytes;
+use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::{Routes, State};
+use super::fields::Fields;
+use super::{ApiError, Reply, Routes, State, backends};
+use crate::config::{MAX_WEIGHT, Name, number};
 use crate::engine::{BaseUrl, Engine};
 use crate::fleet::Member;
+use crate::store::{Author, BackendEdit, BackendFields};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_statuses)).routes(routes!(groups))
+    Routes::new().routes(routes!(list_statuses)).routes(routes!(change_backend))
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -91,25 +96,25 @@ async fn list_statuses(admin: State) -> Json<Vec<BackendStatus>> {
     Json(statuses)
 }
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct GroupStatus {
-    name: String,
-    is_default: bool,
-    balancer: String,
-    /// In its queue, on all instances.
-    waiting: usize,
-}
-
-/// Every group.
-#[utoipa::path(get, path = "/api/v1/groups", tag = "backends", responses((status = 200, body = [GroupStatus])))]
-async fn groups(admin: State) -> Json<Vec<GroupStatus>> {
-    let snapshot = admin.fleet.snapshot();
-    let groups = snapshot.groups.values().map(|group| GroupStatus {
-        name: group.name.clone(),
-        is_default: group.name == snapshot.routing.default_group,
-        balancer: group.settings.balancer.to_string(),
-        waiting: admin.driver.queries.admission.waiting_in(&group.name),
-    });
-    Json(groups.collect())
+/// Changes a backend's `weight`, `group`, `url` or `externalUrl`, and nothing else. `current` may have any of them as they were read. Of a backend in the file, only the weight can change.
+#[utoipa::path(patch, path = "/api/v1/backends/{name}", tag = "backends", request_body = Object, responses((status = 200)))]
+async fn change_backend(admin: State, author: Author, Path(name): Path<String>, body: Bytes) -> Reply<()> {
+    let read = |fields: &mut Fields| {
+        Ok(BackendFields {
+            url: fields.get("url", backends::url)?,
+            external_url: fields.get("externalUrl", backends::url)?,
+            group: fields.get("group", Name::check)?,
+            weight: fields.get("weight", number(0..=MAX_WEIGHT))?,
+            active: None,
+        })
+    };
+    let (fields, current) =
+        Fields::parse(&body, |all| Ok((read(all)?, all.optional_object("current", read)?.map(Box::new))))?;
+    let is_only_weight = [&fields.url, &fields.external_url, &fields.group] == [&None; 3];
+    if is_only_weight && fields.weight.is_none() {
+        return Err(ApiError::bad_field("weight", "expected weight, group, url or externalUrl"));
+    }
+    let declared = admin.config.load().backends.iter().find(|it| it.name == name).map(|it| it.weight);
+    let declared_weight = declared.filter(|_| is_only_weight);
+    backends::apply(&admin, &author, BackendEdit::Change { name, fields, declared_weight, current }).await
 }

@@ -112,9 +112,7 @@ async fn queries(
         rule: parameter("rule", filters.rule, name)?,
         tag: parameter("tag", filters.tag, name)?,
         error: parameter("error", filters.error, name)?.map(|name| name.to_uppercase()),
-        fingerprint: parameter("fingerprint", filters.fingerprint, |text| {
-            u64::from_str_radix(text.trim(), 16).map_err(|_| "expected 16 hexadecimal digits")
-        })?,
+        fingerprint: parameter("fingerprint", filters.fingerprint, fields::fingerprint)?,
         text: parameter("text", filters.text, fields::text(1000))?,
         outcome: parameter("outcome", filters.outcome, |text| {
             let outcome = Some(text.to_lowercase()).filter(|text| OUTCOMES.contains(&text.as_str()));

@@ -2,6 +2,7 @@
 
 mod access;
 pub(crate) mod backends;
+mod blocks;
 mod cancel;
 mod changes;
 mod console;
@@ -9,6 +10,7 @@ mod drain;
 mod error;
 pub(crate) mod fields;
 mod fleet_status;
+mod groups;
 mod heaviest;
 pub(crate) mod history;
 mod instances;
@@ -17,7 +19,9 @@ mod monitoring;
 mod openapi;
 mod parameters;
 mod passwords;
+mod quotas;
 mod route;
+mod rule_trial;
 mod rules;
 mod sessions;
 mod sign_in;
@@ -33,9 +37,14 @@ use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 
 pub use fleet_status::BackendStatus;
+pub use groups::GroupStatus;
+pub use instances::Reloaded;
 pub use listener::AdminListener;
 pub use passwords::hash_password;
+pub use quotas::QuotaStatus;
 pub use route::{Explanation, Question};
+pub use rule_trial::Trial;
+pub use rules::Pushed;
 pub use sessions::Sessions;
 pub use usage::Usage;
 
@@ -73,6 +82,9 @@ pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
         .merge(fleet_status::routes())
         .merge(history::routes())
         .merge(changes::routes())
+        .merge(groups::routes())
+        .merge(quotas::routes())
+        .merge(blocks::routes())
         .merge(usage::routes())
         .merge(heaviest::routes())
         .merge(rules::routes())

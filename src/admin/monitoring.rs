@@ -90,8 +90,10 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
     }
     let queries = &admin.driver.queries;
     METRICS.waiting.reset();
-    for group in admin.fleet.snapshot().groups.keys() {
-        METRICS.waiting.with_label_values(&[group]).set(queries.admission.waiting_in(group) as i64);
+    METRICS.paused.reset();
+    for (name, group) in &admin.fleet.snapshot().groups {
+        METRICS.waiting.with_label_values(&[name]).set(queries.admission.waiting_in(name) as i64);
+        METRICS.paused.with_label_values(&[name]).set(group.settings.pause.is_some().into());
     }
     let mut open = 0;
     queries.table.for_each_open(|query| open += i64::from(query.is_live()));

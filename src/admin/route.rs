@@ -14,7 +14,6 @@ use utoipa_axum::routes;
 
 use super::fields::Fields;
 use super::{Admin, ApiError, Reply, Routes, State};
-use crate::admission::Blocked;
 use crate::engine::{Engine, QueryError};
 use crate::identity::Caller;
 use crate::query::Driver;
@@ -116,7 +115,12 @@ async fn route(admin: State, Extension(address): Extension<IpAddr>, body: Bytes)
 }
 
 /// The request that a client would send, as the query port would read it.
-fn submission(admin: &Admin, address: IpAddr, mut headers: HeaderMap, sql: String) -> Reply<Submission> {
+pub(super) fn submission(
+    admin: &Admin,
+    address: IpAddr,
+    mut headers: HeaderMap,
+    sql: String,
+) -> Reply<Submission> {
     let config = admin.config.load_full();
     if let (false, Ok(host)) = (headers.contains_key(header::HOST), config.listen.to_string().parse()) {
         headers.insert(header::HOST, host);
@@ -190,9 +194,9 @@ impl Explanation {
                 self.possible_backends = possible.iter().map(|member| member.name().to_owned()).collect();
                 route.reason = routing::full_reason(&route.reason, &snapshot, &group.name, &chosen, &[]);
             }
-            Err(Blocked { error, is_transient: true, .. }) if may_wait => {
-                admission.check_room(route, false, &error)?;
-                self.waits = Some(error.message);
+            Err(blocked) if blocked.is_transient && may_wait => {
+                admission.check_room(route, false, &blocked)?;
+                self.waits = Some(blocked.error.message);
             }
             Err(blocked) => return Err(blocked.error),
         }

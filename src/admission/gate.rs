@@ -1,4 +1,4 @@
-//! Admits queries, and hands out guards that give their places back when they are dropped.
+//! Admits queries, and offers each place that comes free.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,11 +7,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::accounts::{Accounts, Claims};
+use super::guards::{Occupancy, Permit, Waiting};
 use super::places::{Blocked, Places, Purpose};
 use super::queue::{Arrival, Queue};
-use crate::clock::Millis;
+use crate::clock::millis;
 use crate::engine::{ErrorKind, QueryError, QueryId};
-use crate::fleet::{CountedQuery, Fleet, Member};
+use crate::fleet::{Fleet, Member};
 use crate::link::BackendId;
 use crate::maps::{self, SharedMap};
 use crate::routing::Route;
@@ -20,16 +22,16 @@ use crate::upstream::CallError;
 /// Some obstacles, such as a back-off, pass with time alone.
 const REVIEW_PERIOD: Duration = Duration::from_millis(200);
 /// So many may wait for a preflight check, even in a group where no query may wait for a place.
-const LEAST_IN_PREFLIGHT: u32 = 100;
+const LEAST_IN_PREFLIGHT: usize = 100;
 
 /// Each group has its own lock, and no thread ever holds two.
-type SharedQueue = Arc<Mutex<Queue>>;
+pub(super) type SharedQueue = Arc<Mutex<Queue>>;
 
 pub struct Admission {
-    places: Places,
+    pub(super) places: Places,
     queues: SharedMap<String, SharedQueue>,
     /// In all groups together.
-    waiting: AtomicUsize,
+    pub(super) waiting: AtomicUsize,
 }
 
 impl Admission {
@@ -51,13 +53,13 @@ impl Admission {
         route: &Arc<Route>,
         tried: &[(BackendId, CallError)],
     ) -> Result<Permit, Blocked> {
-        let queue = self.queue(&route.group);
+        let (queue, claims) = (self.queue(&route.group), self.places.claims(route));
         let backend = {
             let mut queue = queue.lock();
             queue.review(&self.places);
-            queue.take(route, tried, &self.places)?
+            queue.take(route, &claims, tried, &self.places)?
         };
-        Ok(self.permit(backend, queue, route, None))
+        Ok(self.permit(backend, queue, route, claims, None))
     }
 
     /// What `admit` would say. It takes nothing.
@@ -65,7 +67,7 @@ impl Admission {
         let queue = self.queue(&route.group);
         let mut queue = queue.lock();
         queue.review(&self.places);
-        queue.check_user_limit(route, &self.places)?;
+        queue.check(route, &self.places.claims(route), &self.places)?;
         self.places.choose(route, &[], true)
     }
 
@@ -74,7 +76,9 @@ impl Admission {
         let queue = self.queue(&route.group);
         queue.lock().count(&route.principal);
         self.places.take(backend.backend.id, Purpose::Send);
-        self.permit(backend, queue, route, None)
+        let claims = self.places.claims(route);
+        self.places.accounts.count(claims.limits(), Purpose::Send, 1);
+        self.permit(backend, queue, route, claims, None)
     }
 
     /// For a query in the queue. The error is `None` if others are only ahead of it.
@@ -85,8 +89,8 @@ impl Admission {
         tried: &[(BackendId, CallError)],
     ) -> Result<Permit, Option<Blocked>> {
         let queue = self.queue(&route.group);
-        let backend = queue.lock().take_turn(id, tried, &self.places)?;
-        Ok(self.permit(backend, queue, route, Some(id)))
+        let (backend, claims) = queue.lock().take_turn(id, tried, &self.places)?;
+        Ok(self.permit(backend, queue, route, claims, Some(id)))
     }
 
     fn permit(
@@ -94,12 +98,14 @@ impl Admission {
         backend: Arc<Member>,
         queue: SharedQueue,
         route: &Arc<Route>,
+        claims: Claims,
         waiter: Option<QueryId>,
     ) -> Permit {
         let occupancy = Occupancy {
             admission: self.clone(),
             backend: backend.backend.id,
             user: Some((queue, route.clone())),
+            claims,
             purpose: Purpose::Send,
         };
         Permit { _load: backend.backend.count_query(), backend, occupancy, waiter }
@@ -113,26 +119,36 @@ impl Admission {
             queue.lock().count(&route.principal);
             (queue, route.clone())
         });
-        Occupancy { admission: self.clone(), backend, user, purpose: Purpose::Hold }
+        let claims = route.map(|route| self.places.claims(route)).unwrap_or_default();
+        self.places.accounts.count(claims.limits(), Purpose::Hold, 1);
+        Occupancy { admission: self.clone(), backend, user, claims, purpose: Purpose::Hold }
     }
 
     /// Refuses a query for which its group's queue has no room. `why` is what it would wait for.
-    pub fn check_room(&self, route: &Route, is_unverified: bool, why: &QueryError) -> Result<(), QueryError> {
-        let mut limit = self.places.fleet.snapshot().routing.of_group(&route.group).max_waiting;
+    pub fn check_room(&self, route: &Route, is_unverified: bool, why: &Blocked) -> Result<(), QueryError> {
+        let mut limit = self.places.fleet.snapshot().routing.of_group(&route.group).max_waiting as usize;
         if route.preflight.is_some() {
             limit = limit.max(LEAST_IN_PREFLIGHT);
         }
-        let (waiting, unverified) =
-            self.existing_queue(&route.group).map_or((0, 0), |queue| queue.lock().len());
-        let reached = match limit as usize {
-            0 => return Err(why.clone()),
-            limit if waiting >= limit => "max_waiting",
-            limit if is_unverified && unverified >= limit.div_ceil(4) => {
+        let count = |queue: SharedQueue| {
+            let queue = queue.lock();
+            (queue.len(), queue.waiting_of(&route.principal))
+        };
+        let ((waiting, unverified), own) = self.existing_queue(&route.group).map(count).unwrap_or_default();
+        let reached = match limit {
+            0 => return Err(why.error.clone()),
+            _ if waiting >= 2 * limit || (waiting >= limit && self.places.claims(route).priority <= 0) => {
+                "max_waiting"
+            }
+            _ if why.is_by_quota && own >= limit.div_ceil(2) => {
+                "half of max_waiting, for a user over a quota"
+            }
+            _ if is_unverified && unverified >= limit.div_ceil(4) => {
                 "a quarter of max_waiting, for callers whose login no cluster can check"
             }
             _ => return Ok(()),
         };
-        Err(Self::queue_is_full(&route.group, reached, why))
+        Err(Self::queue_is_full(&route.group, reached, &why.error))
     }
 
     pub fn queue_is_full(group: &str, limit: &str, why: &QueryError) -> QueryError {
@@ -144,8 +160,11 @@ impl Admission {
     pub fn join(self: &Arc<Self>, arrival: Arrival) -> Waiting {
         let (id, queue) = (arrival.id, self.queue(&arrival.route.group));
         self.waiting.fetch_add(1, Ordering::SeqCst);
-        queue.lock().join(arrival);
-        Waiting { admission: self.clone(), queue, id }
+        let claims = self.places.claims(&arrival.route);
+        let queue_timeout =
+            millis(self.places.fleet.snapshot().routing.of_group(&arrival.route.group).queue_timeout);
+        queue.lock().join(arrival, claims.clone(), queue_timeout);
+        Waiting { admission: self.clone(), queue, id, claims }
     }
 
     /// It rings when the query's turn comes, or when the query leaves the queue.
@@ -155,6 +174,19 @@ impl Admission {
 
     pub fn waiting_in(&self, group: &str) -> usize {
         self.existing_queue(group).map_or(0, |queue| queue.lock().len().0)
+    }
+
+    /// As `Permit::spend`, for a query whose permit is gone by the time that its cluster answers.
+    pub fn spend(&self, route: &Route) {
+        self.places.accounts.spend(&self.places.claims(route));
+    }
+
+    pub fn running_in(&self, group: &str) -> u32 {
+        self.existing_queue(group).map_or(0, |queue| queue.lock().all_running())
+    }
+
+    pub fn accounts(&self) -> &Accounts {
+        &self.places.accounts
     }
 
     pub fn is_anyone_waiting(&self) -> bool {
@@ -171,9 +203,16 @@ impl Admission {
     }
 
     /// Offers a place that has come free to every group that could use it.
-    fn offer(&self, backend: BackendId, own: Option<&SharedQueue>) {
+    pub(super) fn offer(&self, backend: BackendId, own: Option<&SharedQueue>, claims: &Claims) {
         if !self.is_anyone_waiting() {
             return;
+        }
+        if claims
+            .limits()
+            .iter()
+            .any(|claim| claim.of.quota.group.is_none() && claim.of.quota.max_running.is_some())
+        {
+            return self.review_oldest_first(self.queues.iter().map(|queue| queue.clone()).collect());
         }
         let snapshot = self.places.fleet.snapshot();
         let mut queues: Vec<_> = own.into_iter().cloned().collect();
@@ -214,74 +253,12 @@ impl Admission {
     pub async fn run(&self) {
         let mut published = self.places.fleet.subscribe();
         loop {
-            let _ = tokio::time::timeout(REVIEW_PERIOD, published.changed()).await;
+            let _ = tokio::time::timeout(
+                REVIEW_PERIOD.min(self.accounts().take_next_start()),
+                published.changed(),
+            )
+            .await;
             self.upkeep();
-        }
-    }
-}
-
-/// One place on a backend, and one of a user's.
-pub struct Occupancy {
-    admission: Arc<Admission>,
-    backend: BackendId,
-    user: Option<(SharedQueue, Arc<Route>)>,
-    purpose: Purpose,
-}
-
-impl Occupancy {
-    pub fn is_for(&self, backend: BackendId, has_route: bool) -> bool {
-        self.backend == backend && self.user.is_some() == has_route
-    }
-}
-
-impl Drop for Occupancy {
-    fn drop(&mut self) {
-        self.admission.places.release(self.backend, self.purpose);
-        if let Some((queue, route)) = &self.user {
-            queue.lock().uncount(&route.principal);
-        }
-        self.admission.offer(self.backend, self.user.as_ref().map(|(queue, _)| queue));
-    }
-}
-
-/// The right to send one statement to a backend.
-pub struct Permit {
-    pub backend: Arc<Member>,
-    occupancy: Occupancy,
-    /// The waiting query whose turn this is.
-    waiter: Option<QueryId>,
-    /// Counted at admission, so that queries in a burst see one another's load.
-    _load: CountedQuery,
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        if let (Some(id), Some((queue, _))) = (self.waiter, &self.occupancy.user) {
-            queue.lock().end_turn(id, &self.occupancy.admission.places);
-        }
-    }
-}
-
-/// A query's position in a queue.
-pub struct Waiting {
-    admission: Arc<Admission>,
-    queue: SharedQueue,
-    id: QueryId,
-}
-
-impl Waiting {
-    /// The query's client polled at this time, on any instance.
-    pub fn attend(&self, seen: Millis) {
-        self.queue.lock().attend(self.id, seen, &self.admission.places);
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        let freed = self.queue.lock().leave(self.id, &self.admission.places);
-        self.admission.waiting.fetch_sub(1, Ordering::SeqCst);
-        if let Some(backend) = freed {
-            self.admission.offer(backend, Some(&self.queue));
         }
     }
 }

@@ -1,31 +1,42 @@
 //! The order of the queries that ask for a place in one group.
 //!
-//! Queries that need the same of a backend are of one kind. If the first of a kind cannot run, nor can the rest.
+//! Queries that need the same of a backend, and count against the same quotas, are of one kind.
+//! If the first of a kind cannot run, nor can the rest.
 //! A user at their limit is set aside with all their queries. So finding who is next looks at one query of each
 //! kind, however long the queue is.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::accounts::Claims;
 use crate::clock::Millis;
 use crate::engine::QueryId;
 use crate::identity::Principal;
 use crate::routing::Need;
 
-/// When the query arrived, and its id.
+/// When the query arrived, less the head start of its priority, and its id.
 pub type Position = (Millis, QueryId);
 
+/// A query is passed only by those that come within this time after it. Two priorities differ by less than
+/// `queue_timeout`, so none starves another.
+pub fn head_start(priority: i32, queue_timeout: Millis) -> Millis {
+    queue_timeout * 2 / 5 * Millis::from(priority) / (Millis::from(priority.abs()) + 3)
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kind(Arc<Need>);
+pub struct Kind {
+    pub need: Arc<Need>,
+    accounts: Arc<[u64]>,
+}
 
 impl Kind {
-    pub fn of(need: &Need) -> Self {
+    pub fn of(need: &Need, claims: &Claims) -> Self {
         let mut need = need.clone();
         // Otherwise each query that runs again would be a kind of its own.
         for (_, until) in need.avoid.iter_mut().filter(|(_, until)| *until != Millis::MAX) {
             *until = 0;
         }
-        Self(Arc::new(need))
+        Self { need: Arc::new(need), accounts: claims.limits().iter().map(|claim| claim.account).collect() }
     }
 }
 

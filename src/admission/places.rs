@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::accounts::{Accounts, Claims};
 use crate::clock;
 use crate::engine::{ErrorKind, QueryError};
 use crate::fleet::{Fleet, Member};
@@ -20,11 +21,21 @@ pub struct Blocked {
     pub is_transient: bool,
     /// A limit holds it up, rather than an outage.
     pub is_full: bool,
+    pub is_by_quota: bool,
 }
 
 impl Blocked {
-    pub(super) fn by_limit(message: String) -> Self {
-        Self { error: QueryError::new(ErrorKind::QueueFull, message), is_transient: true, is_full: true }
+    pub fn by_limit(message: String) -> Self {
+        Self {
+            error: QueryError::new(ErrorKind::QueueFull, message),
+            is_transient: true,
+            is_full: true,
+            is_by_quota: false,
+        }
+    }
+
+    pub(super) fn for_good(error: QueryError) -> Self {
+        Self { error, is_transient: false, is_full: false, is_by_quota: false }
     }
 }
 
@@ -46,12 +57,17 @@ pub(super) enum Purpose {
 
 pub(super) struct Places {
     pub fleet: Arc<Fleet>,
+    pub accounts: Accounts,
     counts: SharedMap<BackendId, Count>,
 }
 
 impl Places {
     pub fn new(fleet: Arc<Fleet>) -> Self {
-        Self { fleet, counts: maps::shared() }
+        Self { fleet, accounts: Accounts::new(), counts: maps::shared() }
+    }
+
+    pub fn claims(&self, route: &Route) -> Claims {
+        Claims::of(route, &self.fleet.snapshot().policy)
     }
 
     pub fn taken(&self, backend: BackendId) -> u32 {
@@ -70,11 +86,7 @@ impl Places {
         dry_run: bool,
     ) -> Result<Arc<Member>, Blocked> {
         let snapshot = self.fleet.snapshot();
-        let group = routing::find_group(&snapshot, Some(&route.group)).map_err(|error| Blocked {
-            error,
-            is_transient: false,
-            is_full: false,
-        })?;
+        let group = routing::find_group(&snapshot, Some(&route.group)).map_err(Blocked::for_good)?;
         let running = |backend| self.taken(backend);
         let wanted = Wanted { tried, running: Some(&running), dry_run, ..route.wanted(clock::now()) };
         match routing::choose(&snapshot, group, &wanted, &mut fastrand::Rng::new()) {
@@ -82,6 +94,7 @@ impl Places {
             Err(none) => Err(Blocked {
                 is_transient: none.is_transient(),
                 is_full: none.reasons.iter().any(|(_, why)| matches!(why, Ineligible::Full(_))),
+                is_by_quota: false,
                 error: none.into(),
             }),
         }
@@ -124,9 +137,9 @@ impl Places {
         }
     }
 
-    /// Returns how many backends still have a count.
+    /// Returns how many backends and accounts still have a count.
     pub fn forget_idle(&self) -> usize {
         self.counts.retain(|_, count| count.taken > 0);
-        self.counts.len()
+        self.counts.len() + self.accounts.forget_idle()
     }
 }

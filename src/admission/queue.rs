@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::order::{Kind, Order, Position};
+use super::accounts::Claims;
+use super::order::{Kind, Order, Position, head_start};
 use super::places::{Blocked, Places, Purpose};
 use crate::clock::{self, Millis};
-use crate::engine::QueryId;
+use crate::config::Pause;
+use crate::engine::{ErrorKind, QueryError, QueryId};
 use crate::fleet::Member;
 use crate::identity::Principal;
 use crate::link::BackendId;
@@ -22,7 +24,7 @@ const PRESENT_FOR: Millis = 5000;
 pub struct Arrival {
     pub id: QueryId,
     pub route: Arc<Route>,
-    /// When its client first sent it. This is its position.
+    /// When its client first sent it.
     pub arrived: Millis,
     /// No cluster could be asked about its credentials.
     pub is_unverified: bool,
@@ -30,6 +32,8 @@ pub struct Arrival {
 
 struct Waiter {
     arrival: Arrival,
+    claims: Claims,
+    position: Position,
     kind: Kind,
     /// When its client last polled.
     seen: Millis,
@@ -50,7 +54,9 @@ enum Turn {
 pub(super) struct Queue {
     /// These counts include places that are reserved, and statements that are being sent.
     running: HashMap<Principal, u32>,
+    all_running: u32,
     waiters: HashMap<QueryId, Waiter>,
+    waiting: HashMap<Principal, u32>,
     unverified: usize,
     /// The waiters that are `Asking`.
     order: Order,
@@ -64,6 +70,14 @@ impl Queue {
     /// How many wait, and how many of those are unverified.
     pub fn len(&self) -> (usize, usize) {
         (self.waiters.len(), self.unverified)
+    }
+
+    pub fn waiting_of(&self, user: &Principal) -> usize {
+        self.waiting.get(user).map_or(0, |count| *count as usize)
+    }
+
+    pub fn all_running(&self) -> u32 {
+        self.all_running
     }
 
     pub fn is_idle(&self) -> bool {
@@ -80,17 +94,42 @@ impl Queue {
 
     pub fn count(&mut self, user: &Principal) {
         *self.running.entry(user.clone()).or_default() += 1;
+        self.all_running += 1;
     }
 
     pub fn uncount(&mut self, user: &Principal) {
-        match self.running.get_mut(user) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(self.running.remove(user)),
-        }
+        count_down(&mut self.running, user);
+        self.all_running -= 1;
         self.order.resume(user);
     }
 
-    pub fn check_user_limit(&self, route: &Route, places: &Places) -> Result<(), Blocked> {
+    /// Checks all that could hold a query up, but for a place on a backend.
+    pub fn check(&self, route: &Route, claims: &Claims, places: &Places) -> Result<(), Blocked> {
+        let of_group = self.check_group(route, places);
+        if of_group.as_ref().is_err_and(|blocked| !blocked.is_transient) {
+            return of_group;
+        }
+        places.accounts.check(claims)?;
+        of_group.and_then(|()| self.check_user_limit(route, places))
+    }
+
+    fn check_group(&self, route: &Route, places: &Places) -> Result<(), Blocked> {
+        let (snapshot, group) = (places.fleet.snapshot(), &route.group);
+        let settings = snapshot.routing.of_group(group);
+        match (&settings.pause, settings.max_running) {
+            (Some(Pause { refuse: Some(message) }), _) => {
+                let message = format!("group '{group}' is paused: {message}");
+                Err(Blocked::for_good(QueryError::new(ErrorKind::Rejected, message)))
+            }
+            (Some(_), _) => Err(Blocked::by_limit(format!("group '{group}' is paused"))),
+            (None, Some(limit)) if self.all_running >= limit => {
+                Err(Blocked::by_limit(format!("group '{group}' is at its limit (max_running: {limit})")))
+            }
+            (None, _) => Ok(()),
+        }
+    }
+
+    fn check_user_limit(&self, route: &Route, places: &Places) -> Result<(), Blocked> {
         let running = self.running.get(&route.principal).copied().unwrap_or(0);
         match places.fleet.snapshot().routing.of_group(&route.group).max_running_per_user {
             Some(limit) if running >= limit => Err(Blocked::by_limit(format!(
@@ -101,23 +140,32 @@ impl Queue {
         }
     }
 
-    /// Takes a place on a backend, and one of the user's.
+    /// Takes a place on a backend, one of the user's and one of each quota's.
     pub fn take(
         &mut self,
         route: &Route,
+        claims: &Claims,
         tried: &[(BackendId, CallError)],
         places: &Places,
     ) -> Result<Arc<Member>, Blocked> {
-        self.check_user_limit(route, places)?;
-        let member = places.choose_and_take(route, tried, Purpose::Send)?;
-        self.count(&route.principal);
-        Ok(member)
+        self.check(route, claims, places)?;
+        // Another group's query may have taken the last of a quota since.
+        places.accounts.try_take(claims)?;
+        let member = places.choose_and_take(route, tried, Purpose::Send);
+        match member {
+            Ok(_) => self.count(&route.principal),
+            Err(_) => places.accounts.count(claims.limits(), Purpose::Send, -1),
+        }
+        member
     }
 
-    pub fn join(&mut self, arrival: Arrival) {
+    pub fn join(&mut self, arrival: Arrival, claims: Claims, queue_timeout: Millis) {
         self.unverified += usize::from(arrival.is_unverified);
-        let kind = Kind::of(&arrival.route.need);
-        let waiter = Waiter { arrival, kind, seen: 0, turn: Turn::NotAsking, bell: Arc::default() };
+        *self.waiting.entry(arrival.route.principal.clone()).or_default() += 1;
+        let position = (arrival.arrived - head_start(claims.priority, queue_timeout), arrival.id);
+        let kind = Kind::of(&arrival.route.need, &claims);
+        let waiter =
+            Waiter { arrival, claims, position, kind, seen: 0, turn: Turn::NotAsking, bell: Arc::default() };
         self.waiters.insert(waiter.arrival.id, waiter);
     }
 
@@ -136,6 +184,7 @@ impl Queue {
         let turn = self.set_turn(id, Turn::NotAsking, places)?;
         let waiter = self.waiters.remove(&id)?;
         self.unverified -= usize::from(waiter.arrival.is_unverified);
+        count_down(&mut self.waiting, &waiter.arrival.route.principal);
         waiter.bell.notify_one();
         match turn {
             Turn::Reserved(backend) => Some(backend),
@@ -149,20 +198,20 @@ impl Queue {
         id: QueryId,
         tried: &[(BackendId, CallError)],
         places: &Places,
-    ) -> Result<Arc<Member>, Option<Blocked>> {
+    ) -> Result<(Arc<Member>, Claims), Option<Blocked>> {
         let waiter = self.waiters.get(&id).ok_or(None)?;
-        let route = waiter.arrival.route.clone();
+        let (route, claims) = (waiter.arrival.route.clone(), waiter.claims.clone());
         match waiter.turn {
             Turn::Sending => Err(None),
             Turn::NotAsking | Turn::Asking => {
-                self.check_user_limit(&route, places)?;
+                self.check(&route, &claims, places)?;
                 Err(places.choose(&route, tried, true).err())
             }
             Turn::Reserved(_) => {
                 self.set_turn(id, Turn::Asking, places);
-                let member = self.take(&route, tried, places)?;
+                let member = self.take(&route, &claims, tried, places)?;
                 self.set_turn(id, Turn::Sending, places);
-                Ok(member)
+                Ok((member, claims))
             }
         }
     }
@@ -174,21 +223,31 @@ impl Queue {
         }
     }
 
-    /// Reserves a place, in order of arrival, for each query that can have one.
+    /// Reserves a place, in order of position, for each query that can have one.
     pub fn review(&mut self, places: &Places) {
-        let mut next = self.order.firsts();
+        let (mut next, mut unmet) = (self.order.firsts(), Vec::new());
         while let Some(position @ (_, id)) = next.pop_first() {
-            let Some(waiter) = self.waiters.get(&id) else { continue };
-            let (route, kind) = (waiter.arrival.route.clone(), waiter.kind.clone());
+            let Some(waiter) = self.waiters.get(&id).filter(|waiter| !unmet.contains(&waiter.kind.need))
+            else {
+                continue;
+            };
+            let (route, kind, claims) =
+                (waiter.arrival.route.clone(), waiter.kind.clone(), waiter.claims.clone());
             if clock::now() - waiter.seen >= PRESENT_FOR {
                 self.set_turn(id, Turn::NotAsking, places);
+            } else if self.check_group(&route, places).is_err() {
+                return;
             } else if self.check_user_limit(&route, places).is_err() {
                 self.order.set_aside(&kind, position);
+            } else if places.accounts.try_take(&claims).is_err() {
+                // No other query of this kind can run either.
+                continue;
             } else if let Ok(member) = places.choose_and_take(&route, &[], Purpose::Hold) {
                 self.count(&route.principal);
                 self.set_turn(id, Turn::Reserved(member.backend.id), places);
             } else {
-                // No other query of this kind can run either.
+                places.accounts.count(claims.limits(), Purpose::Send, -1);
+                unmet.push(kind.need);
                 continue;
             }
             next.extend(self.order.first_of(&kind));
@@ -214,7 +273,7 @@ impl Queue {
         let waiter = self.waiters.get_mut(&id)?;
         let before = std::mem::replace(&mut waiter.turn, turn);
         let user = waiter.arrival.route.principal.clone();
-        let position = (waiter.arrival.arrived, id);
+        let position = waiter.position;
         if before == Turn::Asking {
             self.order.remove(&waiter.kind, &user, position);
         }
@@ -227,10 +286,18 @@ impl Queue {
             Turn::NotAsking | Turn::Sending => {}
         }
         if let Turn::Reserved(backend) = before {
+            places.accounts.count(waiter.claims.limits(), Purpose::Send, -1);
             self.reserved.remove(&id);
             places.release(backend, Purpose::Hold);
             self.uncount(&user);
         }
         Some(before)
+    }
+}
+
+fn count_down(counts: &mut HashMap<Principal, u32>, user: &Principal) {
+    match counts.get_mut(user) {
+        Some(count) if *count > 1 => *count -= 1,
+        _ => drop(counts.remove(user)),
     }
 }

@@ -59,6 +59,24 @@ impl AdminApi {
         }
     }
 
+    /// Sends those of the fields that are set, and reads the answer.
+    pub fn send<T: serde::de::DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        fields: &impl serde::Serialize,
+    ) -> anyhow::Result<T> {
+        let mut body = serde_json::json!(fields);
+        body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        serde_json::from_value(self.call(method, path, body)?)
+            .context("the reply is not one that this release knows")
+    }
+
+    pub fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.send(Method::GET, path, &())
+    }
+
     /// Gets a path, with a parameter for each field that is set.
     pub fn search(&self, path: &str, fields: &impl serde::Serialize) -> anyhow::Result<Value> {
         let mut search = url::form_urlencoded::Serializer::new(String::new());
@@ -90,4 +108,9 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
     table.trim_fmt()
+}
+
+/// For a name in a path.
+pub fn encoded(name: &str) -> impl std::fmt::Display {
+    percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC)
 }

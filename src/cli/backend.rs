@@ -1,11 +1,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde_json::json;
 
-use super::admin_api::{AdminApi, printable, table};
+use super::admin_api::{AdminApi, encoded, printable, table};
 use crate::admin::BackendStatus;
 use crate::query::driver::drain::Drain;
 
@@ -36,6 +35,22 @@ enum Action {
         #[arg(long, value_name = "URL")]
         external_url: Option<String>,
     },
+    /// Change some of a backend's fields, and leave the rest
+    #[command(group = clap::ArgGroup::new("field").required(true).multiple(true))]
+    Set {
+        name: String,
+        /// From 0 to 1000; this works on a backend in the file too
+        #[arg(long, group = "field")]
+        weight: Option<u32>,
+        #[arg(long, group = "field")]
+        group: Option<String>,
+        /// The coordinator's URL
+        #[arg(long, group = "field")]
+        url: Option<String>,
+        /// The URL for links
+        #[arg(long, value_name = "URL", group = "field")]
+        external_url: Option<String>,
+    },
     /// Delete a backend; it still serves the queries that it has
     Remove { name: String },
     /// Let a backend take new queries
@@ -53,15 +68,22 @@ enum Action {
 }
 
 pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
-    let list = || -> anyhow::Result<Vec<BackendStatus>> {
-        Ok(serde_json::from_value(api.call(Method::GET, "/api/v1/backends", String::new())?)?)
+    let list = || api.get::<Vec<BackendStatus>>("/api/v1/backends");
+    let show = |name: &String| {
+        let status =
+            list()?.into_iter().find(|status| status.name == *name).context("it is not in the fleet")?;
+        api.print(&status, || describe(std::slice::from_ref(&status)))
     };
-    let encoded = |name| utf8_percent_encode(name, NON_ALPHANUMERIC);
     let (name, path, body) = match &action {
         Action::List => return list().and_then(|all| api.print(&all, || describe(&all))),
         Action::Add { name, url, group, weight, external_url } => {
             let body = json!({"name": name, "proxyTo": url, "routingGroup": group, "weight": weight, "externalUrl": external_url});
             (name, "modify/add".to_owned(), body.to_string())
+        }
+        Action::Set { name, weight, group, url, external_url } => {
+            let fields = json!({"weight": weight, "group": group, "url": url, "externalUrl": external_url});
+            api.send::<()>(Method::PATCH, &format!("/api/v1/backends/{}", encoded(name)), &fields)?;
+            return show(name);
         }
         Action::Remove { name } => {
             // The route itself says nothing of a name that is not there.
@@ -76,8 +98,7 @@ pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
         Action::Drain { name, .. } => (name, format!("deactivate/{}", encoded(name)), String::new()),
     };
     api.call(Method::POST, &format!("/gateway/backend/{path}"), body)?;
-    let status = list()?.into_iter().find(|status| status.name == *name).context("it is not in the fleet")?;
-    api.print(&status, || describe(std::slice::from_ref(&status)))
+    show(name)
 }
 
 fn drain(api: &AdminApi, name: &str, path: &str, timeout: Duration) -> anyhow::Result<()> {

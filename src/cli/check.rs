@@ -3,7 +3,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use crate::config::Config;
-use crate::fleet::{Fleet, SavedCopy};
+use crate::fleet::{Fleet, SavedCopy, StoredGroup};
 use crate::routing::Rules;
 
 #[derive(clap::Args)]
@@ -66,6 +66,7 @@ fn check_groups(config: &Config, rules: Option<&Rules>) -> anyhow::Result<Vec<St
     let stored = SavedCopy::new(&config.state_dir, &config.database).load().unwrap_or_default();
     let known = (config.routing.groups.keys().chain([&config.routing.default_group]))
         .chain(config.backends.iter().map(|backend| &backend.group))
+        .chain(stored.settings.all::<StoredGroup>().map(|(item, _)| &item.name))
         .chain(stored.backends.iter().filter_map(|backend| backend.group.as_ref()));
     let known: BTreeSet<_> = known.map(|name| name.to_lowercase()).collect();
     let of_rules =

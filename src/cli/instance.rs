@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde_json::json;
 
-use super::admin_api::{AdminApi, table};
+use super::admin_api::{AdminApi, encoded, table};
 use crate::replication::Instance;
 
 #[derive(clap::Args)]
@@ -34,13 +33,11 @@ enum Action {
 pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
     match action {
         Action::List => {
-            let instances: Vec<Instance> =
-                serde_json::from_value(api.call(Method::GET, "/api/v1/instances", String::new())?)?;
+            let instances: Vec<Instance> = api.get("/api/v1/instances")?;
             api.print(&instances, || describe(&instances))
         }
         Action::Forget { name, force } => {
-            let path =
-                format!("/api/v1/instances/{}?force={force}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
+            let path = format!("/api/v1/instances/{}?force={force}", encoded(&name));
             api.call(Method::DELETE, &path, String::new())?;
             api.print(&json!({"forgotten": name}), || format!("Forgot {name}."))
         }
@@ -55,7 +52,9 @@ fn describe(instances: &[Instance]) -> String {
             instance.state.clone() + if instance.is_answering { " (this one)" } else { "" },
             format!("{} ago", humantime::format_duration(Duration::from_secs(seconds))),
             instance.version.clone().unwrap_or_else(|| "0.1.0".to_owned()),
+            instance.files.clone().unwrap_or_else(|| "-".to_owned())
+                + if instance.files_differ { " (differs)" } else { "" },
         ]
     });
-    table(["NAME", "STATE", "LAST SEEN", "VERSION"], rows)
+    table(["NAME", "STATE", "LAST SEEN", "VERSION", "FILES"], rows)
 }

@@ -2,15 +2,20 @@
 
 mod admin_api;
 mod backend;
+mod block;
 mod check;
 mod descriptors;
 mod figures;
+mod group;
 mod hash_password;
 mod import;
 mod instance;
 mod query;
+mod quota;
+mod reload;
 mod replay;
 mod route;
+mod rules;
 mod serve;
 mod usage;
 
@@ -35,6 +40,16 @@ enum Command {
     Check(check::Args),
     /// List and change the backends of a running gateway
     Backend(backend::Args),
+    /// Change and pause the groups of a running gateway
+    Group(group::Args),
+    /// Show, try, push and roll back routing rules
+    Rules(rules::Args),
+    /// Cap users, sources and tags, or give them priority
+    Quota(quota::Args),
+    /// Refuse the queries of a user, a source or a fingerprint
+    Block(block::Args),
+    /// Have every instance read its file again
+    Reload(admin_api::AdminApi),
     /// Search a running gateway's queries, and cancel them
     Query(Box<query::Args>),
     /// Sum up past queries by user, table, error or another key
@@ -60,6 +75,11 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(&args),
         Command::Backend(args) => backend::run(args),
+        Command::Group(args) => group::run(args),
+        Command::Rules(args) => rules::run(args),
+        Command::Quota(args) => quota::run(args),
+        Command::Block(args) => block::run(args),
+        Command::Reload(api) => reload::run(&api),
         Command::Instance(args) => instance::run(args),
         Command::Query(args) => query::run(*args),
         Command::Usage(args) => usage::run(args),

@@ -1,12 +1,11 @@
 //! `segue query`.
 
 use anyhow::ensure;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::admin_api::{AdminApi, printable, table};
+use super::admin_api::{AdminApi, encoded, printable, table};
 use super::figures::{count, duration, size};
 
 const SQL_WIDTH: usize = 60;
@@ -91,20 +90,23 @@ pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
             api.print(&page, || list(&page))
         }
         Action::Show { id } => {
-            let path = format!("/api/v1/queries/{}", utf8_percent_encode(&id, NON_ALPHANUMERIC));
+            let path = format!("/api/v1/queries/{}", encoded(&id));
             let query = api.call(Method::GET, &path, String::new())?;
             api.print(&query, || show(&query))
         }
         Action::Cancel(victims) => {
             let result = api.call(Method::POST, "/api/v1/cancel", json!(victims).to_string())?;
             api.print(&result, || format!("Queries cancelled: {}", result["cancelled"]))?;
-            let describe =
-                |one: &Value| format!("{} is not cancelled: {}", text(&one["id"]), text(&one["reason"]));
-            let left: Vec<_> = items(&result["notCancelled"]).map(describe).collect();
-            ensure!(left.is_empty(), left.join("\n"));
-            Ok(())
+            ensure_all_cancelled(&result)
         }
     }
+}
+
+pub fn ensure_all_cancelled(result: &Value) -> anyhow::Result<()> {
+    let describe = |one: &Value| format!("{} is not cancelled: {}", text(&one["id"]), text(&one["reason"]));
+    let left: Vec<_> = items(&result["notCancelled"]).map(describe).collect();
+    ensure!(left.is_empty(), left.join("\n"));
+    Ok(())
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -116,8 +118,7 @@ fn text(value: &Value) -> String {
 }
 
 fn time(value: &Value) -> String {
-    let time = value.as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
-    time.map_or("-".to_owned(), |time| format!("{time:.0}"))
+    value.as_i64().map_or("-".to_owned(), crate::clock::written)
 }
 
 fn state(query: &Value) -> String {

@@ -7,13 +7,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use crate::admin::backends::{self, apply, set_active};
+use crate::admin::backends::{self, apply, set_active, url};
 use crate::admin::fields::{self, Fields};
 use crate::admin::{Admin, ApiError, Reply, Routes, State};
 use crate::config::{MAX_WEIGHT, Name};
-use crate::engine::BaseUrl;
 use crate::fleet::{Health, StoredBackend};
-use crate::store::{Author, BackendEdit, Seen};
+use crate::store::{Author, BackendEdit, BackendFields};
 
 /// Fields that the replaced gateways accept or give out, and that mean nothing here.
 const IGNORED: &[&str] = &[
@@ -85,10 +84,6 @@ fn describe(admin: &Admin, row: StoredBackend) -> Backend {
 }
 
 pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool) -> Reply<Backend> {
-    let url = |text: &str| {
-        fields::text(256)(text.parse::<BaseUrl>()?.as_str())
-            .map(|_| text.trim().trim_end_matches('/').to_owned())
-    };
     let (mut backend, left_out, weight, current) = Fields::parse(body, |fields| {
         let left_out = ["externalUrl", "routingGroup", "active"].map(|name| !fields.has(name));
         fields.ignore(IGNORED);
@@ -130,10 +125,10 @@ pub async fn save(admin: &Admin, author: &Author, body: &[u8], may_replace: bool
     Ok(describe(admin, backend))
 }
 
-fn seen(fields: &mut Fields) -> Reply<Seen> {
+fn seen(fields: &mut Fields) -> Reply<BackendFields> {
     fields.ignore(IGNORED);
     fields.ignore(&["name"]);
-    Ok(Seen {
+    Ok(BackendFields {
         url: fields.get("proxyTo", str::parse)?,
         external_url: fields.get("externalUrl", str::parse)?,
         group: fields.get("routingGroup", str::parse)?,

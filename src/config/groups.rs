@@ -35,6 +35,7 @@ impl std::fmt::Display for Balancer {
 pub struct GroupSettings {
     pub balancer: Balancer,
     pub fallback: Vec<String>,
+    pub max_running: Option<u32>,
     pub max_running_per_backend: Option<u32>,
     pub max_running_per_user: Option<u32>,
     pub max_waiting: u32,
@@ -48,6 +49,16 @@ pub struct GroupSettings {
     pub cross_engines: bool,
     pub cost: Option<CostSettings>,
     pub shadow: Option<ShadowSettings>,
+    /// Only the database has this.
+    pub pause: Option<Pause>,
+    /// The keys that the file sets for this group.
+    pub in_file: Vec<&'static str>,
+}
+
+#[derive(Clone, Debug, Default, serde::Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Pause {
+    /// With a message, the group's queries are refused. Without one they wait.
+    pub refuse: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -86,11 +97,23 @@ fn check_shadow(
     })
 }
 
+impl GroupSettings {
+    /// Each group that a setting sends queries to, after the key of that setting.
+    pub fn named_groups(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let fallbacks = self.fallback.iter().map(|group| ("fallback", &**group));
+        let shadow = self.shadow.iter().map(|shadow| ("shadow.group", &*shadow.group));
+        let larger = self.cost.iter().map(|cost| ("cost.larger", &*cost.larger));
+        let unknown = self.cost.iter().filter_map(|cost| Some(("cost.unknown", cost.unknown.as_deref()?)));
+        fallbacks.chain(shadow).chain(larger).chain(unknown)
+    }
+}
+
 impl Default for GroupSettings {
     fn default() -> Self {
         Self {
             balancer: Balancer::LeastLoaded,
             fallback: Vec::new(),
+            max_running: None,
             max_running_per_backend: None,
             max_running_per_user: None,
             max_waiting: 2000,
@@ -104,6 +127,8 @@ impl Default for GroupSettings {
             cross_engines: false,
             cost: None,
             shadow: None,
+            pause: None,
+            in_file: Vec::new(),
         }
     }
 }
@@ -115,6 +140,7 @@ pub(super) type GroupSections = BTreeMap<String, Option<GroupSection>>;
 pub(super) struct GroupSection {
     balancer: Value,
     fallback: Option<Vec<Value>>,
+    max_running: Value,
     max_running_per_backend: Value,
     max_running_per_user: Value,
     max_waiting: Value,
@@ -140,8 +166,18 @@ impl GroupSection {
                     .unwrap_or(defaults.$field)
             };
         }
-        let limit = |text: &str| values::number(1..=1_000_000)(text).map(Some);
+        macro_rules! set_keys {
+            ($($field:ident)*) => { [$(self.$field.as_ref().map(|_| stringify!($field))),*].into_iter().flatten().collect() };
+        }
+        let limit = values::or_none(values::number(1..=1_000_000));
+        let limit = &limit;
         GroupSettings {
+            in_file: set_keys!(
+                balancer fallback max_running max_running_per_backend max_running_per_user max_waiting queue_timeout
+                max_retries resume read_ahead unreachable_timeout warm_up match_catalogs cross_engines cost shadow
+            ),
+            pause: None,
+            max_running: get!(max_running, limit),
             balancer: get!(balancer, values::choice(BALANCERS)),
             fallback: match self.fallback {
                 Some(_) => checker.list(&format!("{key}.fallback"), &self.fallback, Name::check),

@@ -5,6 +5,7 @@ mod checker;
 mod database;
 mod engines;
 mod fleet;
+mod group_keys;
 mod groups;
 mod java_regex;
 mod notifications;
@@ -30,7 +31,8 @@ pub use access::{AdminSettings, Grant};
 pub use checker::{Problem, Problems};
 pub use database::{DatabaseKind, DatabaseUrl, TlsOptions, chooses_host};
 pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
-pub use groups::{Balancer, GroupSettings, ShadowSettings};
+pub use group_keys::GroupKeys;
+pub use groups::{Balancer, GroupSettings, Pause, ShadowSettings};
 pub use java_regex::JavaPattern;
 pub use notifications::{MailSecurity, MailSettings, NoticeSettings};
 pub use preflight::{CostSettings, PlanCheckerSettings};
@@ -39,7 +41,7 @@ pub use server::{HistorySettings, KeptSql, Limits, Timeouts};
 pub use telemetry::{LogSettings, TraceSettings};
 pub use text_file::{read_properties, read_text};
 pub use tls::{BackendTls, KeyPair};
-pub use values::{MAX_WEIGHT, Name, Secret, address, choice, duration, number};
+pub use values::{MAX_WEIGHT, Name, Secret, address, choice, duration, number, or_none};
 
 use crate::engine::BaseUrl;
 use checker::{Checker, Value};
@@ -65,6 +67,10 @@ pub struct Config {
     pub notices: NoticeSettings,
     pub log: LogSettings,
     pub traces: Option<TraceSettings>,
+    /// Empty if there is none.
+    pub file: PathBuf,
+    /// Of what the file says, less what is usually a host's own.
+    pub digest: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,7 +120,7 @@ impl Config {
         let file: File = yaml::parse::<Option<File>>(text, path)?.unwrap_or_default();
         let mut checker = Checker::new(path, environment);
         let config = file.check(&mut checker);
-        checker.finish(config)
+        checker.finish(Config { digest: digest_of(text, path), ..config })
     }
 }
 
@@ -154,8 +160,20 @@ impl File {
             log: self.log.unwrap_or_default().check(checker),
             traces: self.traces.and_then(|section| telemetry::check_traces(&section, checker)),
             limits: self.limits.unwrap_or_default().check(checker),
+            file: checker.file().to_owned(),
+            digest: 0,
         }
     }
+}
+
+fn digest_of(text: &str, path: &Path) -> u64 {
+    let mut said =
+        yaml::parse_as_typed(text, path).ok().and_then(|all| all.as_object().cloned()).unwrap_or_default();
+    said.get_mut("admin").and_then(|admin| admin.as_object_mut()?.remove("listen"));
+    said.retain(|key, value| {
+        !["listen", "state_dir", "threads"].contains(&&**key) && *value != serde_json::json!({})
+    });
+    crate::digest::short_digest(serde_json::json!(said).to_string().as_bytes())
 }
 
 fn environment(name: &str) -> Option<String> {

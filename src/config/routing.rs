@@ -47,9 +47,7 @@ impl RoutingSettings {
             selectors.map(|(index, selector)| (SelectorSettings::name(index), &*selector.group)).collect();
         let groups = self.groups.iter().map(|(name, settings)| (format!("groups.{name}"), settings));
         for (key, settings) in groups.chain([("routing.group_defaults".to_owned(), &self.group_defaults)]) {
-            named.extend(settings.fallback.iter().map(|group| (format!("{key}.fallback"), &**group)));
-            named.extend(settings.shadow.iter().map(|shadow| (format!("{key}.shadow"), &*shadow.group)));
-            named.extend(settings.cost.iter().map(|cost| (format!("{key}.cost"), &*cost.larger)));
+            named.extend(settings.named_groups().map(|(setting, group)| (format!("{key}.{setting}"), group)));
         }
         if let Some(checker) = &self.plan_checker {
             named.extend(
@@ -76,6 +74,10 @@ pub enum Dialect {
 const DIALECTS: &[(&str, Dialect)] = &[("lyft", Dialect::Lyft), ("trino_gateway", Dialect::TrinoGateway)];
 
 impl Dialect {
+    pub fn named(name: &str) -> Result<Self, String> {
+        values::choice(DIALECTS)(name)
+    }
+
     pub fn name(self) -> &'static str {
         DIALECTS[self as usize].0
     }
@@ -165,6 +167,7 @@ impl RoutingSection {
             &GroupSettings::default(),
             checker,
         );
+        let group_defaults = GroupSettings { in_file: Vec::new(), ..group_defaults };
         let groups = groups.into_iter().map(|(name, section)| {
             let settings =
                 section.unwrap_or_default().check(&format!("groups.{name}"), &group_defaults, checker);

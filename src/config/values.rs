@@ -122,3 +122,13 @@ pub fn web_url(text: &str) -> Result<Secret, &'static str> {
     let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.map(|url| Secret(url.into())).ok_or("expected a URL that starts with http:// or https://")
 }
+
+/// `none` stands for no value.
+pub fn or_none<T, E: fmt::Display>(
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> impl Fn(&str) -> Result<Option<T>, String> {
+    move |text| match text.eq_ignore_ascii_case("none") {
+        true => Ok(None),
+        false => parse(text).map(Some).map_err(|problem| format!("{problem}, or none")),
+    }
+}

@@ -5,8 +5,10 @@ mod catalogs;
 mod health;
 mod monitor;
 mod outliers;
+pub mod policy;
 mod registry;
 mod services;
+mod settings;
 mod snapshot;
 mod stored;
 
@@ -23,6 +25,7 @@ use tokio::sync::watch;
 pub use backend::{Backend, CountedQuery, Member};
 pub use health::Health;
 pub use outliers::{OutlierDetector, Readiness};
+pub use settings::{ReloadRequest, Setting, SettingKind, Settings, StoredGroup, StoredRules};
 pub use snapshot::{Group, Snapshot};
 pub use stored::{KnownBackend, Override, RETIRED_FOR, SavedCopy, Stored, StoredBackend};
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::health::Observations;
+use super::policy::Policy;
 use super::stored::USE_RESOLUTION;
 use super::{Backend, Health, KnownBackend, Member, RETIRED_FOR, Snapshot, Stored};
 use crate::clock;
@@ -13,7 +14,10 @@ use crate::link::BackendId;
 
 pub(super) struct Registry {
     declared: Vec<BackendSettings>,
+    in_file: RoutingSettings,
+    /// With what the database sets.
     routing: Arc<RoutingSettings>,
+    policy: Arc<Policy>,
     probes: ProbeSettings,
     defaults: BackendDefaults,
     stored: Stored,
@@ -32,7 +36,9 @@ impl Registry {
     pub fn new(config: &Config) -> Self {
         Self {
             declared: config.backends.clone(),
+            in_file: config.routing.clone(),
             routing: Arc::new(config.routing.clone()),
+            policy: Arc::new(Policy::new(&Default::default())),
             probes: config.probes.clone(),
             defaults: config.backend_defaults.clone(),
             stored: Stored::default(),
@@ -46,6 +52,12 @@ impl Registry {
             entries: std::mem::take(&mut self.entries),
             ..Self::new(config)
         };
+        self.apply_settings();
+    }
+
+    fn apply_settings(&mut self) {
+        self.routing = Arc::new(self.stored.settings.applied_to(&self.in_file));
+        self.policy = Arc::new(Policy::new(&self.stored.settings));
     }
 
     /// As probes have found, which the snapshot may not show yet.
@@ -70,7 +82,9 @@ impl Registry {
                 tracing::warn!(backend = row.name, "the database's row is ignored: backend_url: {error}");
             }
         }
-        self.stored = stored;
+        if std::mem::replace(&mut self.stored, stored).settings != self.stored.settings {
+            self.apply_settings();
+        }
         true
     }
 
@@ -82,7 +96,8 @@ impl Registry {
         });
         let mut known: Vec<_> = known.collect();
         known.sort_by(|one, other| (&one.name, one.url.as_str()).cmp(&(&other.name, other.url.as_str())));
-        Stored { backends: self.stored.backends.clone(), overrides: self.stored.overrides.clone(), known }
+        let Stored { backends, overrides, settings, .. } = &self.stored;
+        Stored { backends: backends.clone(), overrides: overrides.clone(), known, settings: settings.clone() }
     }
 
     /// Applies a probe's result. True if the snapshot is out of date afterwards.
@@ -157,7 +172,7 @@ impl Registry {
         members.extend(
             self.entries.values().filter(|entry| !entry.in_fleet).map(|entry| entry.retired(&self.defaults)),
         );
-        Snapshot::new(members, self.routing.clone())
+        Snapshot::new(members, self.routing.clone(), self.policy.clone(), self.stored.settings.clone())
     }
 
     /// The backends of the table and the file by name, each with whether it is active. The file wins.
@@ -174,7 +189,9 @@ impl Registry {
             Some((settings, row.active))
         });
         let from_file = self.declared.iter().map(|settings| {
-            (settings.clone(), overrides.get(&settings.name).and_then(|set| set.active).unwrap_or(true))
+            let set = overrides.get(&settings.name);
+            let weight = set.and_then(|set| set.weight).unwrap_or(settings.weight);
+            (BackendSettings { weight, ..settings.clone() }, set.and_then(|set| set.active).unwrap_or(true))
         });
         let by_name: BTreeMap<_, _> =
             from_table.chain(from_file).map(|both| (both.0.name.clone(), both)).collect();

@@ -2,12 +2,16 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::{Health, Member};
+use super::policy::Policy;
+use super::{Health, Member, Settings};
 use crate::config::{GroupSettings, RoutingSettings};
 use crate::link::BackendId;
 
 pub struct Snapshot {
+    /// The file's, with what the database sets for groups.
     pub routing: Arc<RoutingSettings>,
+    pub policy: Arc<Policy>,
+    pub settings: Arc<Settings>,
     /// In order of name, without the retired.
     pub members: Vec<Arc<Member>>,
     pub groups: BTreeMap<String, Group>,
@@ -56,7 +60,12 @@ impl Group {
 }
 
 impl Snapshot {
-    pub(super) fn new(all: Vec<Member>, routing: Arc<RoutingSettings>) -> Self {
+    pub(super) fn new(
+        all: Vec<Member>,
+        routing: Arc<RoutingSettings>,
+        policy: Arc<Policy>,
+        settings: Arc<Settings>,
+    ) -> Self {
         let all: Vec<_> = all.into_iter().map(Arc::new).collect();
         let by_id = all.iter().map(|member| (member.backend.id, member.clone())).collect();
         let members: Vec<_> = all.into_iter().filter(|member| !member.retired).collect();
@@ -94,6 +103,8 @@ impl Snapshot {
             matches_catalogs: groups.values().any(|group| group.settings.match_catalogs),
             groups,
             routing,
+            policy,
+            settings,
             members,
             by_id,
         }

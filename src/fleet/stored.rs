@@ -2,9 +2,11 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Settings;
 use crate::config::DatabaseUrl;
 use crate::engine::BaseUrl;
 
@@ -18,6 +20,9 @@ pub struct Stored {
     pub backends: Vec<StoredBackend>,
     pub overrides: Vec<Override>,
     pub known: Vec<KnownBackend>,
+    /// Segue 0.1.0 has none.
+    #[serde(default)]
+    pub settings: Arc<Settings>,
 }
 
 /// A row as any gateway may have written it, so its URL is not yet checked.
@@ -36,7 +41,6 @@ pub struct Override {
     pub name: String,
     /// For a backend in the file.
     pub active: Option<bool>,
-    /// For a backend in the table.
     pub weight: Option<u32>,
 }
 

@@ -2,9 +2,11 @@
 
 mod caller;
 pub mod credentials;
+mod labels;
 mod principal;
 mod user_info;
 
 pub use caller::{Caller, client_address, is_forwarding_header};
+pub use labels::Labels;
 pub use principal::{Principal, claimed_user};
 pub use user_info::{UserInfo, UserInfoService};

@@ -33,7 +33,7 @@ impl Principal {
     }
 }
 
-fn shortened(name: &str) -> Arc<str> {
+pub(super) fn shortened(name: &str) -> Arc<str> {
     let end = name.char_indices().nth(MAX_NAME).map_or(name.len(), |(end, _)| end);
     name[..end].into()
 }

@@ -44,6 +44,7 @@ pub const ABRIDGED_SIZE: usize = 4096;
 pub struct Started {
     pub sql: Bytes,
     pub user: Option<Arc<str>>,
+    pub login: Option<Arc<str>>,
     pub family: Option<Engine>,
     /// Without credentials.
     pub headers: HeaderMap,
@@ -71,6 +72,7 @@ impl Started {
             sql: crate::sql::JsonBody::parse(&statement.sql)
                 .map_or_else(|| statement.sql.clone(), |body| body.query.into()),
             user: (!principal.user.is_empty()).then(|| principal.user.clone()),
+            login: principal.login.clone(),
             family: client.family,
             headers: client.without_credentials(),
             is_abridged: false,

@@ -321,6 +321,18 @@ impl Queries {
         }
     }
 
+    /// A new quota counts the queries that run already. Never returns.
+    pub(super) async fn follow_settings(&self) {
+        let (mut published, mut counted) = (self.fleet.subscribe(), 0);
+        loop {
+            let stamp = self.fleet.snapshot().policy.stamp;
+            if std::mem::replace(&mut counted, stamp) != stamp {
+                self.table.recount(stamp);
+            }
+            let _ = published.changed().await;
+        }
+    }
+
     /// Gives queries their ticks, and forgets what is over. Never returns.
     pub(super) async fn run(&self) {
         let period = Duration::from_millis((self.abandoned_after / 10).clamp(10, TICK).unsigned_abs());

@@ -212,6 +212,27 @@ impl Table {
         }
     }
 
+    /// Counts each open query under the quotas of these settings, if it is counted under others.
+    pub fn recount(&self, stamp: i64) {
+        let is_outdated = |held: &Held| match &held.place {
+            Place::None => false,
+            Place::InQueue(waiting, _) => waiting.stamp() != stamp,
+            Place::OnBackend(occupancy) => occupancy.stamp() != stamp,
+        };
+        for mut slot in self.slots.iter_mut() {
+            let Slot::Query(live @ Live { idle_until: 0, .. }) = &mut *slot else { continue };
+            for (step, held) in
+                live.query.steps().iter().zip(&mut live.held).filter(|(_, held)| is_outdated(held))
+            {
+                // A run keeps its old place until it has the new, so that no other query takes it meanwhile.
+                let old = Some(std::mem::take(&mut held.place))
+                    .filter(|place| matches!(place, Place::OnBackend(_)));
+                held.follow(step, &self.admission);
+                drop(old);
+            }
+        }
+    }
+
     /// The queries that have changed since the last call. With `all`, also every one that is open.
     pub fn take_unshared(&self, all: bool) -> Vec<QueryId> {
         let mut ids = std::mem::take(&mut *self.unshared.lock());

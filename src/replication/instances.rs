@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 
-use super::Report;
+use super::{Reload, Report};
 use crate::clock::Millis;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,6 +24,11 @@ pub struct Instance {
     pub version: Option<String>,
     /// It is the one that gives this answer.
     pub is_answering: bool,
+    /// A digest of its configuration and its rule file. Comments, `listen`, `state_dir` and `threads` do not count.
+    pub files: Option<String>,
+    /// Its files are not those of most instances.
+    pub files_differ: bool,
+    pub last_reload: Option<Reload>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,10 +47,15 @@ pub enum NotForgotten {
 }
 
 /// Those that are not gone, in order of name.
-pub(super) fn list(reports: &[Report], own: i64, now: Millis) -> Vec<Instance> {
+pub(super) fn list<'a>(reports: &'a [Report], own: i64, now: Millis) -> Vec<Instance> {
     let mut present: Vec<_> = reports.iter().filter(|report| !report.is_gone(reports, now)).collect();
     present.sort_by_key(|report| (&report.address, report.renewed));
-    let describe = |report: &Report| Instance {
+    let digests: Vec<_> = present.iter().filter_map(|report| report.files.digest.as_ref()).collect();
+    let is_rare = |own| 2 * digests.iter().filter(|other| **other == own).count() <= digests.len();
+    let describe = |report: &'a Report| Instance {
+        files: report.files.digest.clone(),
+        files_differ: report.files.digest.as_ref().is_some_and(is_rare),
+        last_reload: report.files.last_reload.clone(),
         name: report.address.clone(),
         state: if report.is_silent(now) { "silent" } else { "alive" }.to_owned(),
         last_seen: report.renewed,

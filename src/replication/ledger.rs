@@ -29,6 +29,25 @@ pub struct Report {
     /// The backends to which it is sending a statement.
     pub sending: Vec<BackendId>,
     pub stopped: bool,
+    pub files: Files,
+}
+
+/// The configuration and the rule file that an instance has in force.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Files {
+    /// Segue 0.1.0 gives none.
+    pub digest: Option<String>,
+    pub last_reload: Option<Reload>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reload {
+    /// The number of the latest `segue reload` that the instance has obeyed, or 0.
+    pub request: i64,
+    pub is_applied: bool,
+    pub message: String,
 }
 
 impl Report {

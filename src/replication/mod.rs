@@ -8,5 +8,5 @@ mod replicator;
 mod sealed;
 
 pub use instances::{Instance, NotForgotten};
-pub use ledger::{Ledger, Report};
+pub use ledger::{Files, Ledger, Reload, Report};
 pub use replicator::Replicator;

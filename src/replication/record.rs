@@ -1,4 +1,4 @@
-//! A step or a hold, as instances tell one another of it.
+//! A step, a hold or a quota's spending, as instances tell one another of it.
 //!
 //! Every release reads these records, and runs beside the one before. So their names never change, and fields are
 //! only ever added. A new field must be safe to ignore.
@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::admission::Spending;
 use crate::clock::Millis;
 use crate::engine::{Engine, QueryId};
-use crate::identity::Principal;
+use crate::identity::{Labels, Principal};
 use crate::link::BackendId;
 use crate::query::{self, Details, Hold, HoldKind, Progress, Queries, Query, State, Step};
 use crate::routing::{self, Nature, Route};
@@ -41,6 +42,9 @@ pub(super) struct Record {
     stopped_with: Option<Outcome>,
     #[serde(skip_serializing_if = "is_false")]
     cancel_requested: bool,
+    /// A record with this is about a quota's account, and nothing else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spending: Option<Spending>,
 }
 
 fn is_false(value: &bool) -> bool {
@@ -85,7 +89,9 @@ struct Origin {
     vetting: Option<Nature>,
     second_chance: Option<String>,
     may_be_shadowed: bool,
-    /// Segue 0.1.0 leaves these four out.
+    /// Segue 0.1.0 leaves these five out.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    labels: Labels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     waited: Option<u32>,
     writes: Option<bool>,
@@ -164,7 +170,17 @@ impl Record {
         (QueryId::internal('t', digest), record)
     }
 
+    pub fn of_spending(spending: Spending, now: Millis) -> (QueryId, Self) {
+        (
+            QueryId::internal('a', spending.account),
+            Self { spending: Some(spending), seen: now, ..Self::default() },
+        )
+    }
+
     pub fn merge_into(self, id: QueryId, queries: &Queries) {
+        if let Some(spending) = &self.spending {
+            return queries.admission.accounts().merge(spending, self.seen);
+        }
         let kind = match self.stage {
             Stage::Transaction => HoldKind::Transaction,
             Stage::Segment => HoldKind::Segment,
@@ -213,6 +229,7 @@ impl Origin {
         let Route {
             group,
             principal,
+            labels,
             need,
             reason,
             writes,
@@ -245,6 +262,7 @@ impl Origin {
             vetting: *preflight,
             second_chance: second_chance.clone(),
             may_be_shadowed: details.may_be_shadowed,
+            labels: labels.clone(),
             waited: Some(details.waited).filter(|waited| *waited > 0),
             writes: Some(*writes),
             resumable: *resumable,
@@ -263,6 +281,7 @@ impl Origin {
         let route = Route {
             group: self.account.group,
             principal: Principal { user: self.account.user, login: self.account.login },
+            labels: self.labels,
             need: routing::Need {
                 family,
                 retryable: movable && may_be_retryable,

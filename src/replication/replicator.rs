@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::instances::{self, Instance, NotForgotten};
 use super::ledger::SILENT_AFTER;
 use super::record::Record;
-use super::{Ledger, Report, sealed};
+use super::{Files, Ledger, Report, sealed};
 use crate::clock::{self, Millis};
 use crate::engine::{QueryId, Statement};
 use crate::link::{BackendId, Token};
@@ -56,6 +56,8 @@ pub struct Replicator {
     ledger: Arc<dyn Ledger>,
     /// The fields of its own report that never change.
     identity: Report,
+    /// What its next report is to say of its files.
+    pub files: Mutex<Files>,
     /// It is locked for the whole of a round.
     log: tokio::sync::Mutex<Log>,
     rounds: Mutex<Rounds>,
@@ -85,6 +87,7 @@ impl Replicator {
             queries,
             ledger,
             identity,
+            files: Mutex::default(),
             log: log.into(),
             rounds: Mutex::default(),
             round_wanted: Notify::new(),
@@ -176,6 +179,10 @@ impl Replicator {
         let (ids, digests) = (table.take_unshared(all), holds.take_unshared(all));
 
         let mut batches = Vec::new();
+        // This comes first, since others stop reserving a query's share of a rate when they hear that it has started.
+        for some in admission.accounts().take_unshared(all).chunks(QUERIES_A_BATCH) {
+            batches.push(pack(own, &Vec::from_iter(some.iter().map(|it| Record::of_spending(*it, now))))?);
+        }
         for ids in ids.chunks(QUERIES_A_BATCH) {
             let mut records = Vec::with_capacity(ids.len());
             ids.iter().for_each(|id| table.share(*id, |query| records.extend(Record::of_query(query))));
@@ -192,10 +199,11 @@ impl Replicator {
                 None => statements.stop_storing(proof),
             }
         }
-        if batches.is_empty() && to_store.is_empty() && now - own.renewed < HEARTBEAT {
+        let files = self.files.lock().clone();
+        if batches.is_empty() && to_store.is_empty() && files == own.files && now - own.renewed < HEARTBEAT {
             return Ok(());
         }
-        *own = Report { renewed: now, as_of, sending, ..own.clone() };
+        *own = Report { renewed: now, as_of, sending, files, ..own.clone() };
         let written = self.ledger.write(own, &batches, &to_store).await;
         if written.is_ok() {
             to_store.iter().for_each(|(proof, _)| statements.stop_storing(*proof));

@@ -48,6 +48,7 @@ pub enum Ineligible {
     JustStarted,
     Ejected,
     Full(u32),
+    Paused,
 }
 
 impl fmt::Display for Ineligible {
@@ -66,6 +67,7 @@ impl fmt::Display for Ineligible {
             Self::FailedBefore => f.write_str("has just failed this query"),
             Self::JustStarted => f.write_str("has only just started"),
             Self::Ejected => f.write_str("is ejected, after a run of failed queries"),
+            Self::Paused => f.write_str("is in a group that is paused"),
             Self::Full(limit) => write!(f, "is at its limit (max_running_per_backend: {limit})"),
         }
     }
@@ -91,6 +93,7 @@ pub fn judge<'s>(
     };
     let readiness = |member: &Member| match unfit(member).or_else(|| ineligible(member, required, wanted)) {
         Some(reason) => Err(reason),
+        None if group.settings.pause.is_some() && !wanted.is_probe => Err(Ineligible::Paused),
         None => Ok(member.backend.outliers.lock().readiness(
             wanted.retryable,
             millis(group.settings.warm_up),

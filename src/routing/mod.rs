@@ -20,5 +20,5 @@ pub use planner::{Destination, Plan, Planner, Victim};
 pub use preflight::{Nature, Verdict};
 pub use route::{Need, Route};
 pub use router::{Decision, Router, Ruling};
-pub use rules::{Rules, WatchedRules, WrittenRule};
+pub use rules::{PushedRules, Rules, WatchedRules, WrittenRule};
 pub use submission::{RuleInput, Streaming, Submission, example_submission};

@@ -8,16 +8,17 @@ use http::Method;
 use super::catalogs::needed_catalogs;
 use super::preflight::{Nature, Preflight, Verdict, has_preflight};
 use super::verdicts::Verdicts;
-use super::{Ineligible, Need, Route, Router, Ruling, Streaming, Submission, find_group};
+use super::{Ineligible, Need, PushedRules, Route, Router, Ruling, Streaming, Submission, find_group};
 use crate::config::Config;
 use crate::engine::{ErrorKind, QueryError, QueryId, Statement};
 use crate::fleet::{Fleet, Group, Member};
-use crate::identity::{Caller, Principal};
+use crate::identity::{Caller, Labels, Principal};
 use crate::link::transaction::{self, Transaction};
 use crate::sql::Facts;
 
 pub struct Planner {
     fleet: Arc<Fleet>,
+    pub pushed_rules: Arc<PushedRules>,
     router: ArcSwap<Router>,
     verdicts: ArcSwap<Verdicts>,
 }
@@ -53,8 +54,10 @@ pub enum Victim {
 
 impl Planner {
     pub fn new(fleet: Arc<Fleet>, config: &Arc<Config>) -> anyhow::Result<Self> {
-        let router = ArcSwap::new(Router::new(config.clone())?);
+        let pushed_rules = Arc::<PushedRules>::default();
+        let router = ArcSwap::new(Router::new(config.clone(), pushed_rules.clone())?);
         Ok(Self {
+            pushed_rules,
             fleet,
             router,
             verdicts: ArcSwap::from_pointee(Verdicts::new(config.routing.remember_verdicts)),
@@ -63,7 +66,7 @@ impl Planner {
 
     /// An error changes nothing.
     pub fn reconfigure(&self, config: &Arc<Config>) -> anyhow::Result<()> {
-        self.router.store(Router::new(config.clone())?);
+        self.router.store(Router::new(config.clone(), self.pushed_rules.clone())?);
         self.verdicts.store(Arc::new(Verdicts::new(config.routing.remember_verdicts)));
         Ok(())
     }
@@ -81,12 +84,13 @@ impl Planner {
     where
         F: Future<Output = Result<Victim, QueryError>>,
     {
-        let (facts, decision) = self.router().decide(submission).await;
+        let (facts, mut decision) = self.router().decide(submission).await;
         for (name, value) in decision.headers {
             submission.set_header(name, value);
         }
         let route = Route {
             principal: submission.principal.clone(),
+            labels: Labels::of(&submission.client()),
             need: Need {
                 family: submission.client().family,
                 has_login: submission.caller.sends_login(&submission.statement.headers),
@@ -97,6 +101,17 @@ impl Planner {
             is_unordered: facts.is_unordered(),
             ..Route::default()
         };
+        // A blocked user may still give up a transaction, which would hold its backend.
+        if facts.kind.name != "Rollback"
+            && let Some(block) = self
+                .fleet
+                .snapshot()
+                .policy
+                .block_of(&route.sender(Some(facts.fingerprint)), crate::clock::now())
+        {
+            decision.refusal = Some(block.refusal());
+            decision.ruling = Ruling { is_blocked: true, ..Ruling::default() };
+        }
         let mut draft = Draft { planner: self, submission, facts: &facts, route, verdict: None };
         let destination = match (decision.refusal, draft.submission.streaming) {
             (Some(message), _) => Err(QueryError::new(ErrorKind::Rejected, message)),

@@ -3,7 +3,8 @@
 use crate::clock::Millis;
 use crate::engine::Engine;
 use crate::fleet::Snapshot;
-use crate::identity::Principal;
+use crate::fleet::policy::Sender;
+use crate::identity::{Labels, Principal};
 use crate::link::BackendId;
 
 use super::Wanted;
@@ -13,6 +14,7 @@ use super::preflight::{Nature, Verdict};
 pub struct Route {
     pub group: String,
     pub principal: Principal,
+    pub labels: Labels,
     pub need: Need,
     /// Why it goes to that group.
     pub reason: String,
@@ -55,6 +57,10 @@ impl Route {
             now,
             ..Wanted::default()
         }
+    }
+
+    pub fn sender(&self, fingerprint: Option<u64>) -> Sender<'_> {
+        Sender { principal: &self.principal, labels: &self.labels, group: &self.group, fingerprint }
     }
 
     /// Ends the preflight.

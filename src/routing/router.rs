@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue};
 
 use super::external::ExternalRouter;
-use super::{RuleInput, Submission, WatchedRules};
+use super::{PushedRules, RuleInput, Rules, Submission, WatchedRules};
 use crate::config::{Config, SelectorSettings};
 use crate::identity::UserInfoService;
 use crate::sql::Facts;
@@ -22,6 +22,7 @@ pub struct Decision {
     pub ruling: Ruling,
     /// What failed on the way, and was passed over.
     pub problems: Vec<String>,
+    pub failed_rules: u64,
     /// To set on the request to the cluster.
     pub headers: Vec<(HeaderName, HeaderValue)>,
 }
@@ -35,6 +36,8 @@ pub struct Ruling {
     pub selector: Option<String>,
     /// The name of the rule that refused it.
     pub refused_by: Option<String>,
+    /// A block has refused it.
+    pub is_blocked: bool,
 }
 
 struct Reading {
@@ -43,19 +46,21 @@ struct Reading {
     decision: Decision,
     /// The first selector that matches.
     selected: Option<usize>,
+    has_rules: bool,
     /// For the external router.
     question: Option<Box<reqwest::RequestBuilder>>,
 }
 
 pub struct Router {
     config: Arc<Config>,
-    pub rules: Option<Arc<WatchedRules>>,
+    pub file_rules: Option<Arc<WatchedRules>>,
+    pushed_rules: Arc<PushedRules>,
     external: Option<ExternalRouter>,
     user_info: Option<UserInfoService>,
 }
 
 impl Router {
-    pub fn new(config: Arc<Config>) -> anyhow::Result<Arc<Self>> {
+    pub fn new(config: Arc<Config>, pushed_rules: Arc<PushedRules>) -> anyhow::Result<Arc<Self>> {
         let rules = config.routing.rules.as_ref().map(WatchedRules::load).transpose()?;
         let external = config.routing.external.clone();
         let external = external
@@ -66,7 +71,28 @@ impl Router {
             .map(|url| crate::upstream::web_client().map(|client| UserInfoService::new(url, client)));
         let user_info = user_info.transpose()?;
         METRICS.rules_broken.set(0);
-        Ok(Arc::new(Self { rules: rules.map(WatchedRules::watched), external, user_info, config }))
+        Ok(Arc::new(Self {
+            file_rules: rules.map(WatchedRules::watched),
+            pushed_rules,
+            external,
+            user_info,
+            config,
+        }))
+    }
+
+    /// Those in force. What the file sets wins over the database.
+    pub fn rules(&self) -> Option<Arc<Rules>> {
+        match &self.file_rules {
+            Some(watched) => Some(watched.current.load_full()),
+            None => self.pushed_rules.current().filter(|_| self.external.is_none()),
+        }
+    }
+
+    /// What would be decided under these rules. It asks no other service.
+    pub fn try_rules(&self, submission: &Submission, facts: &Facts, rules: Option<&Rules>) -> Decision {
+        let (mut decision, selected) = self.apply(submission, facts, rules);
+        self.settle(&mut decision, selected, submission, rules.is_some());
+        decision
     }
 
     pub async fn decide(self: &Arc<Self>, submission: &mut Submission) -> (Facts, Decision) {
@@ -82,20 +108,19 @@ impl Router {
                 Err(error) => problem = Some(format!("routing.user_info_url failed: {error}")),
             }
         }
-        let Some(Reading { facts, mut decision, selected, question }) =
+        let Some(Reading { facts, mut decision, selected, has_rules, question }) =
             self.read_wherever_it_fits(submission).await
         else {
             return refused("routing failed".to_owned());
         };
+        METRICS.rule_errors.inc_by(decision.failed_rules);
         decision.problems.extend(problem.inspect(|problem| tracing::warn!("{problem}")));
-        let routing = &self.config.routing;
-        // Rules, routers and selectors are the operator's policy, which a client's header must not escape.
-        let mut obeys_header = self.rules.is_none() && routing.selectors.is_empty();
+        let mut has_policy = has_rules;
         if let Some((external, question)) = self.external.as_ref().zip(question) {
             match Box::pin(external.ask(*question)).await {
                 Ok(answer) => {
-                    (decision, obeys_header) =
-                        (Decision { reason: "the external router".to_owned(), ..answer }, false)
+                    (decision, has_policy) =
+                        (Decision { reason: "the external router".to_owned(), ..answer }, true)
                 }
                 Err(error) => {
                     METRICS.external_router_errors.inc();
@@ -104,6 +129,21 @@ impl Router {
                 }
             }
         }
+        self.settle(&mut decision, selected, submission, has_policy);
+        (facts, decision)
+    }
+
+    /// Goes on to the selectors, the routing header and the default, if the decision has no group yet.
+    fn settle(
+        &self,
+        decision: &mut Decision,
+        selected: Option<usize>,
+        submission: &Submission,
+        has_policy: bool,
+    ) {
+        let routing = &self.config.routing;
+        // Rules, routers and selectors are the operator's policy, which a client's header must not escape.
+        let obeys_header = !has_policy && routing.selectors.is_empty();
         decision.group.take_if(|group| group.is_empty());
         if decision.group.is_none() {
             (decision.group, decision.reason) = match (selected, submission.client().routing_group()) {
@@ -120,7 +160,6 @@ impl Router {
                 "; the routing header is ignored, as there are selectors, rules or an external router",
             );
         }
-        (facts, decision)
     }
 
     async fn read_wherever_it_fits(self: &Arc<Self>, submission: &Submission) -> Option<Reading> {
@@ -135,18 +174,31 @@ impl Router {
 
     /// Does all the work whose cost grows with the request.
     fn read(&self, submission: &Submission) -> Reading {
-        let (facts, routing) = (submission.facts(), &self.config.routing);
+        let (facts, rules) = (submission.facts(), self.rules());
+        let (decision, selected) = self.apply(submission, &facts, rules.as_deref());
+        let question = self.external.as_ref().map(|external| Box::new(external.question(submission, &facts)));
+        Reading { facts, decision, selected, has_rules: rules.is_some(), question }
+    }
+
+    /// Also returns the first selector that matches, if the rules choose no group.
+    fn apply(
+        &self,
+        submission: &Submission,
+        facts: &Facts,
+        rules: Option<&Rules>,
+    ) -> (Decision, Option<usize>) {
         let mut decision = Decision::default();
-        if let Some(rules) = &self.rules {
-            decision = rules.current.load().decide(&RuleInput::new(submission, &facts));
+        if let Some(rules) = rules {
+            decision = rules.decide(&RuleInput::new(submission, facts));
             decision.reason = format!("rules: {}", decision.ruling.fired.join(", "));
         }
         let selected = match decision.group.as_deref() {
-            None | Some("") => routing.selectors.iter().position(|selector| selects(selector, submission)),
+            None | Some("") => {
+                self.config.routing.selectors.iter().position(|selector| selects(selector, submission))
+            }
             Some(_) => None,
         };
-        let question = self.external.as_ref().map(|external| Box::new(external.question(submission, &facts)));
-        Reading { facts, decision, selected, question }
+        (decision, selected)
     }
 }
 

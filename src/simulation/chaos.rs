@@ -4,6 +4,7 @@
 //! - after every page, a client's rows are part of the result of the run that it is at, each once, and the start of
 //!   it if the query is ordered;
 //! - nothing needs a backend that is drained;
+//! - every query that waits is served in the end, under any quota, pause and priority;
 //! - every failure has a cause that really happened;
 //! - what history and an operator are told of a write is what its cluster did.
 
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::client::{Page, waiting_id};
 use super::coordinators::{Coordinator, Denies};
@@ -309,6 +311,36 @@ impl Chaos {
         tokio::join!(drains, crashes);
     }
 
+    async fn change_settings(&self) {
+        loop {
+            pause(500..20_000).await;
+            let user = format!("user{}", fastrand::u8(..5));
+            let (name, quota) = match fastrand::u8(..6) {
+                0 => {
+                    self.world.set("group", "adhoc", json!({"pause": {}}));
+                    self.count("pauses");
+                    pause(100..15_000).await;
+                    self.world.set(
+                        "group",
+                        "adhoc",
+                        json!({"keys": {"max_running": fastrand::u8(2..20).to_string()}}),
+                    );
+                    continue;
+                }
+                1 => (&*user, json!({"user": user, "maxRunning": 1})),
+                2 => (&*user, json!({"user": user, "priority": fastrand::i32(-1000..1000)})),
+                3 => (
+                    "all",
+                    json!({"eachUser": fastrand::bool(), "rate": "40/m", "burst": 3, "maxRunning": 4}),
+                ),
+                4 => ("all", json!(null)),
+                _ => (&*user, json!(null)),
+            };
+            self.world.set("quota", name, quota);
+            self.count("edits of quotas");
+        }
+    }
+
     async fn trouble_instances(&self) {
         loop {
             pause(500..14_000).await;
@@ -356,7 +388,7 @@ impl Chaos {
         tokio::select! {
             biased;
             _ = clients => {}
-            _ = async { tokio::join!(self.trouble_coordinators(), self.trouble_instances()) } => {}
+            _ = async { tokio::join!(self.trouble_coordinators(), self.trouble_instances(), self.change_settings()) } => {}
             () = wait(3_600_000 + u64::from(queries) * 1000) => panic!("the clients never finished"),
         }
     }
@@ -438,6 +470,8 @@ fn no_fault_repeats_a_row_or_a_write() {
         "failed: the result changed",
         "pages read ahead",
         "drains",
+        "pauses",
+        "edits of quotas",
         "requests repeated",
         "cancelled by a client",
         "cancelled by an operator",

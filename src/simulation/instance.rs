@@ -133,6 +133,7 @@ impl Instance {
             let inactive = |name: &String| Override { name: name.clone(), active: Some(false), weight: None };
             fleet.set_stored(Stored {
                 overrides: state.inactive.iter().map(inactive).collect(),
+                settings: state.settings.clone(),
                 ..Stored::default()
             });
         }

@@ -6,6 +6,7 @@ mod client;
 mod coordinators;
 mod database;
 mod instance;
+mod quotas;
 mod relay;
 mod resuming;
 mod scenes;

@@ -11,6 +11,7 @@ use super::coordinators::Coordinator;
 use super::database::Tables;
 use super::instance::Instance;
 use crate::engine::QueryId;
+use crate::fleet::{Setting, Settings};
 use crate::query::{HistoryEvent, HistorySink, Outcome};
 
 pub async fn pause(millis: Range<u64>) {
@@ -34,6 +35,7 @@ pub struct State {
     /// For each instance, whether it cannot reach the database.
     pub is_cut_off: [bool; 2],
     pub inactive: BTreeSet<String>,
+    pub settings: Arc<Settings>,
     pub coordinators: BTreeMap<String, Coordinator>,
     /// The writes that have started, by their text, each with whether it has committed.
     pub writes: BTreeMap<String, bool>,
@@ -126,6 +128,20 @@ impl World {
 
     pub fn coordinator<T>(&self, name: &str, change: impl FnOnce(&mut Coordinator) -> T) -> T {
         change(self.state.lock().coordinators.get_mut(name).unwrap())
+    }
+
+    /// As an operator's edit of the database. Null deletes the setting.
+    pub fn set(&self, kind: &str, name: &str, value: serde_json::Value) {
+        let settings = &mut self.state.lock().settings;
+        let (stamp, mut items) = (settings.stamp + 1, settings.items.clone());
+        items.retain(|item| (&*item.kind, &*item.name) != (kind, name));
+        items.extend((!value.is_null()).then(|| Setting {
+            kind: kind.to_owned(),
+            name: name.to_owned(),
+            version: stamp,
+            value,
+        }));
+        *settings = Arc::new(Settings { stamp, items });
     }
 
     pub fn outcome(&self, id: QueryId) -> Option<Outcome> {

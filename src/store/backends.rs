@@ -10,7 +10,7 @@ use super::entities::{backend, backend_override, change, known_backend};
 use super::pool::{begin_alone, retrying};
 use super::{Author, Described, Store, StoreError};
 use crate::engine::BaseUrl;
-use crate::fleet::{KnownBackend, Override, RETIRED_FOR, Stored, StoredBackend};
+use crate::fleet::{KnownBackend, RETIRED_FOR, Stored, StoredBackend};
 use crate::link::BackendId;
 
 #[derive(serde::Serialize)]
@@ -22,7 +22,17 @@ pub enum BackendEdit {
         weight: Option<u32>,
         may_replace: bool,
         #[serde(skip)]
-        current: Option<Box<Seen>>,
+        current: Option<Box<BackendFields>>,
+    },
+    /// Changes only the fields that are set. Of a backend in the file, only the weight can be.
+    Change {
+        name: String,
+        fields: BackendFields,
+        /// For a backend in the file, its weight there.
+        #[serde(skip)]
+        declared_weight: Option<u32>,
+        #[serde(skip)]
+        current: Option<Box<BackendFields>>,
     },
     Delete {
         name: String,
@@ -34,8 +44,10 @@ pub enum BackendEdit {
     },
 }
 
-/// A backend as its editor last saw it. The edit is refused if one of these fields has changed since.
-pub struct Seen {
+/// As `current`, it is the backend as its editor last saw it, and the edit is refused if one of these has changed since.
+#[derive(Clone, Default, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BackendFields {
     pub url: Option<String>,
     pub external_url: Option<String>,
     pub group: Option<String>,
@@ -43,7 +55,7 @@ pub struct Seen {
     pub weight: Option<u32>,
 }
 
-impl Seen {
+impl BackendFields {
     /// The API's name for the first field that differs.
     fn changed_field(&self, row: &backend::Model, weight: u32) -> Option<&'static str> {
         let url = |text: &Option<String>| {
@@ -94,7 +106,7 @@ impl Store {
                 group: row.routing_group,
                 active: row.active.unwrap_or(false),
             });
-            let overrides = overrides.into_iter().map(|row| Override {
+            let overrides = overrides.into_iter().map(|row| crate::fleet::Override {
                 name: row.name,
                 active: row.active,
                 weight: row.weight.and_then(|weight| weight.try_into().ok()),
@@ -106,6 +118,7 @@ impl Store {
                 backends: backends.collect(),
                 overrides: overrides.collect(),
                 known: known.collect(),
+                settings: Default::default(),
             })
         })
         .await
@@ -158,8 +171,9 @@ impl Store {
                 .apply(&db)
                 .await?;
             }
-            for Override { name, active, weight } in &fleet.overrides {
-                set_override(&db, name, *active, *weight).await?;
+            for set in &fleet.overrides {
+                set_override(&db, &set.name, Override::Active(set.active)).await?;
+                set_override(&db, &set.name, Override::Weight(set.weight)).await?;
             }
             let described = Described::new(format!(
                 "Restored the backends ({}) to an empty database",
@@ -192,6 +206,7 @@ impl BackendEdit {
     pub fn name(&self) -> &str {
         match self {
             Self::Save { backend: StoredBackend { name, .. }, .. }
+            | Self::Change { name, .. }
             | Self::Delete { name }
             | Self::SetActive { name, .. } => name,
         }
@@ -202,6 +217,9 @@ impl BackendEdit {
         let set = backend_override::Entity::find_by_id(self.name()).one(db).await?;
         if let Self::SetActive { in_file: true, .. } = self {
             return Ok(json!({"active": set.and_then(|set| set.active).unwrap_or(true)}));
+        }
+        if let Self::Change { declared_weight: Some(declared), .. } = self {
+            return Ok(json!({"weight": set.and_then(|set| set.weight).unwrap_or(declared.cast_signed())}));
         }
         let url =
             |url: Option<String>| url.map(|url| crate::sql::property_without_secrets("", &url).into_owned());
@@ -228,7 +246,21 @@ impl BackendEdit {
         use backend::{Column, Entity, Model};
         let name = self.name();
         let existing = Entity::find_by_id(name).one(db).await?;
-        if let Self::Save { current: Some(seen), .. } = self {
+        if let Self::Change { fields, declared_weight: Some(declared), current, .. } = self {
+            if let Some(seen) = current.as_ref().and_then(|seen| seen.weight)
+                && self.state(db).await?["weight"] != seen
+            {
+                return Err(StoreError::stale("the backend's weight has changed"));
+            }
+            // The file counts again once the weight is as it says.
+            return set_override(
+                db,
+                name,
+                Override::Weight(fields.weight.filter(|weight| weight != declared)),
+            )
+            .await;
+        }
+        if let Self::Save { current: Some(seen), .. } | Self::Change { current: Some(seen), .. } = self {
             seen.check(db, existing.as_ref()).await?;
         }
         let row = match (self, existing) {
@@ -238,12 +270,26 @@ impl BackendEdit {
                 return Ok(());
             }
             (Self::SetActive { active, in_file: true, .. }, _) => {
-                return set_override(db, name, Some(*active), None).await;
+                return set_override(db, name, Override::Active(Some(*active))).await;
             }
-            (Self::SetActive { .. }, None) => {
+            (Self::SetActive { .. } | Self::Change { .. }, None) => {
                 return Err(StoreError::NotFound(format!("there is no backend named '{name}'")));
             }
             (Self::SetActive { active, .. }, Some(row)) => Model { active: Some(*active), ..row },
+            (Self::Change { fields, .. }, Some(row)) => {
+                if fields.weight.is_some() {
+                    set_override(db, &row.name, Override::Weight(fields.weight)).await?;
+                }
+                let BackendFields { url, external_url, group, .. } = fields.clone();
+                // A link that was only the coordinator's own URL follows it.
+                let link = if row.external_url == row.backend_url { url.clone() } else { None };
+                Model {
+                    external_url: external_url.or(link).or(row.external_url),
+                    backend_url: url.or(row.backend_url),
+                    routing_group: group.or(row.routing_group),
+                    ..row
+                }
+            }
             (Self::Save { may_replace: false, .. }, Some(row)) => {
                 return Err(StoreError::Conflict(format!(
                     "name: there is a backend named '{}' already",
@@ -254,7 +300,7 @@ impl BackendEdit {
                 // MySQL may have matched it in another letter case.
                 let name = existing.map_or_else(|| name.to_owned(), |row| row.name);
                 if weight.is_some() {
-                    set_override(db, &name, None, *weight).await?;
+                    set_override(db, &name, Override::Weight(*weight)).await?;
                 }
                 let StoredBackend { url, external_url, group, active, .. } = backend.clone();
                 Model { name, routing_group: group, backend_url: url, external_url, active: Some(active) }
@@ -267,16 +313,19 @@ impl BackendEdit {
     }
 }
 
-async fn set_override(
-    db: &DatabaseTransaction,
-    name: &str,
-    active: Option<bool>,
-    weight: Option<u32>,
-) -> Result<(), StoreError> {
+enum Override {
+    Active(Option<bool>),
+    Weight(Option<u32>),
+}
+
+async fn set_override(db: &DatabaseTransaction, name: &str, value: Override) -> Result<(), StoreError> {
     use backend_override::{Column, Entity, Model};
-    let row = Model { name: name.to_owned(), active, weight: weight.map(u32::cast_signed) };
-    let on_conflict =
-        OnConflict::column(Column::Name).update_columns([Column::Active, Column::Weight]).to_owned();
+    let (column, active, weight) = match value {
+        Override::Active(active) => (Column::Active, active, None),
+        Override::Weight(weight) => (Column::Weight, None, weight.map(u32::cast_signed)),
+    };
+    let row = Model { name: name.to_owned(), active, weight };
+    let on_conflict = OnConflict::column(Column::Name).update_column(column).to_owned();
     Entity::insert(row.into_active_model()).on_conflict(on_conflict).exec_without_returning(db).await?;
     Ok(())
 }

@@ -52,6 +52,7 @@ entity!(query, "segue_query", #[derive(Default)] {
     pub error_name: Option<String>,
     pub ended: Option<i64>,
     pub user_name: Option<String>,
+    pub login_name: Option<String>,
     pub source: Option<String>,
     pub routing_group: Option<String>,
     pub backend: Option<String>,
@@ -161,6 +162,28 @@ entity!(sign_out, "segue_sign_out", #[derive(Copy, Eq, PartialOrd, Ord, serde::S
     pub first_expiry: i64,
     #[sea_orm(primary_key, auto_increment = false)]
     pub last_expiry: i64,
+});
+
+entity!(setting, "segue_setting", {
+    /// Of its kind, and of its name in lower case.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub digest: i64,
+    pub kind: String,
+    pub name: String,
+    pub version: i64,
+    /// JSON.
+    pub value: String,
+});
+
+entity!(rule_version, "segue_rule_version", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub version: i64,
+    /// The version that it replaced, or 0.
+    pub previous: i64,
+    pub created: i64,
+    pub author: String,
+    pub dialect: String,
+    pub text: String,
 });
 
 entity!(notice, "segue_notice", {

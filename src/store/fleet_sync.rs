@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::{Store, StoreError};
-use crate::fleet::{Fleet, KnownBackend, SavedCopy, Stored};
+use crate::fleet::{Fleet, KnownBackend, SavedCopy, Settings, Stored};
+use crate::routing::PushedRules;
 use crate::telemetry::METRICS;
 
 const PERIOD: Duration = Duration::from_millis(750);
@@ -16,6 +17,7 @@ const PERIOD: Duration = Duration::from_millis(750);
 pub struct FleetSync {
     store: Arc<Store>,
     fleet: Arc<Fleet>,
+    rules: Arc<PushedRules>,
     copy: SavedCopy,
     /// Held from reading to publishing, so that an older read never replaces a newer one.
     reading: Mutex<()>,
@@ -30,13 +32,15 @@ struct Saved {
 
 impl FleetSync {
     /// Starts the fleet off with the copy on disk.
-    pub fn new(store: Arc<Store>, fleet: Arc<Fleet>, copy: SavedCopy) -> Self {
+    pub fn new(store: Arc<Store>, fleet: Arc<Fleet>, rules: Arc<PushedRules>, copy: SavedCopy) -> Self {
         let saved = copy.load().unwrap_or_else(|error| {
             tracing::warn!("{} is ignored: {error}", copy.0.display());
             Stored::default()
         });
+        rules.follow(&saved.settings);
         fleet.set_stored(saved.clone());
         Self {
+            rules,
             store,
             fleet,
             copy,
@@ -85,6 +89,7 @@ impl FleetSync {
         if stored.backends.is_empty() && stored.overrides.is_empty() && self.restore_into(&stored).await? {
             stored = self.store.read_fleet().await?;
         }
+        stored.settings = self.read_settings().await?;
         self.fleet.set_stored(stored.clone());
         self.fleet.read_at.store(began, Ordering::Release);
         drop(reading);
@@ -97,6 +102,26 @@ impl FleetSync {
             |known: &&KnownBackend| recorded.get(&(&known.name, known.url.as_str())) < Some(&known.last_used);
         let news: Vec<_> = known.iter().filter(is_news).collect();
         if news.is_empty() { Ok(()) } else { self.store.record_known(&news).await }
+    }
+
+    /// Also puts any new rules in force.
+    async fn read_settings(&self) -> Result<Arc<Settings>, StoreError> {
+        let known = self.fleet.snapshot().settings.clone();
+        let Some(settings) = self.store.read_settings(known.clone()).await? else {
+            if known.stamp != 0 {
+                self.store.restore_settings(&known).await?;
+                tracing::error!(
+                    "the database had lost its settings; they are restored from {}",
+                    self.copy.0.display()
+                );
+            }
+            return Ok(known);
+        };
+        if settings.stamp != known.stamp {
+            let (rules, settings) = (self.rules.clone(), settings.clone());
+            let _ = tokio::task::spawn_blocking(move || rules.follow(&settings)).await;
+        }
+        Ok(settings)
     }
 
     /// Puts the fleet back into a database that has lost it, as an emptied file has. Deleting backends is no

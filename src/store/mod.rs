@@ -11,6 +11,8 @@ mod ledger;
 mod migrations;
 mod pool;
 pub mod resource_groups;
+mod rules;
+mod settings;
 mod sign_outs;
 pub mod usage;
 
@@ -19,12 +21,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use sea_orm::DatabaseConnection;
 use sea_orm_migration::SchemaManager;
 
-pub use backends::{BackendEdit, Seen};
+pub use backends::{BackendEdit, BackendFields};
 pub use changes::{Author, Change, ChangeSearch, Described};
 pub use entities::query::Model as HistoryRow;
 pub use error::StoreError;
 pub use fleet_sync::FleetSync;
 pub use history::{Cursor, HistoryWriter, OldHistory, QueryPage, QueryRecord, Search};
+pub use rules::{RuleVersion, RulesEdit};
 pub use sign_outs::SignOut;
 
 use crate::config::DatabaseUrl;

@@ -63,6 +63,7 @@ metrics! {
     retries_on_java: IntCounter = "segue_plan_check_retries_total", "Queries that failed on the native group, and were run on Java.";
     verdicts_reused: IntCounter = "segue_verdicts_reused_total", "Queries routed by a remembered plan check or estimate.";
     waiting: IntGaugeVec = "segue_queries_waiting" ["group"], "Queries in the queue, on all instances.";
+    paused: IntGaugeVec = "segue_group_paused" ["group"], "1 while an operator has paused the group.";
     waiting_time: HistogramVec = "segue_query_wait_seconds" ["group"], "Time in the queue, of queries that went on to run.";
     query_time: HistogramVec = "segue_query_duration_seconds" ["group", "outcome"], "Time from a query's arrival to its end.";
     shadow_time: HistogramVec = "segue_shadow_duration_seconds" ["group", "outcome"], "Time of the shadows of this group's queries.";

@@ -15,7 +15,10 @@ use super::listeners::Accepting;
 use super::upgrade::{self, Successor};
 use crate::admin::Admin;
 use crate::app::App;
+use crate::clock::{self, Millis};
+use crate::fleet::{ReloadRequest, Setting};
 use crate::inbound::ACTIVITY;
+use crate::replication::{Files, Reload};
 use crate::telemetry::{self, METRICS};
 
 /// How long requests in flight may take to end.
@@ -24,6 +27,8 @@ const GRACE: Duration = Duration::from_secs(60);
 const QUIET: Duration = Duration::from_secs(5);
 /// For so long the last writes are tried again, as nothing will make up for them later.
 const LAST_WRITES: Duration = Duration::from_secs(5);
+/// An instance that hears of a request to reload any later does nothing, as nobody waits for its result.
+const OBEY_WITHIN: Millis = 15_000;
 const CERTIFICATE_PERIOD: Duration = Duration::from_secs(2);
 const STEP: Duration = Duration::from_millis(50);
 
@@ -58,11 +63,16 @@ impl Process {
         std::thread::spawn(|| server.run(RunArgs { shutdown_signal: Box::new(Never) }));
         METRICS.configuration_broken.set(0);
         let attending = tokio::spawn(attend(self.app.admin.clone(), self.certificates.clone()));
+        let mut obeyed = 0;
         let successor = loop {
             tokio::select! {
                 _ = terminate.recv() => break None,
                 _ = interrupt.recv() => break None,
-                _ = hang_up.recv() => tokio::task::block_in_place(|| self.reload()),
+                _ = hang_up.recv() => tokio::task::block_in_place(|| self.reload(obeyed)),
+                request = self.next_request(obeyed) => {
+                    obeyed = request;
+                    tokio::task::block_in_place(|| self.reload(request));
+                }
                 _ = replace.recv() => match Successor::start(&self.accepting.descriptors, &self.app.driver.queries).await {
                     Ok(successor) => break Some(successor),
                     Err(error) => {
@@ -93,7 +103,23 @@ impl Process {
         std::process::exit(0)
     }
 
-    fn reload(&self) {
+    /// Waits for an operator to ask all instances to reload, and returns the number of that request.
+    async fn next_request(&self, obeyed: i64) -> i64 {
+        let mut published = self.app.fleet.subscribe();
+        loop {
+            let settings = self.app.fleet.snapshot().settings.clone();
+            let is_new = |(item, request): &(&Setting, ReloadRequest)| {
+                item.version != obeyed && clock::now() - request.at < OBEY_WITHIN
+            };
+            if let Some((item, _)) = settings.all().find(is_new) {
+                return item.version;
+            }
+            let _ = published.changed().await;
+        }
+    }
+
+    /// `request` is the number of the latest request that it has obeyed.
+    fn reload(&self, request: i64) {
         let now = NotifyState::monotonic_usec_now();
         notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
         let result = self.apply_file();
@@ -114,6 +140,9 @@ impl Process {
         METRICS.configuration_broken.set(result.is_err().into());
         METRICS.reloads.with_label_values(&[if result.is_ok() { "applied" } else { "refused" }]).inc();
         notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
+        let last_reload = Some(Reload { request, is_applied: result.is_ok(), message: status });
+        *self.app.replicator.files.lock() =
+            Files { digest: Some(files_digest(&self.app.admin)), last_reload };
     }
 
     /// Names the settings that it could not apply. All that can fail comes before any change.
@@ -163,10 +192,18 @@ impl Process {
     }
 }
 
+fn files_digest(admin: &Admin) -> String {
+    let router = admin.driver.planner.router();
+    let rules = router.file_rules.as_ref().map_or(0, |watched| watched.current.load().digest);
+    format!("{:08x}", (admin.config.load().digest ^ rules) as u32)
+}
+
 /// The upkeep of a process that is serving.
 async fn attend(admin: Arc<Admin>, certificates: Certificates) {
-    let follow_certificates = async {
+    let follow_files = async {
         loop {
+            // The rule file is followed without a reload.
+            admin.replicator.files.lock().digest = Some(files_digest(&admin));
             let (certificates, config) = (certificates.clone(), admin.config.load_full());
             let _ = tokio::task::spawn_blocking(move || certificates.refresh(&config)).await;
             sleep(CERTIFICATE_PERIOD).await;
@@ -182,7 +219,7 @@ async fn attend(admin: Arc<Admin>, certificates: Certificates) {
             sleep(limit / 3).await;
         }
     };
-    tokio::join!(follow_certificates, reassure_systemd);
+    tokio::join!(follow_files, reassure_systemd);
 }
 
 /// Pingora's own shutdown sleeps through its whole grace period, even when idle.

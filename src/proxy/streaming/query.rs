@@ -77,6 +77,9 @@ pub(super) async fn serve(mut exchange: Exchange<'_>, session: &mut ServerSessio
         })?;
         let status = reply.status;
         is_accepted = !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        if is_accepted && is_query {
+            driver.queries.admission.spend(&route);
+        }
         if is_accepted && let Some(connection) = &connection {
             streamed::note_connection(driver, connection, &backend);
         }

@@ -103,6 +103,7 @@ impl Driver {
     pub async fn run(&self) {
         tokio::join!(
             self.queries.run(),
+            self.queries.follow_settings(),
             self.queries.admission.run(),
             checks::make_checks(self),
             checks::discard_runs(self),

@@ -108,7 +108,7 @@ impl Shadow {
             avoid: &[],
             ..self.details.route.wanted(clock::now())
         };
-        let group = fleet.group(&self.settings.group)?;
+        let group = fleet.group(&self.settings.group).filter(|group| group.settings.pause.is_none())?;
         let member = routing::choose(fleet, group, &wanted, &mut fastrand::Rng::new()).ok()?;
         member.group.eq_ignore_ascii_case(&group.name).then(|| member.clone())
     }

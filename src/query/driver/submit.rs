@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cancel::{self, NotCancelled};
 use super::dispatch::Dispatch;
 use super::locate::{self, NotLocated};
-use super::{Answer, Driver, new_id, waiting};
+use super::{Answer, Driver, PACE, new_id, waiting};
 use crate::admission::{Blocked, Permit};
 use crate::clock;
 use crate::engine::{Engine, ErrorKind, QueryError, QueryId, Statement};
@@ -40,7 +40,15 @@ pub async fn submit(driver: &Driver, mut submission: Submission) -> Answer {
     let Submission { mut statement, caller, .. } = submission;
     let destination = match destination {
         Ok(destination) => destination,
-        Err(error) => return refuse(driver, &statement, &route, ruling, &error),
+        Err(error) => {
+            let is_blocked = ruling.is_blocked;
+            let answer = refuse(driver, &statement, &route, ruling, &error);
+            // A client that loops would otherwise only loop faster.
+            if is_blocked {
+                Box::pin(tokio::time::sleep(PACE)).await;
+            }
+            return answer;
+        }
     };
     verdict.iter().for_each(count_verdict);
     let token = Token::generate();
@@ -101,14 +109,14 @@ fn begin_trace(statement: &mut Statement) -> Option<Box<Trace>> {
 async fn to_group(driver: &Driver, mut dispatch: Dispatch, may_wait: bool) -> Answer {
     dispatch.details.may_be_shadowed = may_wait;
     if dispatch.details.route.preflight.is_some() {
-        let why = QueryError::new(ErrorKind::QueueFull, "it is to be checked first");
+        let why = Blocked::by_limit("it is to be checked first".to_owned());
         return Box::pin(waiting::enqueue(driver, dispatch, why)).await;
     }
     loop {
         let permit = match driver.queries.admission.admit(&dispatch.details.route, &dispatch.tried) {
             Ok(permit) => permit,
-            Err(Blocked { error, is_transient: true, .. }) if may_wait => {
-                return Box::pin(waiting::enqueue(driver, dispatch, error)).await;
+            Err(why) if why.is_transient && may_wait => {
+                return Box::pin(waiting::enqueue(driver, dispatch, why)).await;
             }
             Err(Blocked { error, .. }) => return refuse_dispatch(driver, &dispatch, &error),
         };
@@ -147,9 +155,10 @@ fn take_reply(
     mut dispatch: Dispatch,
     posted: Posted,
     reason: String,
-    _permit: Permit,
+    permit: Permit,
 ) -> Answer {
     let Some(page) = &posted.page else { return Answer::Cluster(Box::new(posted), dispatch.url) };
+    permit.spend();
     dispatch.details.first = page.id;
     let keep = |token| {
         driver.queries.statements.keep(token, dispatch.details.proof, &dispatch.statement, Claim::Running)

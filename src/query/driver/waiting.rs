@@ -14,7 +14,7 @@ use super::dispatch::Dispatch;
 use super::logins::{self, Login};
 use super::submit::{count_verdict, refuse_dispatch};
 use super::{Answer, Driver, PACE, new_id};
-use crate::admission::Admission;
+use crate::admission::{Admission, Blocked};
 use crate::clock;
 use crate::engine::request::waiting_path;
 use crate::engine::{Engine, ErrorKind, QueryError, QueryId, Statement};
@@ -29,12 +29,12 @@ use crate::telemetry::METRICS;
 /// The engines hold a poll for as long.
 const HOLD_POLL: Duration = Duration::from_secs(1);
 
-/// Puts a new query in its group's queue. `why` is what it waits for.
-pub(super) async fn enqueue(driver: &Driver, dispatch: Dispatch, why: QueryError) -> Answer {
-    let route = dispatch.details.route.clone();
-    let has_room = |is_unverified| driver.queries.admission.check_room(&route, is_unverified, &why);
+/// Puts a new query in its group's queue. `blocked` is what it waits for.
+pub(super) async fn enqueue(driver: &Driver, dispatch: Dispatch, blocked: Blocked) -> Answer {
+    let (route, why) = (dispatch.details.route.clone(), &blocked.error);
+    let has_room = |is_unverified| driver.queries.admission.check_room(&route, is_unverified, &blocked);
     if route.preflight.is_none() && driver.fleet.snapshot().routing.of_group(&route.group).max_waiting == 0 {
-        return refuse_dispatch(driver, &dispatch, &why);
+        return refuse_dispatch(driver, &dispatch, why);
     }
     let is_unverified =
         match logins::verify(driver, &route, &dispatch.statement.headers, &dispatch.caller).await {
@@ -52,7 +52,7 @@ pub(super) async fn enqueue(driver: &Driver, dispatch: Dispatch, why: QueryError
         return refuse_dispatch(
             driver,
             &dispatch,
-            &Admission::queue_is_full(&route.group, "limits.kept_statements", &why),
+            &Admission::queue_is_full(&route.group, "limits.kept_statements", why),
         );
     }
     let Dispatch { statement, mut details, url, ruling, .. } = dispatch;
@@ -164,8 +164,8 @@ impl WaitPoll<'_> {
         Answer::Failed(self.details.first, error)
     }
 
-    fn still_queued(&self) -> Answer {
-        queued(self.details.first, self.id, UrlState { stalled_since: None, ..self.url }, None)
+    fn still_queued(&self, note: Option<String>) -> Answer {
+        queued(self.details.first, self.id, UrlState { stalled_since: None, ..self.url }, note)
     }
 
     async fn lacks_statement(&self, problem: &str) -> Answer {
@@ -179,10 +179,13 @@ impl WaitPoll<'_> {
         let (admission, route) = (&self.driver.queries.admission, &self.details.route);
         let bell = admission.bell(self.id, &route.group);
         let until = Instant::now() + HOLD_POLL;
-        let mut tried = Vec::new();
+        let (mut tried, mut note) = (Vec::new(), None);
         loop {
             if let Some(answer) = self.tell(Event::WaitPolled(self.id)) {
                 return answer;
+            }
+            if let Some(refusal) = self.refusal_by_block() {
+                return self.fail(QueryError::new(ErrorKind::Rejected, refusal));
             }
             let blocked = match admission.take_turn(self.id, route, &tried) {
                 Ok(permit) => {
@@ -195,6 +198,7 @@ impl WaitPoll<'_> {
                     };
                     dispatch.tried = tried;
                     if let Some(posted) = dispatch.post(self.driver, &permit).await {
+                        posted.page.iter().for_each(|_| permit.spend());
                         let answer = self.hand_over(dispatch, posted);
                         drop(permit);
                         return self.unless_cancelled(answer).await;
@@ -205,7 +209,7 @@ impl WaitPoll<'_> {
                 Err(blocked) => blocked,
             };
             if let (Some(blocked), 1..) = (&blocked, self.details.number) {
-                self.tell_cause(&blocked.error);
+                note = note.or_else(|| self.tell_cause(&blocked.error));
             }
             let routing = self.driver.fleet.snapshot().routing.clone();
             let settings = routing.of_group(&route.group);
@@ -213,19 +217,29 @@ impl WaitPoll<'_> {
                 return answer;
             }
             if timeout_at(until, bell.notified()).await.is_err() || Instant::now() >= until {
-                return self.still_queued();
+                return self.still_queued(note);
             }
         }
     }
 
+    /// A block stops the queries that wait too, but not one that has run and is only moving.
+    fn refusal_by_block(&self) -> Option<String> {
+        let sender = self.details.route.sender(Some(self.details.fingerprint));
+        let snapshot = self.driver.fleet.snapshot();
+        Some(snapshot.policy.block_of(&sender, clock::now()).filter(|_| self.details.retries == 0)?.refusal())
+    }
+
     /// For a wait that follows a check or a failed run, whose cause is not known until it is polled.
-    fn tell_cause(&self, why: &QueryError) {
+    ///
+    /// Returns the note for the client, the first time.
+    fn tell_cause(&self, why: &QueryError) -> Option<String> {
         let queries = &self.driver.queries;
-        if queries.table.with_held(self.id, |held| std::mem::replace(&mut held.has_told_cause, true))
-            == Some(false)
-        {
+        let is_news =
+            !queries.table.with_held(self.id, |held| std::mem::replace(&mut held.has_told_cause, true))?;
+        is_news.then(|| {
             queries.history.record(self.details.first, HistoryEvent::Waits(why.message.clone()));
-        }
+            format!("waiting, as {}", why.message)
+        })
     }
 
     fn dispatch(&self, mut statement: Statement) -> Dispatch {
@@ -312,14 +326,14 @@ impl WaitPoll<'_> {
                 held.preflight.get_or_insert_with(|| Box::new(self.start_preflight(statement))).0.clone()
             });
         }
-        let Some(mut pending) = pending else { return self.still_queued() };
+        let Some(mut pending) = pending else { return self.still_queued(None) };
         let _ = timeout(HOLD_POLL, pending.wait_for(Option::is_some)).await;
         let verdict = pending.borrow().clone();
         if let Some(answer) = self.tell(Event::WaitPolled(self.id)) {
             return answer;
         }
         match verdict {
-            None => self.still_queued(),
+            None => self.still_queued(None),
             Some(Ok(verdict)) => self.join_queue(&verdict).await,
             Some(Err(error)) => {
                 METRICS.plan_checks.with_label_values(&["unavailable"]).inc();

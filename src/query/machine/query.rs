@@ -478,14 +478,20 @@ impl Query {
         let polled = self.steps.iter().filter(|step| step.progress >= Progress::Polled);
         let reached = polled.map(Step::number).max().unwrap_or(0);
         let is_withdrawn = self.steps.iter().any(|step| step.state == State::Closed(Ending::Withdrawn));
-        let is_over = self.steps.iter().any(|step| matches!(step.state, State::Closed(Ending::Ended(_))));
         if is_withdrawn {
             self.request_cancel(out);
         }
+        // A run's last page may have gone to a poll that its client had given up, before it went on to a later step.
+        let is_over_for = |step: &Step| {
+            self.steps.iter().any(|other| match &other.state {
+                State::Closed(Ending::Ended(Outcome::Finished)) => other.number() >= step.number(),
+                state => matches!(state, State::Closed(Ending::Ended(_))),
+            })
+        };
         let ending_of = |step: &Step| match step.progress {
             _ if !step.is_open() => None,
             _ if is_withdrawn && step.is_in_segues_hands() => Some(Ending::Withdrawn),
-            Progress::Offered if is_over || (reached > 0 && step.number() == reached) => {
+            Progress::Offered if is_over_for(step) || (reached > 0 && step.number() == reached) => {
                 Some(Ending::Superseded)
             }
             _ if step.number() < reached => Some(Ending::Superseded),

@@ -162,6 +162,7 @@ pub fn full_reason(
 
 fn candidates<'s>(snapshot: &'s Snapshot, group: &'s Group) -> impl Iterator<Item = &'s Group> {
     let fallbacks = group.settings.fallback.iter().filter_map(|name| snapshot.group(name));
+    let fallbacks = fallbacks.filter(|_| group.settings.pause.is_none());
     [group].into_iter().chain(fallbacks.filter(|fallback| fallback.name != group.name))
 }
 

@@ -47,7 +47,13 @@ impl Rules {
         });
         let read = |dialect| {
             let mut reader = Reader { dialect, warnings: Vec::new() };
-            Ok(Self { dialect, rules: reader.in_order(&written)?, warnings: reader.warnings })
+            Ok(Self {
+                dialect,
+                rules: reader.in_order(&written)?,
+                warnings: reader.warnings,
+                text: text.to_owned(),
+                digest: crate::digest::short_digest(text.replace('\r', "").as_bytes()),
+            })
         };
         let rules = match (dialect, unknown) {
             // An editor may have emptied it in order to write it again.

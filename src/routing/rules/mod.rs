@@ -2,14 +2,15 @@
 //! the last to set the group decides.
 
 mod file;
+mod pushed;
 mod watch;
 
+pub use pushed::PushedRules;
 pub use watch::WatchedRules;
 
 use super::mvel::{Scope, Script, Thrown};
 use super::{Decision, RuleInput};
 use crate::config::Dialect;
-use crate::telemetry::METRICS;
 
 pub struct Rules {
     pub dialect: Dialect,
@@ -17,6 +18,8 @@ pub struct Rules {
     rules: Vec<Rule>,
     /// What the dialect allows, but is probably a mistake.
     pub warnings: Vec<String>,
+    pub text: String,
+    pub digest: u64,
 }
 
 struct Rule {
@@ -114,7 +117,7 @@ impl Rules {
                 })
             });
             let Err(thrown) = result else { continue };
-            METRICS.rule_errors.inc();
+            decision.failed_rules += 1;
             let problem = format!("rule '{}' failed: {thrown}", rule.name);
             if self.dialect == Dialect::TrinoGateway {
                 decision.ruling.refused_by = Some(rule.name.clone());

@@ -45,6 +45,8 @@ pub struct QueryRecord {
     /// The first 60 that its statement names. Empty for a caller who may not see SQL.
     pub tables: Vec<String>,
     pub user: Option<String>,
+    /// Whom its credentials name, if that is another than its user.
+    pub login: Option<String>,
     pub source: Option<String>,
     pub client_tags: Vec<String>,
     pub catalog: Option<String>,
@@ -150,6 +152,7 @@ impl QueryRecord {
             delivered_bytes: row.delivered_bytes,
             tables: parsed(row.table_names.as_deref()),
             user: row.user_name,
+            login: row.login_name,
             source: row.source,
             client_tags: parsed(row.client_tags.as_deref()),
             catalog: row.catalog_name,

@@ -167,13 +167,14 @@ fn describe(row: &mut Row, started: &Started, kept: KeptSql) {
     row.transaction_digest = started.transaction.map(u64::cast_signed);
     row.query_text = Some(texts.sql);
     row.user_name = started.user.as_deref().map(short);
+    row.login_name = started.login.as_deref().map(short);
     let label = |text: &str| short(&super::masking::label_without_secrets(text));
     row.source = client.text(&client.names().source).as_deref().map(label);
     row.time_zone = header(&client.names().time_zone);
     row.client_tags = json(client.client_tags().iter().take(MAX_TAGS).map(|tag| label(tag)).collect());
     row.session_properties = json(texts.session.into_iter().collect());
     row.prepared_statements = json(texts.prepared.into_iter().collect());
-    let Ruling { fired, selector, refused_by } = &started.ruling;
+    let Ruling { fired, selector, refused_by, .. } = &started.ruling;
     let rules = json(fired.iter().take(MAX_NAMES - 1).chain(selector).map(|name| short(name)).collect());
     (row.rule_names, row.refused_by) = (rules.or(row.rule_names.take()), refused_by.as_deref().map(short));
     row.engine = started.family.map(|engine| engine.to_string());

@@ -82,9 +82,9 @@ impl Store {
 }
 
 fn notice(stopped_at: Millis) -> String {
-    let time = jiff::Timestamp::from_millisecond(stopped_at).unwrap_or_default();
+    let time = crate::clock::written(stopped_at);
     format!(
-        "This search is slow, so it has looked back only to {time:.0}. Narrow it by time, user, table or fingerprint, \
+        "This search is slow, so it has looked back only to {time}. Narrow it by time, user, table or fingerprint, \
          or go on with the next page."
     )
 }

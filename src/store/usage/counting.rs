@@ -31,6 +31,7 @@ struct Counted {
     outcome: Option<String>,
     error_name: Option<String>,
     user_name: Option<String>,
+    login_name: Option<String>,
     source: Option<String>,
     routing_group: Option<String>,
     backend: Option<String>,
@@ -110,6 +111,7 @@ async fn read(transaction: &DatabaseTransaction, which: Expr) -> Result<Vec<Coun
         Outcome,
         ErrorName,
         UserName,
+        LoginName,
         Source,
         RoutingGroup,
         Backend,
@@ -191,6 +193,20 @@ impl Counted {
             Dimension::Table => return listed(&self.table_names),
             Dimension::Rule => return listed(&self.rule_names),
             Dimension::Error => return Vec::from_iter(self.error_name.clone()),
+            Dimension::Sender if self.cpu_millis.unwrap_or(0) == 0 => return Vec::new(),
+            Dimension::Sender => {
+                let tags: Vec<String> = parsed(self.client_tags.as_deref());
+                Some(
+                    serde_json::json!((
+                        &self.user_name,
+                        &self.login_name,
+                        &self.source,
+                        tags,
+                        &self.routing_group
+                    ))
+                    .to_string(),
+                )
+            }
             Dimension::User => self.user_name.clone(),
             Dimension::Source => self.source.as_deref().map(label_without_secrets),
             Dimension::Group => self.routing_group.clone(),

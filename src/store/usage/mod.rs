@@ -10,6 +10,7 @@ mod counting;
 mod filing;
 mod packing;
 mod periods;
+mod quotas;
 mod reading;
 mod sums;
 
@@ -43,10 +44,12 @@ pub enum Dimension {
     /// Its keys are the minutes since 1970.
     Minute = 9,
     Rule = 10,
+    /// Its keys are all that a quota can match. It has only the queries that took CPU time.
+    Sender = 11,
 }
 
 impl Dimension {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::User,
         Self::Source,
         Self::Group,
@@ -57,6 +60,7 @@ impl Dimension {
         Self::Error,
         Self::Minute,
         Self::Rule,
+        Self::Sender,
     ];
 }
 

@@ -21,9 +21,9 @@ fn ceiling(time: Millis, length: Millis) -> Millis {
 }
 
 impl Dimension {
-    /// Longer periods would merge no minutes.
+    /// Longer periods would merge no minutes, and no quota has them.
     pub(super) fn lengths(self) -> &'static [Millis] {
-        if self == Self::Minute { &LENGTHS[..2] } else { &LENGTHS }
+        if matches!(self, Self::Minute | Self::Sender) { &LENGTHS[..2] } else { &LENGTHS }
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Question {
 
 impl Store {
     /// One statement reads them all, so it sees each sum once while another instance files them.
-    async fn parts(&self, by: Dimension, span: Span) -> Result<Vec<Vec<u8>>, StoreError> {
+    pub(super) async fn parts(&self, by: Dimension, span: Span) -> Result<Vec<Vec<u8>>, StoreError> {
         let mut periods = Condition::any();
         for (length, span) in span.cover(by.lengths()).into_iter().chain([(FRESH, span)]) {
             let of_length =
