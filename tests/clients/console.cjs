@@ -1,6 +1,6 @@
 // Uses the console in Chromium, as an admin and then as a viewer.
 //
-// usage: console.cjs CHROMIUM ADMIN_URL[,ADMIN_URL] QUERY_URL BACKEND_URL RULE_FILE
+// usage: console.cjs CHROMIUM ADMIN_URL[,ADMIN_URL] QUERY_URL BACKEND_URL [RULE_FILE]
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const http = require("node:http");
@@ -191,6 +191,63 @@ async function usage() {
   await sees("Refused by the rule robots go nowhere");
 }
 
+async function limits() {
+  await open("/");
+  await press("Settings of adhoc");
+  await refused("max_running", "lots", "expected a whole number");
+  await saved({ max_running: "40", queue_timeout: "5m" });
+  await press("Settings of adhoc");
+  assert.equal(await page.getByLabel("shadow.group (in the file)").isEditable(), false);
+  await saved({ max_running: "" });
+  await press("Pause adhoc");
+  await fill({ "Refuse them instead, with this message": HOSTILE });
+  await confirm("Pause");
+  await sees("It is paused, and refuses queries");
+  await press("Resume adhoc");
+  await confirm("Resume");
+  await press("Block heavy");
+  await confirm("Block");
+  await sees("heavy is blocked");
+  assert.equal(await finish(await submit("heavy", "SELECT 1")), "QUERY_REJECTED");
+  await press("Reload files");
+  await confirm("Reload");
+  await sees(/Instances reloaded: (\d) of \1/);
+
+  await open("/limits");
+  await page.getByRole("row", { name: /^user heavy/ }).getByRole("button").click();
+  await confirm("Lift");
+  await sees("Nothing is blocked.");
+  await press("Add quota");
+  await fill({ Name: HOSTILE, User: "heavy" });
+  await refused("Rate", "often", "such as 10/m");
+  await saved({ Rate: "10/m", "CPU time": "10h/d" });
+  await page.getByRole("row", { name: /10\/m .* of 10h\/d/ }).waitFor();
+  await press(`Edit ${HOSTILE}`);
+  await page.request.patch(`${admin}/api/v1/quotas/${encodeURIComponent(HOSTILE)}`, { data: { priority: 3 } });
+  await save({ "Most running": "2" });
+  await sees("has changed since you read it");
+  await page.keyboard.press("Escape");
+}
+
+async function ruleEditor() {
+  const rule = (condition) => `---\nname: no heavy\ncondition: '${condition}'\nactions: ['result.put("refuse", "later")']\n`;
+  const heavy = 'request.getHeader("X-Trino-User") == "heavy"';
+  await open("/routing");
+  await press("Edit rules");
+  await page.getByLabel("Rules", { exact: true }).fill(rule("request.nonsense()"));
+  await confirm("Check");
+  assert.equal(await page.locator(".editor mark").innerText(), "3\n");
+  await page.keyboard.press("Escape");
+  await page.getByLabel("Rules", { exact: true }).fill(rule(heavy));
+  await confirm("Check");
+  await page.getByRole("row", { name: /^heavy \d adhoc refused: later$/ }).waitFor();
+  await confirm("Save");
+  await sees("version 2 · ");
+  await press("Restore version 1");
+  await confirm("Restore");
+  await sees("version 1 · ");
+}
+
 async function resourceGroups() {
   await open("/resource-groups");
   await fill({ Schema: "other" });
@@ -247,8 +304,10 @@ async function routingAndRecords() {
   await press("Explain");
   await sees(`goes to ${HOSTILE}`);
   await sees("hive.web.t");
-  fs.writeFileSync(ruleFile, "name: [");
-  await sees("The file as it stands is not in force.");
+  if (ruleFile) {
+    fs.writeFileSync(ruleFile, "name: [");
+    await sees("The file as it stands is not in force.");
+  } else await ruleEditor();
   await open("/shadows");
   await page.locator("tbody tr", { hasText: "1.00×" }).first().waitFor();
   await open("/changes");
@@ -269,7 +328,7 @@ async function looks() {
   await sees("Trino 434");
   assert.notEqual(await background(), light);
   await page.setViewportSize({ width: 360, height: 700 });
-  for (const path of ["/", "/queries", "/usage", "/resource-groups?schema=other", "/routing", "/shadows", "/changes"]) {
+  for (const path of ["/", "/queries", "/usage", "/limits", "/resource-groups?schema=other", "/routing", "/shadows", "/changes"]) {
     await open(path);
     await page.locator(".stack .card").first().waitFor();
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= 360), path);
@@ -280,10 +339,10 @@ async function viewer() {
   await press("Sign out");
   await signIn("vic");
   const running = await submit("ann", "SELECT 'private'");
-  for (const [path, text] of [["/", "Trino 434"], ["/resource-groups?schema=other", "global"], [`/queries/${running.id}`, "You may not see SQL."]]) {
+  for (const [path, text] of [["/", "Trino 434"], ["/limits", "10h/d"], ["/routing", "robots"], ["/resource-groups?schema=other", "global"], [`/queries/${running.id}`, "You may not see SQL."]]) {
     await open(path);
     await sees(text);
-    assert.equal(await page.locator("main").getByRole("button", { name: /^(Add|Edit|Delete|Drain|Cancel)/ }).count(), 0);
+    assert.equal(await page.locator("main").getByRole("button", { name: /^(Add|Edit|Delete|Drain|Cancel|Block|Pause|Settings|Reload|Restore)/ }).count(), 0);
   }
   assert.equal(await page.evaluate(async (id) => (await globalThis.fetch("/api/v1/cancel", { method: "POST", body: JSON.stringify({ id }) })).status, running.id), 403);
   await press("Sign out");
@@ -307,7 +366,7 @@ async function main() {
     page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && trouble.push(message.text()));
     assert.match((await open("/")).headers()["content-security-policy"], /^default-src 'none'; script-src 'self';/);
     await signIn("ann");
-    for (const flow of [fleet, queries, usage, resourceGroups, routingAndRecords, looks, viewer]) await flow();
+    for (const flow of [fleet, queries, usage, limits, resourceGroups, routingAndRecords, looks, viewer]) await flow();
   } finally {
     console.error(trouble, await page?.locator("body").innerText());
     await browser.close();

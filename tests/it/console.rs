@@ -42,13 +42,16 @@ async fn browse(kind: Kind, count: usize) {
     let rule = r#"{name: robots go nowhere, condition: 'request.getHeader("X-Trino-User") == "robot"', actions: ['result.put("refuse", "no")']}"#;
     std::fs::write(&rules, rule).unwrap();
     database.create("other").await;
+    // One instance has its rules in a file, and two have them in the database.
+    let in_file = if count == 1 {
+        format!("rules: {{file: '{}', dialect: lyft}},", rules.display())
+    } else {
+        String::new()
+    };
     let config = [
         database.create("console").await + &users(),
         format!("state_dir: '{}'", folder.path().display()),
-        format!(
-            "routing: {{rules: {{file: '{}', dialect: lyft}}, selectors: [{{source: dbt.*, group: adhoc}}]}}",
-            rules.display()
-        ),
+        format!("routing: {{{in_file} selectors: [{{source: dbt.*, group: adhoc}}]}}"),
         "groups: {adhoc: {shadow: {group: adhoc, sample: 1}}}".to_owned(),
     ];
     let mut instances = Vec::new();
@@ -57,11 +60,18 @@ async fn browse(kind: Kind, count: usize) {
     }
     let admins = Vec::from_iter(instances.iter().map(|segue| &*segue.admin)).join(",");
     let mut browse = Command::new(node);
-    browse
-        .arg(project_file("tests/clients/console.cjs"))
-        .arg(chromium)
-        .args([&admins, &instances[0].url, &sim.url])
-        .arg(rules);
+    browse.arg(project_file("tests/clients/console.cjs")).arg(chromium).args([
+        &admins,
+        &instances[0].url,
+        &sim.url,
+    ]);
+    if count == 1 {
+        browse.arg(rules);
+    } else {
+        let mut push = segue_command(&["rules", "push", "--dialect", "lyft", "--admin", &instances[0].admin]);
+        push.arg(rules).envs([("SEGUE_USER", "ann"), ("SEGUE_PASSWORD", "hunter2")]);
+        output_of(push).await;
+    }
     browse.env("NODE_PATH", cache_file("node/node_modules"));
     assert_eq!(output_of(browse).await, "every flow ended\n");
 }

@@ -2,7 +2,7 @@
 
 use crate::support::database::{Database, Kind};
 use crate::support::*;
-use crate::{history, old_gateway, released_state, replay, resource_groups, state, usage, waiting};
+use crate::{history, old_gateway, released_state, replay, resource_groups, settings, state, usage, waiting};
 
 async fn suite(kind: Kind) {
     let Some(database) = Database::start(kind).await else { return };
@@ -16,6 +16,7 @@ async fn suite(kind: Kind) {
     usage::two_instances_count_each_query_once_and_the_sums_outlive_the_rows(&database).await;
     usage::news_that_comes_after_a_query_was_counted_changes_its_sums(&database).await;
     usage::a_search_through_many_windows_finds_each_match_once(&database).await;
+    settings::edits_reach_other_instances_and_a_stale_one_is_a_conflict(&database).await;
     replay::a_shadow_gets_reads_without_their_credentials_and_delays_nobody(&database).await;
     waiting::two_instances_share_a_queue_and_a_drain(&database).await;
     old_gateway::its_tables_open_with_nothing_lost(&database).await;

@@ -21,7 +21,7 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     let mut record = segue.get(&format!("/api/v1/queries/{}", first.id)).await;
     assert!(record["created"].take().as_i64() <= record["ended"].take().as_i64());
     let added = json!({
-        "errorMessage": null, "errorLocation": null, "rules": [], "refusedBy": null, "waitedMillis": 0, "waitedFor": null, "tables": [],
+        "login": null, "errorMessage": null, "errorLocation": null, "rules": [], "refusedBy": null, "waitedMillis": 0, "waitedFor": null, "tables": [],
         "queuedMillis": 0, "runningMillis": 0, "cpuMillis": 0, "processedRows": 25, "processedBytes": 300, "peakMemoryBytes": 4000, "deliveredBytes": 22,
     });
     for (field, value) in added.as_object().unwrap() {

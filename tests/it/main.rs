@@ -39,6 +39,7 @@ mod resource_groups;
 mod resuming;
 mod routing;
 mod secrets;
+mod settings;
 mod state;
 mod stickiness;
 mod submission;

@@ -147,7 +147,6 @@ async fn a_record_says_why_it_waited_and_why_segue_ended_it() {
 
     let mut write = client.submit("INSERT INTO t -- wait=9").await;
     write.poll().await;
-    sim.stop().await;
     sim.boot_again().await;
     let lost = record(&segue, &write.finish().await, "errorMessage").await;
     assert_eq!(segue.history("error=outcome_unknown", 1).await[0]["id"], lost["id"]);

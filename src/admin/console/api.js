@@ -33,7 +33,7 @@ export async function call(method, path, body) {
   const reply = await fetch(path, {
     method,
     // Another instance behind this address may have taken the last edit.
-    headers: { "X-Requested-With": "console", ...(path.startsWith("/api/v1/backends") && { "Cache-Control": "no-cache" }) },
+    headers: { "X-Requested-With": "console", ...(/^\/api\/v1\/(backends|groups|quotas|blocks|rules)/.test(path) && { "Cache-Control": "no-cache" }) },
     signal: AbortSignal.timeout(method === "GET" ? 12e3 : 40e3),
     body: typeof body === "string" ? body : JSON.stringify(body),
   }).catch(() => Promise.reject(new Refusal(0, "Segue is not answering.")));
@@ -47,6 +47,8 @@ export async function call(method, path, body) {
 export const get = (path) => call("GET", path);
 /** @param {string} path @param {unknown} [body] */
 export const post = (path, body) => call("POST", path, body);
+/** @param {string} path @param {unknown} body */
+export const patch = (path, body) => call("PATCH", path, body);
 export const encoded = encodeURIComponent;
 
 /** A path with those of the parameters that are set. @param {string} path @param {Record<string, string | number | null | undefined>} parameters */

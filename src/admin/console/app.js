@@ -3,6 +3,7 @@ import { changesPage } from "./changes.js";
 import { button, fill, h, messageOf } from "./dom.js";
 import { fleetPage } from "./fleet.js";
 import { form } from "./forms.js";
+import { limitsPage } from "./limits.js";
 import { queriesPage, shadowsPage } from "./queries.js";
 import { queryPage } from "./query.js";
 import { resourceGroupsPage } from "./resource-groups.js";
@@ -10,7 +11,7 @@ import { routingPage } from "./routing.js";
 import { usagePage } from "./usage.js";
 
 /** @type {Record<string, (session: import("./api.js").Session) => Node[]>} */
-const PAGES = { "": fleetPage, queries: queriesPage, usage: usagePage, "resource-groups": resourceGroupsPage, routing: routingPage, shadows: shadowsPage, changes: changesPage };
+const PAGES = { "": fleetPage, queries: queriesPage, usage: usagePage, limits: limitsPage, "resource-groups": resourceGroupsPage, routing: routingPage, shadows: shadowsPage, changes: changesPage };
 const [, section, id] = location.pathname.split("/");
 const root = document.documentElement;
 /** @param {string} name @param {import("./dom.js").Content[]} content */

@@ -1,10 +1,12 @@
 import { activity, plots } from "./activity.js";
-import { encoded, get, post } from "./api.js";
+import { encoded, get, patch, post } from "./api.js";
 import { button, card, count, empty, fill, h, heading, live, pill, table, tiles, update } from "./dom.js";
 import { ask, confirm, search } from "./forms.js";
+import { groupTools } from "./groups.js";
 import { heaviest } from "./heaviest.js";
+import { instances } from "./instances.js";
 
-/** @typedef {import("./api.js").Backend} Backend @typedef {{name: string, balancer: string, isDefault: boolean, waiting: number}} Group */
+/** @typedef {import("./api.js").Backend} Backend @typedef {import("./groups.js").Group} Group */
 /** @typedef {{drained: boolean, waitingFor: string[]}} Drain */
 
 const SPANS = [["60", "Last hour"], ["360", "Last 6 hours"], ["1440", "Last day"], ["10080", "Last week"]];
@@ -68,16 +70,20 @@ export function fleetPage(session) {
     const { name } = backend;
     const drain = () => confirm(`Drain ${name}?`, "It will get no new queries, and finish those that it has.", "Drain", () => change(`/api/v1/backends/${encoded(name)}/drain`));
     const activate = () => ask({ title: `Activate ${name}?`, text: "It will get new queries while it is healthy.", action: "Activate" }, () => change(`/gateway/backend/activate/${encoded(name)}`));
+    const weigh = () => ask({ title: `Weight of ${name}`, action: "Save", fields: [{ name: "weight", label: "Weight", required: true }], initial: backend },
+      ({ weight }) => patch(`/api/v1/backends/${encoded(name)}`, { weight, current: { weight: backend.weight } }).finally(fleet.refresh));
     const remove = () => confirm(`Delete ${name}?`, "It will leave the fleet, and finish the queries that it has.", "Delete", () => change("/gateway/backend/modify/delete", name));
     return h("div", "end", backend.active ? button("Drain", "quiet", drain, name) : button("Activate", "quiet", activate, name),
-      !backend.declaredIn && [button("Edit", "quiet", () => edit(backend), name), button("Delete", "quiet", remove, name)]);
+      backend.declaredIn ? button("Weight", "quiet", weigh, `of ${name}`) : [button("Edit", "quiet", () => edit(backend), name), button("Delete", "quiet", remove, name)]);
   }
 
   /** @param {Group} group @param {Backend[]} members */
   function groupCard(group, members) {
     const about = [group.isDefault && "default", group.balancer.replace("_", " "), `${members.filter(isUsable).length} of ${members.length} usable`];
-    const tools = [group.waiting > 0 && pill("warn", `${count(group.waiting)} waiting`), h("small", {}, about.filter(Boolean).join(" · "))];
-    return card(h("a", { href: `/queries?group=${encoded(group.name)}` }, group.name), tools, h("div", "backends", table(members, [
+    const tools = [group.waiting > 0 && pill("warn", `${count(group.waiting)} waiting`), h("small", {}, about.filter(Boolean).join(" · ")),
+      mayEdit && group.settings.length > 0 && groupTools(group, fleet.refresh)].flat();
+    const paused = group.pause && h("p", "problem", group.pause.refuse ? `It is paused, and refuses queries: ${group.pause.refuse}` : "It is paused, so its queries wait.");
+    return card(h("a", { href: `/queries?group=${encoded(group.name)}` }, group.name), tools, paused, members.length > 0 && h("div", "backends", table(members, [
       ["Backend", (one) => [h("b", {}, one.name), h("small", {}, h("a", { class: "soft", href: one.health !== "invalid" && (one.externalUrl ?? one.url), rel: "noreferrer" }, one.url.replace(/^\w+:\/\//, "")))]],
       ["State", (one) => state(one, drains.get(one.name))],
       ["Engine", (one) => (one.engine ? `${one.engine[0].toUpperCase()}${one.engine.slice(1)} ${one.version ?? ""}` : "–")],
@@ -106,15 +112,15 @@ export function fleetPage(session) {
     }
     // A backend with a bad URL makes no group.
     for (const { group: name } of backends) {
-      if (!groups.some((group) => group.name.toLowerCase() === name.toLowerCase())) groups.push({ name, balancer: "", isDefault: false, waiting: 0 });
+      if (!groups.some((group) => group.name.toLowerCase() === name.toLowerCase())) groups.push({ name, balancer: "", isDefault: false, running: 0, waiting: 0, pause: null, version: 0, settings: [] });
     }
     const grouped = groups.map((group) => ({ group, members: backends.filter((one) => one.group.toLowerCase() === group.name.toLowerCase()) }));
-    return grouped.filter(({ members }) => members.length > 0).map(({ group, members }) => fill(groupCard(group, members), { "data-key": group.name }, []));
+    return grouped.filter(({ group, members }) => members.length > 0 || group.version > 0).map(({ group, members }) => fill(groupCard(group, members), { "data-key": group.name }, []));
   }
 
   const summary = h("div", { class: "stack", hidden: true }, totals, recent.element);
   /** @type {HTMLSelectElement} */
   const span = h("select", { "aria-label": "Time span", change: () => search({ minutes: span.value }) },
     SPANS.map(([value, text]) => h("option", { value, selected: value === minutes }, text)));
-  return [heading("Fleet", span, mayEdit && button("Add backend", "primary", () => edit())), summary, fleet.element, heaviest(session)];
+  return [heading("Fleet", span, mayEdit && button("Add backend", "primary", () => edit())), summary, fleet.element, heaviest(session), instances(session)];
 }

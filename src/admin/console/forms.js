@@ -38,8 +38,8 @@ export function form(fields, initial, save, ...buttons) {
   /** Each goes beside its field, with the form's own names for fields. @param {string} message */
   function showRefusals(message) {
     const labelled = (/** @type {string} */ text) => text.replace(/\b[a-z]+[A-Z]\w+/g, (name) => fields.find((one) => one.name === name)?.label.toLowerCase() ?? name);
-    const others = message.split(/; (?=(?:update\.)?\w+: )/).filter((refusal) => {
-      const [, name = "", cause] = refusal.match(/^(?:update\.)?(\w+): (.*)/s) ?? [];
+    const others = message.split(/; (?=[\w.]+: )/).filter((refusal) => {
+      const [, name = "", cause] = refusal.match(/^(?:update\.)?([\w.]+): (.*)/s) ?? [];
       const control = element.elements.namedItem(name);
       if (!(control instanceof HTMLElement && control.nextElementSibling)) return true;
       if (!element.querySelector("[aria-invalid]")) control.focus();
@@ -71,7 +71,7 @@ export function form(fields, initial, save, ...buttons) {
  */
 export function ask({ title, action, text, fields = [], initial = {}, kind = "primary" }, save) {
   /** @type {HTMLDialogElement} */
-  const dialog = h("dialog", { "aria-labelledby": "dialog-title", close: () => dialog.remove() }, h("h2", { id: "dialog-title" }, title));
+  const dialog = h("dialog", { class: fields.length > 16 && "large", "aria-labelledby": "dialog-title", close: () => dialog.remove() }, h("h2", { id: "dialog-title" }, title));
   const saveAndClose = async (/** @type {Values} */ values) => {
     await save(values);
     dialog.close();

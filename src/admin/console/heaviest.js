@@ -1,12 +1,13 @@
 import { get, withParameters } from "./api.js";
 import { canceller } from "./cancel.js";
-import { card, clip, count, duration, h, live, table } from "./dom.js";
+import { button, card, clip, count, duration, h, live, table } from "./dom.js";
+import { askToBlock } from "./limits.js";
 
 /** @typedef {{user: string, running: number, waiting: number, oldest: number?, queries: number, cpuMillis: number}} HeavyUser */
 
 /** @param {import("./api.js").Session} session */
 export function heaviest({ mayEdit }) {
-  const { notice, cancel } = canceller(() => list.refresh());
+  const { notice, cancel, report } = canceller(() => list.refresh());
   const list = live(async () => {
     /** @type {HeavyUser[]} */
     const users = await get("/api/v1/heaviest");
@@ -19,7 +20,8 @@ export function heaviest({ mayEdit }) {
       ["Running", ({ user, running }) => (running ? link(user, count(running), "running") : "–"), "number"],
       ["Waiting", ({ user, waiting }) => (waiting ? link(user, count(waiting), "waiting") : "–"), "number"],
       ["Oldest", ({ oldest }) => duration(oldest && Math.max(0, Date.now() - oldest)), "number"],
-      ["", ({ user, oldest }) => mayEdit && user && h("div", "end", oldest && cancel("Cancel all", `every running or waiting query of ${user}`, { user }, `of ${user}`))],
+      ["", ({ user, oldest }) => mayEdit && user && h("div", "end", oldest && cancel("Cancel all", `every running or waiting query of ${user}`, { user }, `of ${user}`),
+        button("Block", "quiet", () => askToBlock({ user }, (added) => report(added, `${user} is blocked. `)), user))],
     ]));
   }, 3);
   return h("div", "stack", notice, list.element);

@@ -18,8 +18,17 @@ use super::{Admin, ApiError, Reply};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
-const PAGES: [&str; 8] =
-    ["/", "/queries", "/queries/{id}", "/usage", "/resource-groups", "/routing", "/shadows", "/changes"];
+const PAGES: [&str; 9] = [
+    "/",
+    "/queries",
+    "/queries/{id}",
+    "/usage",
+    "/limits",
+    "/resource-groups",
+    "/routing",
+    "/shadows",
+    "/changes",
+];
 /// The pages of presto-gateway and Trino Gateway that show or edit backends.
 const OLD_PAGES: [&str; 3] = ["/viewgateway", "/entity", "/trino-gateway"];
 
@@ -36,14 +45,18 @@ const FILES: &[(&str, &str)] = files![
     "dom.js",
     "fleet.js",
     "forms.js",
+    "groups.js",
     "heaviest.js",
     "icon.svg",
     "index.html",
+    "instances.js",
+    "limits.js",
     "plot.js",
     "queries.js",
     "query.js",
     "resource-groups.js",
     "routing.js",
+    "rule-editor.js",
     "style.css",
     "timeline.js",
     "usage.js"

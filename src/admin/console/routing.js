@@ -1,6 +1,7 @@
 import { get, post, withParameters } from "./api.js";
-import { card, count, facts, h, heading, live, pill, table } from "./dom.js";
+import { button, card, count, facts, h, heading, live, pill, table } from "./dom.js";
 import { form } from "./forms.js";
+import { editRules, versions } from "./rule-editor.js";
 
 /**
  * @typedef {{kind: string, onlyReads: boolean, tables: string[], fired: string[], problems: string[], reason: string, group: string?,
@@ -30,17 +31,20 @@ function explanation(found) {
 
 /** @typedef {{name: string, line: number, depth: number, condition: string, actions: string[]}} Rule */
 
-async function policy() {
-  /** @type {[{file: string, dialect: string, written: Rule[], warnings: string[], problem: string?} | null, {name: string, tests: Record<string, string>, group: string}[],
+/** @param {boolean} mayEdit @param {() => unknown} refresh */
+async function policy(mayEdit, refresh) {
+  /** @type {[{file: string?, version: number?, text: string, dialect: string, written: Rule[], warnings: string[], problem: string?} | null, {name: string, tests: Record<string, string>, group: string}[],
    *   import("./api.js").Usage[] | null]} */
   const [inForce, selectors, usage] = await Promise.all([get("/api/v1/rules"), get("/api/v1/selectors"), get("/api/v1/usage?by=rule&from=24h").catch(() => null)]);
   const fired = new Map(usage?.map(({ key, queries }) => [key, queries]));
   /** @type {[string, (one: {name: string}) => import("./dom.js").Content, string]} */
   const firings = ["Fired in the last day", ({ name }) => (usage ? h("a", { href: withParameters("/queries", { rule: name }) }, count(fired.get(name) ?? 0)) : "?"), "number"];
   const code = (/** @type {string} */ text) => h("code", "lines", text);
+  const edit = mayEdit && !inForce?.file && button("Edit rules", "primary", () => editRules(inForce, refresh));
+  const earlier = !inForce?.file && (await versions(inForce?.version ?? 0, mayEdit, refresh));
   return [
-    !inForce ? card("Rules", null, h("p", "soft", "There are no rules.")) : card("Rules", h("small", {}, `${inForce.file} · ${inForce.dialect}`),
-      inForce.problem && h("p", "problem", `The file as it stands is not in force. ${inForce.problem}`), inForce.warnings.map((warning) => h("p", "warn", warning)),
+    !inForce ? card("Rules", edit, h("p", "soft", "There are no rules.")) : card("Rules", [h("small", {}, `${inForce.file ?? `version ${inForce.version}`} · ${inForce.dialect}`), edit],
+      inForce.problem && h("p", "problem", `The ${inForce.file ? "file" : "version"} as it stands is not in force. ${inForce.problem}`), inForce.warnings.map((warning) => h("p", "warn", warning)),
       table(inForce.written, [
         ["Rule", ({ name, depth, line }) => [h("b", "lines", "↳ ".repeat(depth), name), h("small", {}, `line ${line}`)]],
         ["If", (rule) => code(rule.condition)],
@@ -53,10 +57,14 @@ async function policy() {
       ["Group", (one) => one.group],
       firings,
     ])),
+    earlier && card("Versions", null, earlier),
   ];
 }
 
-export function routingPage() {
+/** @param {import("./api.js").Session} session */
+export function routingPage({ mayEdit }) {
+  /** @type {ReturnType<typeof live>} */
+  const inForce = live(() => policy(mayEdit, () => inForce.refresh()), 3);
   const answer = h("div", { class: "stack", "aria-live": "polite" });
   const fields = [
     { name: "sql", label: "SQL", type: "lines", required: true, whole: true },
@@ -71,5 +79,5 @@ export function routingPage() {
     const headers = Object.fromEntries(lines.map((line) => line.split(/:(.*)/s, 2).map((part) => part.trim())));
     answer.replaceChildren(explanation(await post("/api/v1/route", { ...values, headers })));
   }, h("button", "primary", "Explain"));
-  return [heading("Routing"), live(policy, 3).element, h("div", "plots", card("Where would a query go?", null, question), answer)];
+  return [heading("Routing"), inForce.element, h("div", "plots", card("Where would a query go?", null, question), answer)];
 }

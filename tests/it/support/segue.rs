@@ -119,6 +119,14 @@ impl Segue {
         super::output_of(command).await
     }
 
+    /// What such a command says as it fails.
+    pub async fn fails(&self, args: &[&str]) -> String {
+        let mut command = tokio::process::Command::from(segue_command(args));
+        let output = command.args(["--admin", &self.admin]).current_dir(&self.folder).output().await.unwrap();
+        assert!(!output.status.success(), "{args:?} succeeded");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    }
+
     pub async fn in_front_of(sims: &[&Sim]) -> Self {
         Self::start(&backends(&sims.iter().map(|sim| (*sim, "")).collect::<Vec<_>>())).await
     }
