@@ -12,6 +12,7 @@ mod m05_sign_outs;
 mod m06_former_parents;
 mod m07_costs;
 mod m08_settings;
+mod m09_session_keys;
 pub mod resource_groups;
 
 use sea_orm::DbBackend;
@@ -40,6 +41,7 @@ fn lists() -> [(&'static str, Vec<Migration>); 2] {
                 Box::new(m06_former_parents::Migration),
                 Box::new(m07_costs::Migration),
                 Box::new(m08_settings::Migration),
+                Box::new(m09_session_keys::Migration),
             ],
         ),
     ]

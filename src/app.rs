@@ -61,7 +61,7 @@ impl App {
             )),
             sessions: Arc::new(Sessions::new(&config.state_dir, store.clone())),
             store,
-            passwords: Default::default(),
+            sign_in: Default::default(),
             is_stopping: false.into(),
         });
         Ok(Self { config: admin.config.clone(), fleet, driver, replicator, history, admin })
@@ -82,7 +82,7 @@ impl App {
         tokio::spawn(
             store.clone().follow_cpu_quotas(self.fleet.clone(), self.driver.queries.admission.clone()),
         );
-        tokio::spawn(sessions.clone().share_sign_outs());
+        tokio::spawn(sessions.clone().share());
         tokio::spawn(crate::notifications::watch(self.config.load_full(), self.fleet.clone(), store.clone()));
         tokio::spawn(watch_fleet(self.fleet.clone(), sync.clone(), self.replicator.clone()));
 

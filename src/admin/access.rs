@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use axum::extract::{Extension, FromRequestParts, OriginalUri, Request};
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT, VIA};
+use axum::extract::{Extension, FromRequestParts, MatchedPath, OriginalUri, Request};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Version};
@@ -11,10 +11,21 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::{ApiError, Reply, State};
-use crate::config::{Config, Grant};
+use crate::config::{Config, Grant, Role};
 use crate::engine::basic_login;
-use crate::identity::{client_address, is_forwarding_header};
+use crate::identity::{client_address, is_forwarded};
 use crate::store::Author;
+
+/// The routes that show a caller with the role `user` only their own queries. All others are closed to that role.
+const OWN_ROUTES: [&str; 7] = [
+    "/api/v1/session",
+    "/api/v1/queries",
+    "/api/v1/queries/{id}",
+    "/api/v1/usage",
+    "/api/v1/activity",
+    "/api/v1/cancel",
+    super::openapi::PATH,
+];
 
 /// How a request reached Segue.
 #[derive(Clone, Copy)]
@@ -35,41 +46,56 @@ pub async fn guard(
     let address = client_address(arrival.peer, headers, &config.trusted_proxies);
     let grant = if config.admin.is_local_only() {
         check_local(arrival, headers, request.version()).map_err(refuse)?;
-        Some(Grant { name: "local".to_owned(), may_edit: true, see_sql: true })
-    } else if let Some(authorization) = headers.get(AUTHORIZATION) {
-        match config.admin.token_in(authorization.as_bytes()) {
-            Some(grant) => Some(grant.clone()),
-            None => match user_and_password(headers) {
-                Some(login) => admin
-                    .passwords
-                    .check(&config.admin, address, login)
-                    .await?
-                    .map(|(_, grant)| grant.clone()),
-                None => None,
-            },
-        }
+        Some(Grant { name: "local".to_owned(), role: Role::Admin, see_sql: true })
+    } else if let Some(token) = bearer_token(headers) {
+        Some(admin.sign_in.by_token(&config.admin, token).await?.grant)
+    } else if let Some(login) = user_and_password(headers) {
+        Some(admin.sign_in.by_password(&config.admin, address, login).await?.grant)
+    } else if headers.contains_key(AUTHORIZATION) {
+        None
     } else {
         let by_cookie = admin.sessions.grant(&config.admin, headers).filter(|_| !arrival.on_query_port);
         by_cookie.or_else(|| by_network(config, arrival, address, headers))
     };
     let grant = grant
         .ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "the credentials are missing or wrong"))?;
+    let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    if grant.role == Role::User && !OWN_ROUTES.contains(&route) {
+        return Err(refuse("the role user has only its own queries and usage"));
+    }
     request.extensions_mut().insert(grant);
     request.extensions_mut().insert(address);
     Ok(next.run(request).await)
+}
+
+/// An author of any role. Only a cancel, which a user may make of their own queries, takes one.
+pub struct AnyAuthor(pub Author);
+
+impl<S: Sync> FromRequestParts<S> for AnyAuthor {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        let author = || {
+            let name = parts.extensions.get::<Grant>()?.name.clone();
+            let request = parts.extensions.get::<OriginalUri>()?.path_and_query()?.to_string();
+            Some(Author { name, address: *parts.extensions.get()?, request })
+        };
+        author().map(Self).ok_or(StatusCode::FORBIDDEN)
+    }
+}
+
+pub fn needs_admin() -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, "a change needs the role admin")
 }
 
 /// The store makes no change without an author, and only an admin can be one.
 impl<S: Sync> FromRequestParts<S> for Author {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
-        let author = || {
-            let grant = parts.extensions.get::<Grant>().filter(|grant| grant.may_edit)?;
-            let request = parts.extensions.get::<OriginalUri>()?.path_and_query()?.to_string();
-            Some(Self { name: grant.name.clone(), address: *parts.extensions.get()?, request })
-        };
-        author().ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, "a change needs the role admin"))
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
+        let is_admin = parts.extensions.get::<Grant>().is_some_and(|grant| grant.role == Role::Admin);
+        let author = AnyAuthor::from_request_parts(parts, state).await.ok().filter(|_| is_admin);
+        author.map(|AnyAuthor(author)| author).ok_or_else(needs_admin)
     }
 }
 
@@ -83,10 +109,6 @@ fn by_network(config: &Config, arrival: Arrival, address: IpAddr, headers: &Head
     }
     let containing = config.admin.networks.iter().filter(|(network, _)| network.contains(&address));
     containing.max_by_key(|(network, _)| network.prefix_len()).map(|(_, grant)| grant.clone())
-}
-
-fn is_forwarded(headers: &HeaderMap) -> bool {
-    headers.keys().any(|name| is_forwarding_header(name) || name == VIA || name == "x-real-ip")
 }
 
 fn is_browser(headers: &HeaderMap) -> bool {
@@ -144,6 +166,11 @@ fn host(headers: &HeaderMap) -> Option<String> {
             .trim_matches(['[', ']'])
             .to_ascii_lowercase(),
     )
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header(headers, AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 /// Browsers and curl send these as UTF-8.

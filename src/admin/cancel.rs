@@ -2,12 +2,15 @@
 
 use axum::Json;
 use axum::body::Bytes;
+use axum::extract::Extension;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::access::{AnyAuthor, needs_admin};
 use super::fields::{self, Fields};
 use super::{Admin, ApiError, Reply, Routes, State};
+use crate::config::{Grant, Role};
 use crate::engine::QueryId;
 use crate::query::Query;
 use crate::query::driver::cancel;
@@ -62,8 +65,16 @@ impl Victims {
 
 /// Cancels running and waiting queries, on all instances, and says which of them were not cancelled.
 #[utoipa::path(post, path = "/api/v1/cancel", tag = "history", request_body = Victims, responses((status = 200, body = Cancelled)))]
-async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancelled>> {
-    let victims = Fields::parse(&body, |fields| {
+async fn cancel(
+    admin: State,
+    Extension(grant): Extension<Grant>,
+    AnyAuthor(author): AnyAuthor,
+    body: Bytes,
+) -> Reply<Json<Cancelled>> {
+    if grant.role == Role::Viewer {
+        return Err(needs_admin());
+    }
+    let mut victims = Fields::parse(&body, |fields| {
         Ok(Victims {
             id: fields.get("id", str::parse)?,
             user: fields.get("user", fields::text(256))?,
@@ -74,6 +85,9 @@ async fn cancel(admin: State, author: Author, body: Bytes) -> Reply<Json<Cancell
     })?;
     if victims.id.is_none() && victims.user.is_none() && victims.fingerprint.is_none() {
         return Err(ApiError::bad_field("id", "expected id, user or fingerprint"));
+    }
+    if let Some(own) = super::history::own_user(&grant, victims.user.as_deref())? {
+        victims.user = Some(own.to_owned());
     }
     let mut result =
         cancel_matching(&admin, &author, (&victims, victims.described()), |query| victims.include(query))
@@ -94,11 +108,10 @@ pub(super) async fn cancel_matching(
     (asked, described): (&(impl Serialize + Sync), Described),
     matches: impl Fn(&Query) -> bool,
 ) -> Cancelled {
-    let (results, recorded) = tokio::join!(
-        cancel::by_operator(&admin.driver, matches),
-        admin.store.record_change(author, asked, &described)
-    );
-    if let Err(error) = recorded {
+    let results = cancel::by_operator(&admin.driver, matches).await;
+    if !results.is_empty()
+        && let Err(error) = admin.store.record_change(author, asked, &described).await
+    {
         tracing::warn!("a cancel by {} is not in the record of changes: {error}", author.name);
     }
     let cancelled = results.iter().filter(|(_, result)| result.is_ok()).count();

@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::identity::sign_in::NotSignedIn;
 use crate::store::StoreError;
 
 /// The body of every refusal.
@@ -46,5 +47,17 @@ impl IntoResponse for ApiError {
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, r#"Basic realm="Segue""#)]);
         (status, challenge, Json(self)).into_response()
+    }
+}
+
+impl From<NotSignedIn> for ApiError {
+    fn from(error: NotSignedIn) -> Self {
+        let status = match error {
+            NotSignedIn::WrongPassword | NotSignedIn::BadToken(_) => StatusCode::UNAUTHORIZED,
+            NotSignedIn::NoRole(_) => StatusCode::FORBIDDEN,
+            NotSignedIn::TooMany => StatusCode::TOO_MANY_REQUESTS,
+            NotSignedIn::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
     }
 }

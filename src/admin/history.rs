@@ -64,12 +64,24 @@ pub fn abandoned_after(config: &Config) -> Millis {
     millis(config.timeouts.abandoned_query) * 11 / 10
 }
 
+/// The one user whose queries the caller may see, if there is only one. It is an error to ask for another's.
+pub fn own_user<'g>(grant: &'g Grant, asked: Option<&str>) -> Reply<Option<&'g str>> {
+    match (grant.only_user(), asked.map(str::trim)) {
+        (Some(own), Some(asked)) if !asked.is_empty() && asked.to_lowercase() != own.to_lowercase() => {
+            Err(ApiError::new(StatusCode::FORBIDDEN, "user: the role user has only its own queries"))
+        }
+        (own, _) => Ok(own),
+    }
+}
+
 /// Searches history, and hides what the caller may not see.
 pub async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<QueryPage> {
     let config = admin.config.load_full();
     let search = Search {
         abandoned_before: clock::now() - abandoned_after(&config),
         kept: config.history.sql,
+        user: grant.only_user().map_or(search.user, |own| vec![own.to_owned()]),
+        owner: grant.only_user().map(str::to_owned),
         ..search
     };
     let mut page = admin.store.search_history(search).await?;
@@ -86,6 +98,7 @@ async fn queries(
     Extension(grant): Extension<Grant>,
     Query(filters): Query<Filters>,
 ) -> Reply<Json<QueryPage>> {
+    own_user(&grant, filters.user.as_deref())?;
     let is_whole = parameter("whole", filters.whole, fields::flag)?.unwrap_or(false);
     let limit =
         parameter("limit", filters.limit, number(1..=if is_whole { 100 } else { 1000 }))?.unwrap_or(100);

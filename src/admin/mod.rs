@@ -18,11 +18,11 @@ mod listener;
 mod monitoring;
 mod openapi;
 mod parameters;
-mod passwords;
 mod quotas;
 mod route;
 mod rule_trial;
 mod rules;
+mod session_keys;
 mod sessions;
 mod sign_in;
 mod usage;
@@ -40,7 +40,6 @@ pub use fleet_status::BackendStatus;
 pub use groups::GroupStatus;
 pub use instances::Reloaded;
 pub use listener::AdminListener;
-pub use passwords::hash_password;
 pub use quotas::QuotaStatus;
 pub use route::{Explanation, Question};
 pub use rule_trial::Trial;
@@ -50,6 +49,7 @@ pub use usage::Usage;
 
 use crate::config::Config;
 use crate::fleet::Fleet;
+use crate::identity::sign_in::SignIn;
 use crate::inbound::MAX_ADMIN_BODY;
 use crate::query::Driver;
 use crate::replication::Replicator;
@@ -64,7 +64,7 @@ pub struct Admin {
     pub store: Arc<Store>,
     pub sync: Arc<FleetSync>,
     pub sessions: Arc<Sessions>,
-    pub passwords: passwords::Passwords,
+    pub sign_in: SignIn,
     pub is_stopping: AtomicBool,
 }
 

@@ -1,5 +1,5 @@
 //! The console's sessions. One is a signed cookie, so it outlives a restart and an outage of the database. It ends
-//! at its expiry, at a sign-out, or when its password or token changes.
+//! at its expiry, at a sign-out, or when the settings that it rests on change.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,15 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use axum::http::header::COOKIE;
-use base64::Engine as _;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use cookie::Cookie;
 use parking_lot::Mutex;
-use ring::hmac;
+use serde::{Deserialize, Serialize};
 
+use super::session_keys::SessionKeys;
 use crate::clock::{self, Millis};
-use crate::config::{AdminSettings, Grant, Secret};
+use crate::config::{AdminSettings, Grant};
+use crate::identity::credentials::cookies;
+use crate::identity::sign_in::Login;
 use crate::private_file;
 use crate::store::{SignOut, Store, StoreError};
 
@@ -26,7 +25,7 @@ const MAX_SIGN_OUTS: usize = 1000;
 const SHARING_PERIOD: Duration = Duration::from_millis(750);
 
 pub struct Sessions {
-    key: hmac::Key,
+    keys: SessionKeys,
     store: Arc<Store>,
     /// Keeps the sign-outs through a restart while the database is down.
     file: tokio::sync::Mutex<PathBuf>,
@@ -34,25 +33,25 @@ pub struct Sessions {
 }
 
 /// A login and an expiry together name a session.
-struct Session<'s> {
-    grant: &'s Grant,
-    login: i64,
+#[derive(Serialize, Deserialize)]
+struct Session {
+    grant: Grant,
+    basis: u64,
     expiry: Millis,
 }
 
+impl Session {
+    fn login(&self) -> i64 {
+        crate::digest::short_digest(self.grant.name.as_bytes()).cast_signed()
+    }
+}
+
 impl Sessions {
-    /// With a folder that cannot be written, sessions last only as long as the process.
     pub fn new(state_dir: &Path, store: Arc<Store>) -> Self {
-        let key_file = state_dir.join("session.key");
-        let key = std::fs::read(&key_file).ok().filter(|key| key.len() == 32).unwrap_or_else(|| {
-            let key = crate::link::random::<32>();
-            let _ = private_file::replace(&key_file, &key);
-            key.to_vec()
-        });
         let file = state_dir.join("sign-outs.json");
         let sign_outs = std::fs::read(&file).ok().and_then(|text| serde_json::from_slice(&text).ok());
         Self {
-            key: hmac::Key::new(hmac::HMAC_SHA256, &key),
+            keys: SessionKeys::new(state_dir),
             store,
             file: file.into(),
             sign_outs: Mutex::new(sign_outs.unwrap_or_default()),
@@ -60,34 +59,32 @@ impl Sessions {
     }
 
     /// The value of a new session's cookie.
-    pub fn begin(&self, login: &(Secret, Grant)) -> String {
-        let expiry = clock::now() + LASTS;
-        format!("{expiry}.{}", BASE64.encode(hmac::sign(&self.key, &signed_text(expiry, login))))
+    pub fn begin(&self, Login { grant, basis }: Login) -> String {
+        self.keys.sign(
+            serde_json::json!(Session { grant, basis, expiry: clock::now() + LASTS }).to_string().as_bytes(),
+        )
     }
 
     pub fn grant(&self, settings: &AdminSettings, headers: &HeaderMap) -> Option<Grant> {
-        self.find(settings, headers).map(|session| session.grant.clone())
+        let Session { grant, basis, .. } = self.find(headers)?;
+        Login { grant, basis }.still_grants(settings)
     }
 
-    fn find<'s>(&self, settings: &'s AdminSettings, headers: &HeaderMap) -> Option<Session<'s>> {
-        let cookies = headers.get_all(COOKIE).iter().filter_map(|value| value.to_str().ok());
-        let cookie =
-            cookies.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == COOKIE_NAME)?;
-        let (expiry, signature) = cookie.value().split_once('.')?;
-        let (expiry, signature) = (expiry.parse().ok()?, BASE64.decode(signature).ok()?);
-        let mut logins = settings.users.iter().chain(&settings.tokens);
-        let (_, grant) =
-            logins.find(|login| hmac::verify(&self.key, &signed_text(expiry, login), &signature).is_ok())?;
-        let login = crate::digest::short_digest(grant.name.as_bytes()).cast_signed();
+    fn find(&self, headers: &HeaderMap) -> Option<Session> {
+        let cookie = cookies(headers).find(|cookie| cookie.name() == COOKIE_NAME)?;
+        let session: Session = serde_json::from_slice(&self.keys.open(cookie.value())?).ok()?;
+        let (login, expiry) = (session.login(), session.expiry);
         let ends_it =
             |out: &SignOut| out.login == login && (out.first_expiry..=out.last_expiry).contains(&expiry);
-        let is_open = expiry > clock::now() && !self.sign_outs.lock().iter().any(ends_it);
-        is_open.then_some(Session { grant, login, expiry })
+        (expiry > clock::now() && !self.sign_outs.lock().iter().any(ends_it)).then_some(session)
     }
 
     /// Ends the session that the headers name, if any. It fails only if a restart would forget that.
-    pub async fn end(&self, settings: &AdminSettings, headers: &HeaderMap) -> Result<(), StoreError> {
-        let Some(Session { login, expiry, .. }) = self.find(settings, headers) else { return Ok(()) };
+    pub async fn end(&self, headers: &HeaderMap) -> Result<(), StoreError> {
+        let Some((login, expiry)) = self.find(headers).map(|session| (session.login(), session.expiry))
+        else {
+            return Ok(());
+        };
         let mut sign_out = SignOut { login, first_expiry: expiry, last_expiry: expiry };
         {
             let mut all = self.sign_outs.lock();
@@ -111,8 +108,8 @@ impl Sessions {
         matches!(saving.await, Ok(Ok(())))
     }
 
-    /// Tells other instances of the sign-outs here, and learns of theirs. Never returns.
-    pub async fn share_sign_outs(self: Arc<Self>) {
+    /// Tells other instances of the key and the sign-outs here, and learns of theirs. Never returns.
+    pub async fn share(self: Arc<Self>) {
         loop {
             // Until the database is open, a session that ended elsewhere is still taken here.
             let pause = if self.exchange().await.is_ok() { SHARING_PERIOD } else { SHARING_PERIOD / 8 };
@@ -132,10 +129,9 @@ impl Sessions {
         if has_news {
             self.save().await;
         }
-        if unshared.is_empty() { Ok(()) } else { self.store.add_sign_outs(&unshared).await }
+        if !unshared.is_empty() {
+            self.store.add_sign_outs(&unshared).await?;
+        }
+        self.keys.exchange(&self.store, LASTS).await
     }
-}
-
-fn signed_text(expiry: Millis, (secret, grant): &(Secret, Grant)) -> Vec<u8> {
-    format!("{expiry}\n{}\n{}", grant.name, secret.0).into()
 }

@@ -144,9 +144,15 @@ async fn usage(
     let limit = parameter("limit", asked.limit, number(1..=MAX_KEYS))?;
     let is_csv =
         parameter("format", asked.format, choice(&[("json", false), ("csv", true)]))?.unwrap_or(false);
+    let owner = grant.only_user();
     let sums = match by {
-        Dimension::Minute => by_day(&admin, span, limit).await?,
-        _ => admin.store.usage(Question { by, span, order, limit: limit.unwrap_or(MAX_KEYS + 1) }).await?,
+        Dimension::Minute => by_day(&admin, span, limit, owner).await?,
+        _ => {
+            admin
+                .store
+                .usage(Question { by, span, owner, order, limit: limit.unwrap_or(MAX_KEYS + 1) })
+                .await?
+        }
     };
     if sums.len() > MAX_KEYS {
         return Err(ApiError::bad_field(
@@ -179,9 +185,14 @@ fn read_span(from: Option<String>, to: Option<String>) -> Reply<Span> {
 }
 
 /// With a limit, the latest days that have queries.
-async fn by_day(admin: &Admin, span: Span, limit: Option<usize>) -> Reply<Vec<(String, Sums)>> {
+async fn by_day(
+    admin: &Admin,
+    span: Span,
+    limit: Option<usize>,
+    owner: Option<&str>,
+) -> Reply<Vec<(String, Sums)>> {
     let midnight = span.from - span.from % DAY;
-    let stretches = admin.store.usage_over_time(span, midnight, DAY).await?;
+    let stretches = admin.store.usage_over_time(span, owner, midnight, DAY).await?;
     let date = |index| {
         jiff::Timestamp::from_millisecond(midnight + index * DAY)
             .unwrap_or_default()
@@ -215,7 +226,11 @@ struct Stretch {
 
 /// Usage in 60 stretches of time, for plots.
 #[utoipa::path(get, path = "/api/v1/activity", tag = "history", params(Recent), responses((status = 200, body = [Stretch])))]
-async fn activity(admin: State, Query(recent): Query<Recent>) -> Reply<Json<Vec<Stretch>>> {
+async fn activity(
+    admin: State,
+    Extension(grant): Extension<Grant>,
+    Query(recent): Query<Recent>,
+) -> Reply<Json<Vec<Stretch>>> {
     let minutes = parameter("minutes", recent.minutes, number(1..=366 * DAY / MINUTE))?.unwrap_or(STRETCHES);
     let length = (minutes + STRETCHES - 1) / STRETCHES * MINUTE;
     let last = parameter("to", recent.to, time)?.map_or(clock::now(), |to| to.clamp(1, 1 << 48) - 1);
@@ -228,6 +243,9 @@ async fn activity(admin: State, Query(recent): Query<Recent>) -> Reply<Json<Vec<
         usage: Usage::new(String::new(), &sums),
     };
     Ok(Json(
-        (0..).zip(admin.store.usage_over_time(Span { from, to }, from, length).await?).map(stretch).collect(),
+        (0..)
+            .zip(admin.store.usage_over_time(Span { from, to }, grant.only_user(), from, length).await?)
+            .map(stretch)
+            .collect(),
     ))
 }

@@ -1,6 +1,6 @@
 use std::io::{IsTerminal, Write};
 
-use crate::admin::hash_password;
+use crate::identity::sign_in::hash_password;
 
 pub fn run() -> anyhow::Result<()> {
     let password = if std::io::stdin().is_terminal() {

@@ -1,6 +1,7 @@
 //! The admin listener, and who may use it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -8,6 +9,8 @@ use serde_saphyr::Spanned;
 use subtle::ConstantTimeEq;
 
 use super::checker::{Checker, Value};
+use super::roles::{Grant, Role};
+use super::sign_in::{LdapSection, LdapSettings, OidcSection, OidcSettings, check_ldap, check_oidc};
 use super::tls::{KeyPair, ListenerTlsSection, check_listener};
 use super::values::{self, Name, Secret};
 
@@ -19,27 +22,25 @@ pub struct AdminSettings {
     /// Each with the hash of the password.
     pub users: Vec<(Secret, Grant)>,
     pub networks: Vec<(IpNet, Grant)>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Grant {
-    pub name: String,
-    pub may_edit: bool,
-    pub see_sql: bool,
+    pub oidc: Option<Arc<OidcSettings>>,
+    pub ldap: Option<Arc<LdapSettings>>,
 }
 
 impl AdminSettings {
     pub fn is_local_only(&self) -> bool {
-        self.tokens.is_empty() && self.users.is_empty() && self.networks.is_empty()
+        self.tokens.is_empty()
+            && self.users.is_empty()
+            && self.networks.is_empty()
+            && self.oidc.is_none()
+            && self.ldap.is_none()
     }
 
-    /// What the token in this `Authorization` value grants.
-    pub fn token_in(&self, authorization: &[u8]) -> Option<&Grant> {
+    /// The entry of the token in this `Authorization` value.
+    pub fn token_in(&self, authorization: &[u8]) -> Option<&(Secret, Grant)> {
         let (_, sent) = authorization
             .split_at_checked(7)
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))?;
-        let found = self.tokens.iter().find(|(token, _)| token.0.as_bytes().ct_eq(sent.trim_ascii()).into());
-        found.map(|(_, grant)| grant)
+        self.tokens.iter().find(|(token, _)| token.0.as_bytes().ct_eq(sent.trim_ascii()).into())
     }
 }
 
@@ -51,6 +52,8 @@ pub(super) struct AdminSection {
     tokens: Option<Vec<Spanned<TokenSection>>>,
     users: Option<Vec<Spanned<UserSection>>>,
     allow_networks: Option<Vec<Spanned<NetworkSection>>>,
+    oidc: Option<Spanned<OidcSection>>,
+    ldap: Option<Spanned<LdapSection>>,
 }
 
 macro_rules! grant_section {
@@ -74,7 +77,19 @@ impl AdminSection {
         let listen = checker.get("admin.listen", &self.listen, values::address);
         let listen = listen.unwrap_or(([127, 0, 0, 1], 8090).into());
         let tls = check_listener("admin.tls", self.tls.as_ref(), checker);
-        let mut admin = AdminSettings { listen, tls, tokens: vec![], users: vec![], networks: vec![] };
+        if let Some(section) =
+            self.tls.as_ref().filter(|tls| tls.value.client_ca.is_some() || tls.value.client_crl.is_some())
+        {
+            checker.report(
+                "admin.tls",
+                section,
+                "takes no client certificates; only the query port's tls does",
+            );
+        }
+        let oidc = self.oidc.and_then(|section| check_oidc(&section, checker)).map(Arc::new);
+        let ldap = self.ldap.and_then(|section| check_ldap(&section, checker)).map(Arc::new);
+        let mut admin =
+            AdminSettings { listen, tls, oidc, ldap, tokens: vec![], users: vec![], networks: vec![] };
         for (index, section) in self.tokens.iter().flatten().enumerate() {
             let (key, TokenSection { name, token, role, see_sql }) =
                 (format!("admin.tokens[{index}]"), &section.value);
@@ -113,7 +128,15 @@ impl AdminSection {
                 (format!("admin.allow_networks[{index}]"), &section.value);
             let network = checker.require(section, &format!("{key}.network"), network, values::network);
             let name = network.map(|network| network.to_string());
-            admin.networks.extend(network.zip(grant(checker, &key, name, role, see_sql)));
+            let grant = grant(checker, &key, name, role, see_sql);
+            if grant.as_ref().is_some_and(|grant| grant.role == Role::User) {
+                checker.report(
+                    &format!("{key}.role"),
+                    section,
+                    "expected admin or viewer, since a network names no user",
+                );
+            }
+            admin.networks.extend(network.zip(grant));
         }
         admin
     }
@@ -126,8 +149,9 @@ fn grant(
     role: &Value,
     see_sql: &Value,
 ) -> Option<Grant> {
-    let roles = values::choice(&[("admin", true), ("viewer", false)]);
-    let may_edit = checker.get(&format!("{key}.role"), role, roles).unwrap_or(false);
-    let see_sql = checker.get(&format!("{key}.see_sql"), see_sql, values::flag).unwrap_or(may_edit);
-    Some(Grant { name: name?, may_edit, see_sql })
+    let roles = values::choice(&[("admin", Role::Admin), ("viewer", Role::Viewer), ("user", Role::User)]);
+    let role = checker.get(&format!("{key}.role"), role, roles).unwrap_or(Role::Viewer);
+    let see_sql =
+        checker.get(&format!("{key}.see_sql"), see_sql, values::flag).unwrap_or(role != Role::Viewer);
+    Some(Grant { name: name?, role, see_sql })
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod checker;
+mod client_certificates;
 mod database;
 mod engines;
 mod fleet;
@@ -11,8 +12,11 @@ mod java_regex;
 mod notifications;
 mod preflight;
 mod reload;
+mod roles;
 mod routing;
 mod server;
+mod sign_in;
+mod signing_key;
 mod telemetry;
 mod text_file;
 mod tls;
@@ -27,8 +31,9 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-pub use access::{AdminSettings, Grant};
+pub use access::AdminSettings;
 pub use checker::{Problem, Problems};
+pub use client_certificates::{IdentitySettings, SUBJECT_PARTS, UserMapping};
 pub use database::{DatabaseKind, DatabaseUrl, TlsOptions, chooses_host};
 pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
 pub use group_keys::GroupKeys;
@@ -36,11 +41,13 @@ pub use groups::{Balancer, GroupSettings, Pause, ShadowSettings};
 pub use java_regex::JavaPattern;
 pub use notifications::{MailSecurity, MailSettings, NoticeSettings};
 pub use preflight::{CostSettings, PlanCheckerSettings};
+pub use roles::{Grant, Person, Role, Roles};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
 pub use server::{HistorySettings, KeptSql, Limits, Timeouts};
+pub use sign_in::{DN_MARK, LdapSettings, OidcSettings, USER_MARK, provider_url};
 pub use telemetry::{LogSettings, TraceSettings};
 pub use text_file::{read_properties, read_text};
-pub use tls::{BackendTls, KeyPair};
+pub use tls::{BackendTls, KeyPair, roots, tls_provider};
 pub use values::{MAX_WEIGHT, Name, Secret, address, choice, duration, number, or_none};
 
 use crate::engine::BaseUrl;
@@ -50,6 +57,8 @@ use checker::{Checker, Value};
 pub struct Config {
     pub listen: SocketAddr,
     pub tls: Option<KeyPair>,
+    /// Set if the query port asks for client certificates.
+    pub identity: Option<IdentitySettings>,
     pub public_url: Option<BaseUrl>,
     pub trusted_proxies: Vec<IpNet>,
     pub threads: usize,
@@ -78,6 +87,7 @@ pub struct Config {
 struct File {
     listen: Value,
     tls: Option<Spanned<tls::ListenerTlsSection>>,
+    identity: Option<Spanned<client_certificates::IdentitySection>>,
     public_url: Value,
     trusted_proxies: Option<Vec<Value>>,
     threads: Value,
@@ -139,6 +149,7 @@ impl File {
         Config {
             listen,
             tls: tls::check_listener("tls", self.tls.as_ref(), checker),
+            identity: client_certificates::check_identity(self.tls.as_ref(), self.identity.as_ref(), checker),
             public_url: checker.get("public_url", &self.public_url, str::parse),
             trusted_proxies: checker.list("trusted_proxies", &self.trusted_proxies, values::network),
             threads: checker

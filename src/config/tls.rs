@@ -20,17 +20,28 @@ pub struct KeyPair {
     pub key: PathBuf,
 }
 
-fn read(file: &Path) -> Result<String, String> {
+pub(super) fn read(file: &Path) -> Result<String, String> {
     super::read_text(file).map_err(|problems| problems.to_string())
 }
 
 /// Each is checked here, since Pingora panics on one that it cannot parse.
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+pub(super) fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let found: Option<Vec<_>> =
         CertificateDer::pem_slice_iter(read(file)?.as_bytes()).map(Result::ok).collect();
     let is_valid = |one: &CertificateDer<'static>| rustls::RootCertStore::empty().add(one.clone()).is_ok();
     let found = found.filter(|all| !all.is_empty() && all.iter().all(is_valid));
     found.ok_or_else(|| format!("{}: expected certificates in PEM form", file.display()))
+}
+
+pub fn tls_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    pingora::tls::install_default_crypto_provider();
+    rustls::crypto::CryptoProvider::get_default().expect("it has just been installed").clone()
+}
+
+pub fn roots(certificates: &[CertificateDer<'static>]) -> rustls::RootCertStore {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.iter().cloned());
+    roots
 }
 
 impl KeyPair {
@@ -42,9 +53,7 @@ impl KeyPair {
         let (chain, name) = (certificates(&self.certificate)?, self.key.display());
         let key = PrivateKeyDer::from_pem_slice(read(&self.key)?.as_bytes())
             .map_err(|_| format!("{name}: expected a private key in PEM form, with no passphrase"))?;
-        pingora::tls::install_default_crypto_provider();
-        let provider = rustls::crypto::CryptoProvider::get_default().expect("it has just been installed");
-        let certified = CertifiedKey::from_der(chain, key.clone_key(), provider);
+        let certified = CertifiedKey::from_der(chain, key.clone_key(), &tls_provider());
         Ok((
             certified
                 .map_err(|error| format!("{name}: expected the key of the first certificate ({error})"))?,
@@ -58,6 +67,8 @@ impl KeyPair {
 pub(super) struct ListenerTlsSection {
     certificate: Value,
     key: Value,
+    pub client_ca: Value,
+    pub client_crl: Value,
 }
 
 pub(super) fn check_listener(

@@ -86,6 +86,10 @@ impl Caller {
         Some(Self { origin, address, config: config.clone(), forwarding_headers, via_proxy })
     }
 
+    pub(super) fn is_behind_trusted_proxy(&self) -> bool {
+        self.via_proxy
+    }
+
     /// The path under which an ingress has Segue.
     pub fn prefix(&self) -> Option<&str> {
         let host_end = self.forwarding_headers[1].1.len() + "://".len() + self.forwarding_headers[2].1.len();
@@ -156,6 +160,11 @@ fn path_prefix(value: &HeaderValue) -> Option<&str> {
 
 pub fn is_forwarding_header(name: &HeaderName) -> bool {
     name == FORWARDED || name.as_str().starts_with("x-forwarded-")
+}
+
+/// True if a proxy, trusted or not, says that it has passed the request on.
+pub fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| is_forwarding_header(name) || name == header::VIA || name == "x-real-ip")
 }
 
 /// The nearest hop that is not a trusted proxy. Whatever lies beyond it is that hop's own claim.

@@ -23,6 +23,7 @@ use crate::engine::QueryError;
 use crate::engine::request::{Class, classify};
 use crate::fleet::Fleet;
 use crate::identity::Caller;
+use crate::identity::certificate::TokenIssuer;
 use crate::inbound::reply::{refuse, respond_text};
 use crate::inbound::{
     self, ACTIVITY, AdminRoutes, BodyError, Budget, Counted, MAX_ADMIN_BODY, MAX_HEAD, Refusal,
@@ -42,6 +43,7 @@ pub struct Gateway {
     pub(super) header_memory: Arc<Budget>,
     pub(super) body_memory: Arc<Budget>,
     pub(super) read_ahead: ReadAhead<Arc<WholePage>>,
+    tokens: TokenIssuer,
     admin: Box<dyn AdminRoutes>,
 }
 
@@ -196,6 +198,7 @@ impl Gateway {
             fleet: driver.fleet.clone(),
             driver,
             read_ahead: ReadAhead::default(),
+            tokens: TokenIssuer::default(),
             admin,
         }
     }
@@ -223,6 +226,29 @@ impl Gateway {
         backend_ids.any(|backend_id| self.fleet.snapshot().by_id(backend_id).is_some())
     }
 
+    /// Only the query protocol has this login. The clusters' web UI, Druid and the admin routes have their own.
+    fn take_certificate(
+        &self,
+        session: &mut ServerSession,
+        caller: &Caller,
+    ) -> Result<(), (StatusCode, String)> {
+        let request = session.req_header();
+        if !request.uri.path().starts_with("/v1/") || request.uri.path().starts_with("/v1/info") {
+            return Ok(());
+        }
+        let presented = session.digest().and_then(|digest| digest.ssl_digest.as_ref()?.extension.get());
+        for (name, value) in self.tokens.sign_in(presented, &request.headers, caller)? {
+            let request = session.req_header_mut();
+            match value {
+                Some(value) => request
+                    .insert_header(name, value)
+                    .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?,
+                None => drop(request.remove_header(name)),
+            }
+        }
+        Ok(())
+    }
+
     /// True if the request has been answered, and false if Pingora is to pass it on.
     async fn serve_request(&self, session: &mut ServerSession, context: &mut Context) -> Result<bool> {
         let Some(caller) = self.receive(session, context) else {
@@ -231,6 +257,11 @@ impl Gateway {
         };
         if let Some(uri) = caller.without_prefix(&session.req_header().uri) {
             session.req_header_mut().set_uri(uri);
+        }
+        if caller.config.identity.is_some()
+            && let Err((status, message)) = self.take_certificate(session, &caller)
+        {
+            return respond_text(session, status, message).await.map(|()| true);
         }
         let request = session.req_header();
         let class = classify(&request.method, request.uri.path(), request.uri.query());

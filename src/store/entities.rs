@@ -153,6 +153,12 @@ entity!(sealed_statement, "segue_live_statement", {
     pub sealed: Vec<u8>,
 });
 
+entity!(session_key, "segue_session_key", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub public_key: String,
+    pub expiry: i64,
+});
+
 entity!(sign_out, "segue_sign_out", #[derive(Copy, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)] {
     /// The digest of a user's or a token's name.
     #[sea_orm(primary_key, auto_increment = false)]

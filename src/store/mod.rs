@@ -12,8 +12,8 @@ mod migrations;
 mod pool;
 pub mod resource_groups;
 mod rules;
+mod sessions;
 mod settings;
-mod sign_outs;
 pub mod usage;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,7 +28,7 @@ pub use error::StoreError;
 pub use fleet_sync::FleetSync;
 pub use history::{Cursor, HistoryWriter, OldHistory, QueryPage, QueryRecord, Search};
 pub use rules::{RuleVersion, RulesEdit};
-pub use sign_outs::SignOut;
+pub use sessions::SignOut;
 
 use crate::config::DatabaseUrl;
 use pool::Pool;

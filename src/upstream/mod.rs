@@ -13,8 +13,12 @@ pub use transport::{CallError, Connection, Forwarding, Reply, Role, Transport};
 
 /// For services that are not clusters. It follows no redirect, and ignores the environment's proxies.
 pub fn web_client() -> reqwest::Result<reqwest::Client> {
+    web_client_builder().build()
+}
+
+pub fn web_client_builder() -> reqwest::ClientBuilder {
     pingora::tls::install_default_crypto_provider();
-    reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()
+    reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none())
 }
 
 /// The body of a successful answer from such a service.

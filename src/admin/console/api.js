@@ -1,7 +1,7 @@
 // The admin API, and the shapes of its answers.
 
 /**
- * @typedef {{name: string, mayEdit: boolean, seeSql: boolean, signedIn: boolean}} Session
+ * @typedef {{name: string, role: "admin" | "viewer" | "user", mayEdit: boolean, seeSql: boolean, signedIn: boolean}} Session
  * @typedef {{name: string, url: string, externalUrl: string?, group: string, weight: number, active: boolean,
  *   health: string, healthDetail: string, ejected: boolean, engine: string?, version: string?, running: number?,
  *   queued: number?, workers: number?, declaredIn: string?}} Backend
@@ -38,7 +38,7 @@ export async function call(method, path, body) {
     body: typeof body === "string" ? body : JSON.stringify(body),
   }).catch(() => Promise.reject(new Refusal(0, "Segue is not answering.")));
   const answer = await reply.json().catch(() => null);
-  if (reply.status === 401 && path !== "/api/v1/session") location.reload();
+  if (reply.status === 401 && !path.startsWith("/api/v1/session")) location.reload();
   if (!reply.ok) throw new Refusal(reply.status, answer?.message ?? reply.statusText);
   return answer;
 }

@@ -18,8 +18,9 @@ use super::{Admin, ApiError, Reply};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
-const PAGES: [&str; 9] = [
+const PAGES: [&str; 10] = [
     "/",
+    "/oidc/callback",
     "/queries",
     "/queries/{id}",
     "/usage",
@@ -57,6 +58,7 @@ const FILES: &[(&str, &str)] = files![
     "resource-groups.js",
     "routing.js",
     "rule-editor.js",
+    "sign-in.js",
     "style.css",
     "timeline.js",
     "usage.js"

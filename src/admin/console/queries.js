@@ -38,13 +38,13 @@ function paged(fixed, show, none) {
 }
 
 /** @param {Session} session */
-export function queriesPage({ seeSql }) {
+export function queriesPage({ role, seeSql }) {
   const asked = Object.fromEntries(new URLSearchParams(location.search));
   /** @type {import("./forms.js").Field[]} */
   const fields = [
     ...(seeSql ? [{ name: "text", label: "SQL contains" }, { name: "table", label: "Table" }] : []),
     { name: "id", label: "Id" },
-    { name: "user", label: "User" },
+    ...(role === "user" ? [] : [{ name: "user", label: "User" }]),
     { name: "source", label: "Source" },
     { name: "group", label: "Group" },
     { name: "backend", label: "Backend" },

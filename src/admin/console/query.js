@@ -29,12 +29,12 @@ function failure({ errorName, errorMessage, refusedBy }) {
 }
 
 /** @param {import("./api.js").Session} session @param {string} id */
-export function queryPage({ mayEdit, seeSql }, id) {
+export function queryPage({ role, seeSql }, id) {
   const { notice, cancel } = canceller(() => page.refresh());
   const orNone = (/** @type {unknown} */ error) => (error instanceof Refusal && error.status === 404 ? null : Promise.reject(error));
   const page = live(async () => {
     /** @type {[Query | null, import("./api.js").Backend[]]} */
-    const [query, backends] = await Promise.all([get(`/api/v1/queries/${encoded(id)}`).catch(orNone), get("/api/v1/backends")]);
+    const [query, backends] = await Promise.all([get(`/api/v1/queries/${encoded(id)}`).catch(orNone), role === "user" ? [] : get("/api/v1/backends")]);
     if (!query) return empty("History has no query with that id", h("p", "soft", "A query appears a moment after it arrives, and stays for history.retention."));
     const { user, fingerprint, shadow, attempts } = query;
     /** @param {string?} name @param {string} run */
@@ -43,7 +43,7 @@ export function queryPage({ mayEdit, seeSql }, id) {
       const page = Number.parseInt(backend?.version ?? "", 10) >= 483 ? "/ui/#/queries/" : "/ui/query.html?";
       return backend && h("a", { href: `${backend.externalUrl ?? backend.url}${page}${encoded(run)}`, rel: "noreferrer" }, `Open on ${name} ↗`);
     }
-    const tools = mayEdit && query.outcome === "running" && [
+    const tools = role !== "viewer" && query.outcome === "running" && [
       cancel("Cancel query", "this query", { id: query.id }),
       user && cancel("Cancel all of this user", `every running or waiting query of ${user}`, { user }),
       fingerprint && cancel("Cancel all like it", "every running or waiting query that differs from this one only in its literals", { fingerprint }),

@@ -14,10 +14,10 @@ const FIGURES = [["queries", "Queries", "queries", count], ["failed", "Failed", 
   ["rows", "Rows read", "processedRows", compact], ["bytes", "Bytes read", "processedBytes", size], ["waited", "Waited", "waitedMillis", duration]];
 
 /** @param {import("./api.js").Session} session */
-export function usagePage({ seeSql }) {
+export function usagePage({ role, seeSql }) {
   const asked = Object.fromEntries(new URLSearchParams(location.search));
-  const keys = KEYS.filter((key) => seeSql || key !== "table");
-  const by = keys.includes(asked.by) ? asked.by : "user";
+  const keys = KEYS.filter((key) => (seeSql || key !== "table") && (role !== "user" || key !== "user"));
+  const by = keys.includes(asked.by) ? asked.by : keys[0];
   const [days] = SPANS.find(([value]) => value === asked.days) ?? SPANS[1];
   const [sort, , ranked] = FIGURES.find(([name]) => name === asked.sort) ?? FIGURES[by === "error" ? 0 : 2];
   /** A statement for each fingerprint. @type {Map<string | null, string | undefined>} */

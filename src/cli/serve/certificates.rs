@@ -9,6 +9,7 @@ use pingora::utils::tls::parse_x509;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+use super::client_certificates::KeepCertificates;
 use crate::config::{Config, KeyPair};
 use crate::telemetry::METRICS;
 
@@ -46,7 +47,8 @@ impl Certificates {
 
 impl Certificate {
     pub fn settings(self: &Arc<Self>) -> TlsSettings {
-        let mut settings = TlsSettings::intermediate("", "").expect("with rustls, it reads nothing");
+        let mut settings =
+            TlsSettings::with_callbacks(Box::new(KeepCertificates)).expect("with rustls, it reads nothing");
         settings.set_cert_resolver(self.clone());
         settings
     }

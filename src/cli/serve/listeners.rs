@@ -20,6 +20,7 @@ use pingora::services::{Service, listening};
 use tokio::sync::watch;
 
 use super::certificates::Certificates;
+use super::client_certificates::ClientCertificates;
 use crate::admin::AdminListener;
 use crate::config::Config;
 use crate::inbound::{self, ConnectionLimit};
@@ -89,6 +90,7 @@ impl Listeners {
         if let Some(certificate) = &certificates.queries {
             let mut settings = certificate.settings();
             settings.enable_h2();
+            settings.set_client_cert_verifier(Arc::new(ClientCertificates::new(current.clone())));
             listener = listener.tls(settings);
         }
         queries.add_listener(listener);

@@ -1,6 +1,7 @@
 //! `segue serve`: prepares the host, and runs the gateway as a process.
 
 mod certificates;
+mod client_certificates;
 mod lifecycle;
 mod listeners;
 mod upgrade;

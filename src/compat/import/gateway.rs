@@ -7,14 +7,14 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use super::Import;
-use crate::admin::hash_password;
-use crate::config::{JavaPattern, TlsOptions, chooses_host};
+use crate::config::{TlsOptions, chooses_host};
 
 impl Import {
     pub(super) fn gateway(&mut self) -> anyhow::Result<()> {
         self.listeners();
         self.database()?;
-        self.admin_access()?;
+        self.sign_in()?;
+        self.client_certificates()?;
         self.mail();
         self.rules();
         self.operation();
@@ -136,46 +136,6 @@ impl Import {
         Ok(())
     }
 
-    fn admin_access(&mut self) -> anyhow::Result<()> {
-        let [admin, api, user] =
-            ["admin", "api", "user"].map(|role| self.take(&format!("/authorization/{role}")));
-        let has_role = |role: &Option<String>, privileges: &str| {
-            let regex = role.as_deref().and_then(|role| JavaPattern::parse(role).ok()?.whole().ok());
-            regex.is_some_and(|regex| regex.is_match(privileges).unwrap_or(false))
-        };
-        let presets = self.theirs["presetUsers"].as_object().into_iter().flatten();
-        for name in presets.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            let at = format!("/presetUsers/{}", name.replace('~', "~0").replace('/', "~1"));
-            let privileges =
-                self.theirs.pointer(&format!("{at}/privileges")).and_then(super::text).unwrap_or_default();
-            let password = self.theirs.pointer(&format!("{at}/password")).and_then(super::text);
-            let role = if has_role(&admin, &privileges) { "admin" } else { "viewer" };
-            let is_known = [&admin, &api, &user].iter().any(|role| has_role(role, &privileges));
-            let Some(password) = password.filter(|_| is_known) else { continue };
-            self.take_value(&at);
-            if escaped(&password).contains("${") {
-                self.note(format!("Not carried over: presetUsers.{name}. Its password is in a variable: add it to admin.users with segue hash-password."));
-                continue;
-            }
-            self.push(
-                "admin.users",
-                json!({"name": name, "password_hash": hash_password(&password.replace("$${", "${"))?, "role": role}),
-            );
-            if role == "viewer" && has_role(&api, &privileges) {
-                self.note(format!(
-                    "{name} had API but not ADMIN, and is now a viewer: editing backends needs role: admin."
-                ));
-            }
-        }
-        if self.theirs.get("authentication").is_some() {
-            self.note("Sign-in through OAuth or LDAP is NOT carried over: only admin.users and admin.tokens can sign in.");
-        }
-        if self.ours["admin"]["users"].is_null() {
-            self.note("The admin API answers only on this host's admin listener. For scripts elsewhere, add admin.tokens or admin.allow_networks.");
-        }
-        Ok(())
-    }
-
     fn rules(&mut self) {
         self.carry("/requestAnalyzerConfig/tokenUserField", "routing.token_user_field");
         self.carry("/requestAnalyzerConfig/oauthTokenInfoUrl", "routing.user_info_url");
@@ -218,11 +178,17 @@ impl Import {
     }
 
     /// The gateway reads a relative path from its working folder, which its file does not name.
-    fn find_rule_file(&mut self, named: &Path) -> PathBuf {
-        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    pub(super) fn find_file(&self, named: &Path) -> Option<PathBuf> {
         let own = absolute(&self.file);
         let mut places = own.ancestors().skip(1).map(|folder| folder.join(named)).chain([absolute(named)]);
-        places.find(|place| place.is_file()).unwrap_or_else(|| {
+        places
+            .find(|place| place.is_file())
+            .or_else(|| Some(own.with_file_name(named.file_name()?)).filter(|it| it.is_file()))
+    }
+
+    fn find_rule_file(&mut self, named: &Path) -> PathBuf {
+        let own = absolute(&self.file);
+        self.find_file(named).unwrap_or_else(|| {
             self.note(format!(
                 "The rule file {} is not on this host. Check routing.rules.file.",
                 named.display()
@@ -257,6 +223,10 @@ impl Import {
             self.carry("/notifier/smtpPassword", "notices.mail.password");
         }
     }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// For a URL. A variable stays one.

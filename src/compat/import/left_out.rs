@@ -1,7 +1,6 @@
 //! Why each of the other gateways' keys is not carried over.
 
 const NO_NEED: &str = "Segue needs no such setting.";
-const SIGN_IN: &str = "Only admin.users and admin.tokens can sign in.";
 const TLS: &str = "Segue reads certificates from PEM files: set tls.";
 const ALLOW_LIST: &str = "Segue proxies a fixed list of paths.";
 const PROBES: &str = "Segue finds out by itself how to probe each engine, and what counts as healthy.";
@@ -9,17 +8,22 @@ const LOGS: &str = "Segue logs to standard error, which journald keeps.";
 const FORWARDING: &str = "Segue sends forwarding headers unless a cluster refuses them.";
 const STREAMS: &str = "Segue has no limit on a reply.";
 const COOKIES: &str = "Segue keeps a browser and an OAuth 2 login on one cluster, with no setting.";
-const CERTIFICATES: &str = "Segue does not sign users in by client certificates.";
+const CERTIFICATES: &str = "It is not in use without a signing key, and a token has one audience.";
 const PREDICTOR: &str = "Segue asks the cluster for its estimate: see groups.NAME.cost.";
 
 /// The first whose start matches counts.
 const REASONS: &[(&str, &str)] = &[
     ("additionalStatementPaths", ALLOW_LIST),
     ("extraWhitelistPaths", ALLOW_LIST),
-    ("authentication", SIGN_IN),
-    ("authorization", SIGN_IN),
-    ("presetUsers", "That user has no role, or no password."),
-    ("pagePermissions", "Every role sees every page of the console."),
+    ("authentication.form.selfSignKeyPair", "Segue makes its own keys for sessions."),
+    ("authentication.oauth.redirect", "Segue returns to the address at which the console was opened."),
+    ("authentication.oauth", "admin.oidc is not set."),
+    ("authentication", "The console offers every way to sign in that is set."),
+    ("authorization", "Segue reads groups from the provider that signs the user in."),
+    ("ldap.ldapTrustStore", "Export the truststore as PEM, and name it in admin.ldap.ca."),
+    ("ldap.pool", "Segue connects to the directory for each check."),
+    ("presetUsers", "That user has no role."),
+    ("pagePermissions", "A role decides which pages of the console somebody sees."),
     ("uiConfiguration", "The console has no settings, and links to each release's own pages."),
     ("backendState.ssl", "The scheme of each backend's URL decides."),
     ("backendState.xForwardedProtoHeader", FORWARDING),

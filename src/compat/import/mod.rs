@@ -5,6 +5,7 @@ mod left_out;
 mod operation;
 mod plan_checker;
 mod presto_router;
+mod sign_in;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -43,13 +44,16 @@ pub fn convert(files: &[PathBuf]) -> anyhow::Result<Converted> {
     let notes = import.notes.iter().map(|note| format!("# {}\n", note.replace(char::is_control, " ")));
     let notes: String = notes.collect();
     let text = serde_saphyr::to_string(&import.ours)?;
-    // A variable that is set only where Segue runs cannot be checked here.
+    // A variable that is set only where Segue runs cannot be checked here. Nor can `identity`, which awaits its CA.
     if !text.replace("$${", "").contains("${") {
-        Config::parse(&text, Path::new(""), &|_| None)
+        let mut checked = import.ours.clone();
+        checked.as_object_mut().and_then(|all| all.remove("identity"));
+        Config::parse(&serde_saphyr::to_string(&checked)?, Path::new(""), &|_| None)
             .map_err(|problems| import.in_their_words(&problems))?;
     }
-    let has_secret =
-        text.contains("password") || import.ours["database"].as_str().is_some_and(|url| url.contains('@'));
+    let has_secret = text.contains("password")
+        || text.contains("client_secret")
+        || import.ours["database"].as_str().is_some_and(|url| url.contains('@'));
     Ok(Converted { text, notes, has_secret })
 }
 

@@ -26,6 +26,8 @@ use super::{Clusters, Posted, Queries, Step};
 use crate::clock::{self, Millis};
 use crate::engine::{QueryError, QueryId, Statement};
 use crate::fleet::Fleet;
+use crate::identity::Caller;
+use crate::identity::certificate::names_another_user;
 use crate::identity::credentials::LOGIN_HEADERS;
 use crate::link::{BackendId, Token, UrlState};
 use crate::routing::Planner;
@@ -129,15 +131,26 @@ impl Driver {
     }
 
     /// The statement of a query, with the login of this poll. The error says why this instance cannot send it.
-    async fn statement(&self, token: Token, poll: &HeaderMap) -> Result<Statement, String> {
-        if let Some(kept) = self.queries.statements.get(token.proof()) {
-            let mut statement = Statement::clone(&kept);
-            statement.take_headers(LOGIN_HEADERS, poll);
-            return Ok(statement);
+    async fn statement(&self, token: Token, poll: &HeaderMap, caller: &Caller) -> Result<Statement, String> {
+        let statement = match self.queries.statements.get(token.proof()) {
+            Some(kept) => {
+                let mut statement = Statement::clone(&kept);
+                statement.take_headers(LOGIN_HEADERS, poll);
+                statement
+            }
+            None => {
+                let stored =
+                    tokio::time::timeout(WAIT_FOR_STORED_STATEMENT, self.peers.stored_statement(token, poll))
+                        .await;
+                stored.unwrap_or(Ok(None))?.ok_or(NoRetry::NOT_SHARED)?
+            }
+        };
+        if names_another_user(&statement, &caller.config) {
+            return Err(
+                "it was sent as another user than the one that this client certificate names".to_owned()
+            );
         }
-        let stored =
-            tokio::time::timeout(WAIT_FOR_STORED_STATEMENT, self.peers.stored_statement(token, poll)).await;
-        stored.unwrap_or(Ok(None))?.ok_or_else(|| NoRetry::NOT_SHARED.to_owned())
+        Ok(statement)
     }
 }
 

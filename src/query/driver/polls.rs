@@ -275,7 +275,10 @@ async fn prepare(
     if rerun.is_repeat {
         return Ok(());
     }
-    driver.statement(token, &poll.caller.for_cluster(poll.headers)).await.map_err(NoRetry::NoStatement)?;
+    driver
+        .statement(token, &poll.caller.for_cluster(poll.headers), poll.caller)
+        .await
+        .map_err(NoRetry::NoStatement)?;
     if !driver.retry_budgets.spend(&rerun.details.route.group, clock::now()) {
         return Err(NoRetry::NoBudget);
     }

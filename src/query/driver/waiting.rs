@@ -189,13 +189,14 @@ impl WaitPoll<'_> {
             }
             let blocked = match admission.take_turn(self.id, route, &tried) {
                 Ok(permit) => {
-                    let mut dispatch = match self.driver.statement(self.token, self.headers).await {
-                        Ok(statement) => self.dispatch(statement),
-                        Err(problem) => {
-                            drop(permit);
-                            return self.lacks_statement(&problem).await;
-                        }
-                    };
+                    let mut dispatch =
+                        match self.driver.statement(self.token, self.headers, self.caller).await {
+                            Ok(statement) => self.dispatch(statement),
+                            Err(problem) => {
+                                drop(permit);
+                                return self.lacks_statement(&problem).await;
+                            }
+                        };
                     dispatch.tried = tried;
                     if let Some(posted) = dispatch.post(self.driver, &permit).await {
                         posted.page.iter().for_each(|_| permit.spend());
@@ -318,7 +319,7 @@ impl WaitPoll<'_> {
         let table = &self.driver.queries.table;
         let mut pending = table.with_held(self.id, |held| Some(held.preflight.as_ref()?.0.clone())).flatten();
         if pending.is_none() {
-            let statement = match self.driver.statement(self.token, self.headers).await {
+            let statement = match self.driver.statement(self.token, self.headers, self.caller).await {
                 Ok(statement) => statement,
                 Err(problem) => return self.lacks_statement(&problem).await,
             };

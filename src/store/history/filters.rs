@@ -15,6 +15,8 @@ pub struct Search {
     pub source: Vec<String>,
     pub group: Vec<String>,
     pub backend: Vec<String>,
+    /// Only this user, to the letter.
+    pub owner: Option<String>,
     pub outcome: Option<String>,
     pub error: Option<String>,
     pub fingerprint: Option<u64>,
@@ -68,6 +70,7 @@ impl Search {
         Condition::all()
             .add_option(self.id.as_ref().map(|id| Expr::col("query_id").eq(id)))
             .add_option(one_of("user_name", &self.user))
+            .add_option(self.owner.as_ref().map(|owner| is_exactly(backend, column("user_name"), owner)))
             .add_option(one_of("source", &self.source))
             .add_option(one_of("routing_group", &self.group))
             .add_option(self.from.map(|from| created().gte(from)))
@@ -108,6 +111,17 @@ impl Search {
                 self.rule.as_ref().map(|rule| lists("rule_names", &serde_json::json!(rule).to_string())),
             )
             .add_option(self.only_shadowed.then(|| Expr::cust(has_shadow)))
+    }
+}
+
+/// MySQL's collations ignore letter case, accents or spaces at the end.
+pub fn is_exactly(backend: DbBackend, column: Expr, text: &str) -> Expr {
+    match backend {
+        DbBackend::MySql => Expr::cust_with_exprs(
+            "CAST(CONVERT(? USING utf8mb4) AS BINARY) = CAST(? AS BINARY)",
+            [column, Expr::val(text)],
+        ),
+        _ => column.eq(text),
     }
 }
 

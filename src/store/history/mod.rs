@@ -13,7 +13,7 @@ mod write;
 mod writer;
 
 pub use filters::Search;
-pub(super) use filters::contains;
+pub(super) use filters::{contains, is_exactly};
 pub(super) use masking::label_without_secrets;
 pub use old_history::OldHistory;
 pub use record::{Cursor, QueryRecord};

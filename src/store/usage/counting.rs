@@ -11,14 +11,15 @@ use sea_orm::{
 use super::filing::{self, FRESH};
 use super::packing::pack;
 use super::periods::{HOUR, MINUTE, floor};
-use super::{Dimension, Figure, Sums, off_thread};
+use super::{Dimension, Figure, Span, Sums, off_thread};
 use crate::clock::{self, Millis};
 use crate::store::entities::query::{Column, Entity};
-use crate::store::history::{label_without_secrets, parsed};
+use crate::store::history::{is_exactly, label_without_secrets, parsed};
 use crate::store::pool::begin_writing;
 use crate::store::{Store, StoreError};
 
 pub(super) const BATCH: usize = 2000;
+const MAX_OWN_ROWS: usize = 100_000;
 /// By then, what other instances know of a query has usually been written too.
 const SETTLED_AFTER: Millis = 500;
 
@@ -52,6 +53,36 @@ struct Counted {
 }
 
 impl Store {
+    /// Stored sums have one key each, so one user's sums by another key come from the rows.
+    pub(super) async fn sum_rows_of(
+        &self,
+        user: &str,
+        by: Dimension,
+        span: Span,
+    ) -> Result<Vec<Vec<u8>>, StoreError> {
+        let select = counted().filter(Column::UserName.eq(user)).filter(Column::IsSummed.is_not_null());
+        let select = select.filter(Column::Created.gte(span.from)).filter(Column::Created.lt(span.to));
+        let rows: Vec<Counted> = self
+            .with(async |db| {
+                let own = select.filter(is_exactly(db.get_database_backend(), Expr::col("user_name"), user));
+                Ok(own.limit(MAX_OWN_ROWS as u64 + 1).into_model().all(&db).await?)
+            })
+            .await?;
+        if rows.len() > MAX_OWN_ROWS {
+            return Err(StoreError::Invalid(
+                "from: you have over 100,000 queries in this span; give a shorter one".to_owned(),
+            ));
+        }
+        off_thread(move || {
+            let mut all = HashMap::<String, Sums>::default();
+            for row in rows.iter().filter(|row| row.has_start) {
+                row.keys(by).into_iter().for_each(|key| all.entry(key).or_default().add_sums(&row.sums(), 1));
+            }
+            pack(all)
+        })
+        .await
+    }
+
     /// Returns how many rows it has counted.
     pub(super) async fn count_some(&self, abandoned_before: Millis) -> Result<usize, StoreError> {
         let uncounted = || Entity::find().select_only().column(Column::Id).filter(Column::IsSummed.is_null());
@@ -103,6 +134,10 @@ pub async fn take_back(
 }
 
 async fn read(transaction: &DatabaseTransaction, which: Expr) -> Result<Vec<Counted>, StoreError> {
+    Ok(counted().filter(which).into_model().all(transaction).await?)
+}
+
+fn counted() -> sea_orm::Select<Entity> {
     use Column::*;
     let names = [
         QueryId,
@@ -130,12 +165,11 @@ async fn read(transaction: &DatabaseTransaction, which: Expr) -> Result<Vec<Coun
         PeakMemoryBytes,
         DeliveredBytes,
     ];
-    let select = Entity::find()
+    Entity::find()
         .select_only()
         .columns(names)
         .columns(figures)
-        .column_as(QueryText.is_not_null(), "has_start");
-    Ok(select.filter(which).into_model().all(transaction).await?)
+        .column_as(QueryText.is_not_null(), "has_start")
 }
 
 async fn append(transaction: &DatabaseTransaction, rows: Vec<Counted>, sign: i64) -> Result<(), StoreError> {

@@ -13,9 +13,11 @@ use crate::clock::{self, Millis};
 use crate::store::entities::usage::{Column, Entity};
 use crate::store::{Store, StoreError};
 
-pub struct Question {
+pub struct Question<'a> {
     pub by: Dimension,
     pub span: Span,
+    /// Only this user's queries.
+    pub owner: Option<&'a str>,
     /// The keys with the most of this come first.
     pub order: Figure,
     pub limit: usize,
@@ -34,12 +36,24 @@ impl Store {
         self.with(async |db| Ok(select.into_tuple().all(&db).await?)).await
     }
 
+    async fn parts_of(
+        &self,
+        owner: Option<&str>,
+        by: Dimension,
+        span: Span,
+    ) -> Result<Vec<Vec<u8>>, StoreError> {
+        match owner {
+            Some(user) => Box::pin(self.sum_rows_of(user, by, span)).await,
+            None => self.parts(by, span).await,
+        }
+    }
+
     /// The empty key stands for the queries that have none.
     pub async fn usage(
         &self,
-        Question { by, span, order, limit }: Question,
+        Question { by, span, owner, order, limit }: Question<'_>,
     ) -> Result<Vec<(String, Sums)>, StoreError> {
-        let parts = self.parts(by, span).await?;
+        let parts = self.parts_of(owner, by, span).await?;
         off_thread(move || {
             let mut ranks = HashMap::<&[u8], (i64, i64)>::default();
             for entry in entries(&parts) {
@@ -67,11 +81,13 @@ impl Store {
     pub async fn usage_over_time(
         &self,
         span: Span,
+        owner: Option<&str>,
         start: Millis,
         length: Millis,
     ) -> Result<Vec<Sums>, StoreError> {
-        let parts =
-            self.parts(Dimension::Minute, Span::around(Some(span.from), Some(span.to), clock::now())).await?;
+        let parts = self
+            .parts_of(owner, Dimension::Minute, Span::around(Some(span.from), Some(span.to), clock::now()))
+            .await?;
         off_thread(move || {
             let mut stretches =
                 vec![Sums::default(); ((span.to - start + length - 1) / length).max(0) as usize];
