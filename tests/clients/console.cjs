@@ -3,8 +3,8 @@
 // usage: console.cjs CHROMIUM ADMIN_URL[,ADMIN_URL] QUERY_URL BACKEND_URL [RULE_FILE]
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
-const http = require("node:http");
 const { chromium } = require("playwright-core");
+const { balance } = require("./browser.cjs");
 
 const [executablePath, instances, gateway, backendUrl, ruleFile] = process.argv.slice(2);
 const HOSTILE = `<img src=x onerror=alert(1)>"'&/?#`;
@@ -14,17 +14,6 @@ const press = (name, within = page) => within.getByRole("button", { name, exact:
 const confirm = (name) => press(name, page.getByRole("dialog"));
 const sees = (text) => page.getByText(text).first().waitFor();
 const open = (path) => page.goto(admin + path);
-
-/** Sends each request to the next instance in turn. */
-async function balance(urls) {
-  let turn = 0;
-  const server = http.createServer((request, reply) => {
-    const passed = http.request(urls[turn++ % urls.length] + request.url, { method: request.method, headers: request.headers });
-    request.pipe(passed).on("response", (answer) => answer.pipe(reply.writeHead(answer.statusCode, answer.headers))).on("error", () => reply.destroy());
-  });
-  await new Promise((listening) => server.listen(0, "127.0.0.1", listening).unref());
-  return `http://127.0.0.1:${server.address().port}`;
-}
 
 async function fill(values, within = page) {
   for (const [label, value] of Object.entries(values)) await within.getByLabel(label, { exact: true }).fill(value);

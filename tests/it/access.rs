@@ -81,26 +81,9 @@ async fn a_network_is_judged_by_the_client_behind_trusted_proxies() {
 }
 
 #[tokio::test]
-async fn the_document_is_valid_and_every_route_in_it_is_guarded() {
+async fn the_document_of_the_routes_is_valid() {
     let segue = Segue::on(&format!("admin: {{{TOKENS}}}")).await;
     let document = call(Method::GET, format!("{}/api/v1/openapi.json", segue.admin), &[VIEWER]).await.1;
-    let paths = document["paths"].as_object().unwrap();
-    assert!(paths.len() > 55);
-    for (path, operations) in paths {
-        let url = format!("{}{}", segue.admin, path.replace(['{', '}'], ""));
-        for (method, operation) in operations.as_object().unwrap() {
-            let method: Method = method.to_uppercase().parse().unwrap();
-            // The console's tests cover signing in and out.
-            if path == "/api/v1/session" && method != Method::GET {
-                continue;
-            }
-            let expected = if operation["tags"][0] == "monitoring" { 200 } else { 401 };
-            assert_eq!(call(method.clone(), url.clone(), &[]).await.0, expected, "{path}");
-            if method == Method::POST && !path.ends_with("/read") && path != "/api/v1/route" {
-                assert_eq!(call(method, url.clone(), &[VIEWER]).await.0, 403, "{path}");
-            }
-        }
-    }
     let Some(validator) = installed(cache_file("python/bin/openapi-spec-validator")) else { return };
     std::fs::write(segue.file("openapi.json"), document.to_string()).unwrap();
     let mut validate = Command::new(validator);

@@ -26,14 +26,21 @@ async fn every_flow_works_on_mariadb_with_two_instances_behind_one_address() {
     browse(Kind::MariaDb, 2).await;
 }
 
-async fn browse(kind: Kind, count: usize) {
-    let Some(database) = Database::start(kind).await else { return };
+/// A program of tests/clients that drives Chromium.
+pub fn in_chromium(program: &str) -> Option<Command> {
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .map(|folder| folder.join("chromium"))
         .find(|path| path.exists());
-    let (Some(chromium), Some(node)) =
-        (installed(on_path.unwrap_or("chromium".into())), installed(cache_file("node/node")))
-    else {
+    let mut command = Command::new(installed(cache_file("node/node"))?);
+    command
+        .arg(project_file("tests/clients").join(program))
+        .arg(installed(on_path.unwrap_or("chromium".into()))?);
+    command.env("NODE_PATH", cache_file("node/node_modules"));
+    Some(command)
+}
+
+async fn browse(kind: Kind, count: usize) {
+    let (Some(database), Some(mut browse)) = (Database::start(kind).await, in_chromium("console.cjs")) else {
         return;
     };
     let sim = Sim::start("a", Trino);
@@ -50,7 +57,6 @@ async fn browse(kind: Kind, count: usize) {
     };
     let config = [
         database.create("console").await + &users(),
-        format!("state_dir: '{}'", folder.path().display()),
         format!("routing: {{{in_file} selectors: [{{source: dbt.*, group: adhoc}}]}}"),
         "groups: {adhoc: {shadow: {group: adhoc, sample: 1}}}".to_owned(),
     ];
@@ -59,12 +65,7 @@ async fn browse(kind: Kind, count: usize) {
         instances.push(Segue::on(&config.join("\n")).await);
     }
     let admins = Vec::from_iter(instances.iter().map(|segue| &*segue.admin)).join(",");
-    let mut browse = Command::new(node);
-    browse.arg(project_file("tests/clients/console.cjs")).arg(chromium).args([
-        &admins,
-        &instances[0].url,
-        &sim.url,
-    ]);
+    browse.args([&admins, &instances[0].url, &sim.url]);
     if count == 1 {
         browse.arg(rules);
     } else {
@@ -72,7 +73,6 @@ async fn browse(kind: Kind, count: usize) {
         push.arg(rules).envs([("SEGUE_USER", "ann"), ("SEGUE_PASSWORD", "hunter2")]);
         output_of(push).await;
     }
-    browse.env("NODE_PATH", cache_file("node/node_modules"));
     assert_eq!(output_of(browse).await, "every flow ended\n");
 }
 

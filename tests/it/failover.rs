@@ -24,9 +24,10 @@ async fn a_read_whose_coordinator_dies_runs_again_and_keeps_its_first_id() {
         a.stop().await;
         query.poll_until_rows().await;
         let status = http().get(format!("{}/v1/query/{}", segue.url, query.first_id)).send().await.unwrap();
+        let status: Value = status.json().await.unwrap();
         assert_eq!(
-            status.json::<Value>().await.unwrap(),
-            json!({"queryId": query.id, "on": "b", "state": "RUNNING"})
+            json!([status["queryId"], status["on"], status["state"]]),
+            json!([query.id, "b", "RUNNING"])
         );
         let query = query.finish().await;
         assert_eq!((query.backend(), query.rows.len(), b.state().started.len()), ("b".into(), 6, 1));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use segue::config::{Config, DatabaseUrl};
+use segue::config::{Config, DatabaseUrl, Role};
 
 use crate::support::*;
 
@@ -53,8 +53,8 @@ async fn trino_gateway_keeps_its_users_and_variables() {
         server("postgres://gateway:from_DB_PASSWORD@db.example.com/gateway?sslmode=verify-full")
     );
     let users: Vec<_> =
-        config.admin.users.iter().map(|(_, grant)| (grant.name.as_str(), grant.may_edit)).collect();
-    assert_eq!(users, [("ann", true), ("bob", false)]);
+        config.admin.users.iter().map(|(_, grant)| (grant.name.as_str(), grant.role)).collect();
+    assert_eq!(users, [("ann", Role::Admin), ("bob", Role::User)]);
     assert!(!config.routing.external.unwrap().propagate_errors);
     assert_eq!(config.history.retention.as_secs(), 86_400);
     assert_contains(&text, "over: presetUsers.eve.password");

@@ -7,9 +7,6 @@ use std::sync::Arc;
 use axum::extract::Query as Parameters;
 use axum::http::Uri;
 use axum::response::{IntoResponse, Redirect};
-use base64::Engine as _;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 
 use crate::real_engines::java_program;
 use crate::support::engines::{Running, real, with_files};
@@ -19,7 +16,7 @@ const RIGHT: &str = "Basic YW5uOmh1bnRlcjI=";
 const WRONG: &str = "Basic YW5uOndyb25n";
 
 /// With its https URL. Its plain port stays open, for the script that starts it.
-async fn secured(engine: Engine, lines: &[&str]) -> Option<(Running, String)> {
+pub async fn secured(engine: Engine, lines: &[&str]) -> Option<(Running, String)> {
     let (mut hash, port) = ([0; 64], free_address().port());
     ring::pbkdf2::derive(
         ring::pbkdf2::PBKDF2_HMAC_SHA1,
@@ -74,15 +71,7 @@ async fn presto_checks_passwords_over_tls_and_its_plain_port_is_refused() {
 
 /// It logs everyone in as ann at once. The code is the nonce.
 async fn identity_provider() -> String {
-    let random = ring::rand::SystemRandom::new();
-    let key = Arc::new(
-        EcdsaKeyPair::from_pkcs8(
-            &ES256,
-            EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap().as_ref(),
-            &random,
-        )
-        .unwrap(),
-    );
+    let key = Arc::new(pki::TokenKey::new("k"));
     serve(async move |uri: Uri, Parameters(asked): Parameters<HashMap<String, String>>, form: String| match uri.path() {
         "/authorize" => {
             let back = url::Url::parse_with_params(&asked["redirect_uri"], [("code", &asked["nonce"]), ("state", &asked["state"])]);
@@ -92,15 +81,10 @@ async fn identity_provider() -> String {
             let nonce = url::form_urlencoded::parse(form.as_bytes()).find(|(name, _)| name == "code").unwrap().1;
             let now = ::segue::clock::now() / 1000;
             let claims = json!({"iss": "http://idp", "sub": "ann", "aud": "trino", "iat": now, "exp": now + 3600, "nonce": nonce});
-            let signed = [json!({"alg": "ES256", "kid": "k"}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
-            let token = format!("{signed}.{}", BASE64.encode(key.sign(&random, signed.as_bytes()).unwrap()));
+            let token = key.sign(&claims);
             axum::Json(json!({"access_token": token, "id_token": token, "token_type": "Bearer", "expires_in": 3600})).into_response()
         }
-        _ => {
-            let (x, y) = key.public_key().as_ref()[1..].split_at(32);
-            let public = json!({"kty": "EC", "crv": "P-256", "kid": "k", "x": BASE64.encode(x), "y": BASE64.encode(y)});
-            axum::Json(json!({"keys": [public]})).into_response()
-        }
+        _ => axum::Json(json!({"keys": [key.public()]})).into_response(),
     })
     .await
 }

@@ -1,5 +1,6 @@
 mod client;
 pub mod database;
+pub mod directory;
 pub mod engines;
 pub mod pki;
 mod segue;

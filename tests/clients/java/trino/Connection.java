@@ -16,12 +16,17 @@ import java.util.function.Consumer;
 import okhttp3.OkHttpClient;
 
 final class Connection {
-    private final OkHttpClient http = new OkHttpClient.Builder().readTimeout(60, TimeUnit.SECONDS).build();
+    private final OkHttpClient http;
     private final URI server;
     private final Map<String, String> prepared = new HashMap<>();
     private String transaction;
 
     Connection(URI server) {
+        this(server, new OkHttpClient.Builder());
+    }
+
+    Connection(URI server, OkHttpClient.Builder http) {
+        this.http = http.readTimeout(60, TimeUnit.SECONDS).build();
         this.server = server;
     }
 
