@@ -25,11 +25,20 @@ impl MigrationTrait for Migration {
             "peak_memory_bytes",
             "reported",
             "delivered_bytes",
+            "saved_cpu_millis",
         ];
         let mut columns = Vec::from(numbers.map(big_integer_null));
         columns.extend(
-            ["login_name", "error_message", "refused_by", "rule_names", "waited_for", "table_names"]
-                .map(text_null),
+            [
+                "login_name",
+                "cached_from",
+                "error_message",
+                "refused_by",
+                "rule_names",
+                "waited_for",
+                "table_names",
+            ]
+            .map(text_null),
         );
         columns.push(boolean_null("is_summed"));
         add_columns(manager, "segue_query", columns).await?;

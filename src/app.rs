@@ -99,6 +99,7 @@ impl App {
     pub fn reconfigure(&self, config: Arc<Config>) -> anyhow::Result<()> {
         self.driver.planner.reconfigure(&config)?;
         self.fleet.reconfigure(&config);
+        self.admin.sessions.reconfigure(&self.config.load().admin, &config.admin);
         self.config.store(config);
         Ok(())
     }

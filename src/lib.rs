@@ -12,6 +12,7 @@ pub mod compat;
 pub mod config;
 mod digest;
 pub mod engine;
+mod figures;
 pub mod fleet;
 pub mod identity;
 pub mod inbound;

@@ -45,7 +45,11 @@ struct Added {
 /// Refuses the queries of a `user`, a `source` or a `fingerprint`. The body may also have a `message`, a duration in `for`, and `cancel` to stop those that run.
 #[utoipa::path(post, path = "/api/v1/blocks", tag = "limits", request_body = Object, responses((status = 200, body = Added)))]
 async fn add_block(admin: State, author: Author, body: Bytes) -> Reply<Json<Added>> {
-    let (name, now) = (|text: &str| Name::check(text.trim()), clock::now());
+    let now = clock::now();
+    let name = |text: &str| match text.contains('*') {
+        true => Err("expected a whole name; only a rule can match a pattern"),
+        false => Name::check(text.trim()),
+    };
     let (block, cancels) = Fields::parse(&body, |fields| {
         let block = Block {
             id: 0,

@@ -55,10 +55,11 @@ impl Victims {
 
     fn include(&self, query: &Query) -> bool {
         let details = query.steps().iter().find_map(|step| step.details.as_deref());
-        let user = details.map(|details| &*details.route.principal.user);
+        let principal = details.map(|details| &details.route.principal);
+        let names = principal.into_iter().flat_map(|it| [Some(&*it.user), it.login.as_deref()]).flatten();
         let fingerprint = || details.map(|details| format!("{:016x}", details.fingerprint));
         self.id.is_none_or(|id| id == query.id() || query.step(id).is_some())
-            && (self.user.is_none() || self.user.as_deref() == user)
+            && self.user.as_deref().is_none_or(|user| names.clone().any(|name| name == user))
             && (self.fingerprint.is_none() || self.fingerprint == fingerprint())
     }
 }
@@ -118,5 +119,9 @@ pub(super) async fn cancel_matching(
     let not_cancelled = results
         .into_iter()
         .filter_map(|(id, result)| Some(NotCancelled { id: id.to_string(), reason: result.err()? }));
-    Cancelled { cancelled, not_cancelled: not_cancelled.collect() }
+    let unknown = admin.replicator.out_of_reach().into_iter().map(|name| NotCancelled {
+        id: format!("any query that only {name} knows"),
+        reason: "the database is down; cancel through that instance too".to_owned(),
+    });
+    Cancelled { cancelled, not_cancelled: not_cancelled.chain(unknown).collect() }
 }

@@ -61,3 +61,17 @@ impl From<NotSignedIn> for ApiError {
         Self::new(status, error.to_string())
     }
 }
+
+/// axum refuses a bad path or query in plain text.
+pub async fn with_message(response: Response) -> Response {
+    let is_plain = response
+        .headers()
+        .get(axum::http::header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    if response.status() != StatusCode::BAD_REQUEST || !is_plain {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
+    let message = String::from_utf8_lossy(&text).replace("Failed to deserialize query string: ", "");
+    ApiError::new(StatusCode::BAD_REQUEST, message).into_response()
+}

@@ -49,7 +49,7 @@ async fn heaviest(admin: State) -> Reply<Json<Vec<HeavyUser>>> {
         else {
             return;
         };
-        if query.is_live() {
+        if query.is_live() && !details.route.is_cached {
             let user = users.entry(details.route.principal.user.to_string()).or_default();
             *if step.is_wait() { &mut user.waiting } else { &mut user.running } += 1;
             user.oldest = Some(user.oldest.map_or(details.arrived, |oldest| oldest.min(details.arrived)));

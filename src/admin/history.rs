@@ -139,6 +139,9 @@ async fn queries(
         preview: (!is_whole || !grant.see_sql).then_some(PREVIEW),
         ..Search::default()
     };
+    if search.from.zip(search.to).is_some_and(|(from, to)| to < from) {
+        return Err(ApiError::bad_field("to", "expected a time after from"));
+    }
     // Searching for it would spell it out, a letter at a time.
     let asks_of_sql =
         [("text", &search.text), ("table", &search.table)].into_iter().find(|(_, value)| value.is_some());

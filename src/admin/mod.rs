@@ -3,6 +3,7 @@
 mod access;
 pub(crate) mod backends;
 mod blocks;
+mod cache;
 mod cancel;
 mod changes;
 mod console;
@@ -36,6 +37,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 
+pub use cache::{CacheStatus, Estimate};
 pub use fleet_status::BackendStatus;
 pub use groups::GroupStatus;
 pub use instances::Reloaded;
@@ -76,6 +78,7 @@ pub(crate) type Reply<T> = Result<T, ApiError>;
 pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
     let guarded = extra
         .merge(cancel::routes())
+        .merge(cache::routes())
         .merge(sign_in::guarded_routes())
         .merge(drain::routes())
         .merge(instances::routes())
@@ -100,6 +103,7 @@ pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "Segue neither serves this path nor passes it to a cluster")
         })
+        .layer(axum::middleware::map_response(error::with_message))
         .layer(axum::middleware::from_fn(console::for_browsers))
         .layer(DefaultBodyLimit::max(MAX_ADMIN_BODY))
         .with_state(admin)

@@ -99,6 +99,8 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
     queries.table.for_each_open(|query| open += i64::from(query.is_live()));
     queries.holds.for_each(|_, hold| open += i64::from(!hold.is_released));
     METRICS.live_queries.set(open);
+    METRICS.cache_bytes.set(queries.cache.contents().1 as i64);
+    METRICS.cache_serving.set(queries.cache.writes.hears_all().into());
     METRICS.result_bytes.with_label_values(&["memory"]).set(queries.results.memory().used() as i64);
     METRICS.result_bytes.with_label_values(&["disk"]).set(queries.results.disk().used() as i64);
     METRICS.requests_in_flight.set(ACTIVITY.requests() as i64);

@@ -100,7 +100,7 @@ async fn set_quota(
             serde_json::from_value(new).map_err(|error| StoreError::Invalid(error.to_string()))?;
         if !new.has_limit() && new.priority.is_none() {
             return Err(StoreError::Invalid(
-                "a quota needs at least one of maxRunning, rate, cpu and priority".to_owned(),
+                "a quota needs at least one limit: on running queries, their rate or their CPU time; or a priority".to_owned(),
             ));
         } else if new.burst.is_some() && new.rate.is_none() {
             return Err(StoreError::Invalid("burst: it needs a rate".to_owned()));

@@ -45,7 +45,8 @@ pub struct Difference {
 }
 
 pub(super) async fn run(admin: &Arc<Admin>, rules: Arc<Rules>) -> Reply<Trial> {
-    let search = Search { from: Some(clock::now() - RECENT), limit: MAX_QUERIES, ..Search::default() };
+    let kept = admin.config.load().history.sql;
+    let search = Search { kept, from: Some(clock::now() - RECENT), limit: MAX_QUERIES, ..Search::default() };
     let (records, admin) = (admin.store.search_history(search).await?.queries, admin.clone());
     let trial = tokio::task::spawn_blocking(move || compare(&admin, records, &rules)).await;
     trial.map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the rules could not be tried"))

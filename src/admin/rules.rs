@@ -88,6 +88,23 @@ fn warnings(admin: &Admin, rules: &Rules) -> Vec<String> {
     rules.warnings.iter().cloned().chain(unknown).collect()
 }
 
+/// A group that does not exist may be about to, unless its name is nearly that of one that does.
+fn check_groups(admin: &Admin, rules: &Rules) -> Reply<()> {
+    let snapshot = admin.fleet.snapshot();
+    for (group, rule) in rules.groups().into_iter().filter(|(group, _)| snapshot.group(group).is_none()) {
+        if let Some(near) =
+            snapshot.groups.values().find(|known| crate::config::Name::is_slip_for(group, &known.name))
+        {
+            let problem = format!(
+                "rule '{rule}' names the group '{group}'. If that is not a slip for '{}', give it a backend first",
+                near.name
+            );
+            return Err(ApiError::bad_field("text", problem));
+        }
+    }
+    Ok(())
+}
+
 fn check_not_in_file(admin: &Admin) -> Reply<()> {
     let config = admin.config.load();
     let key = match (&config.routing.rules, &config.routing.external) {
@@ -127,8 +144,15 @@ async fn push(admin: State, author: Author, body: Bytes) -> Reply<Json<Pushed>> 
     let in_force = admin.driver.planner.router().rules().map(|rules| rules.dialect);
     let parsed = crate::blocking::run(text.len(), move || parse(&text, dialect, in_force)).await;
     let rules = Arc::new(parsed.ok_or_else(|| ApiError::bad_field("text", "it cannot be read"))??);
-    let (count, warnings) = (rules.names().count(), warnings(&admin, &rules));
+    check_groups(&admin, &rules)?;
+    let (count, mut warnings) = (rules.names().count(), warnings(&admin, &rules));
     if is_dry_run {
+        if admin.config.load().history.sql != crate::config::KeptSql::Full {
+            warnings.push(
+                "history.sql is not full, so this cannot judge a rule that reads a statement's text"
+                    .to_owned(),
+            );
+        }
         let (version, trial) =
             (stored(&admin).map_or(0, |it| it.version), rule_trial::run(&admin, rules).await?);
         return Ok(Json(Pushed { version, rules: count, warnings, trial: Some(trial) }));

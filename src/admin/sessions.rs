@@ -74,8 +74,10 @@ impl Sessions {
         let cookie = cookies(headers).find(|cookie| cookie.name() == COOKIE_NAME)?;
         let session: Session = serde_json::from_slice(&self.keys.open(cookie.value())?).ok()?;
         let (login, expiry) = (session.login(), session.expiry);
-        let ends_it =
-            |out: &SignOut| out.login == login && (out.first_expiry..=out.last_expiry).contains(&expiry);
+        let ends_it = |out: &SignOut| {
+            [login, session.basis.cast_signed()].contains(&out.login)
+                && (out.first_expiry..=out.last_expiry).contains(&expiry)
+        };
         (expiry > clock::now() && !self.sign_outs.lock().iter().any(ends_it)).then_some(session)
     }
 
@@ -99,6 +101,17 @@ impl Sessions {
             .add_sign_outs(&[sign_out])
             .await
             .or_else(|error| if is_saved { Ok(()) } else { Err(error) })
+    }
+
+    /// Ends the sessions that a reload has taken the ground from, so that undoing it does not bring them back.
+    pub fn reconfigure(&self, old: &AdminSettings, new: &AdminSettings) {
+        let kept = BTreeSet::from_iter(Login::bases(new));
+        let sign_out = |basis: u64| SignOut {
+            login: basis.cast_signed(),
+            first_expiry: 0,
+            last_expiry: clock::now() + LASTS,
+        };
+        self.sign_outs.lock().extend(Login::bases(old).filter(|basis| !kept.contains(basis)).map(sign_out));
     }
 
     async fn save(&self) -> bool {

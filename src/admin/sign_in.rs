@@ -140,16 +140,20 @@ fn flow_cookie_name(state: &str) -> String {
     format!("segue-oidc-{:x}", crate::digest::short_digest(state.as_bytes()))
 }
 
-/// Gives the `url` at which the browser signs in to the OIDC provider.
-#[utoipa::path(post, path = "/api/v1/session/oidc", tag = "console", security(()), responses((status = 200, body = Object)))]
+/// Gives the `url` at which the browser signs in to the OIDC provider. With `again`, that asks anew who it is.
+#[utoipa::path(post, path = "/api/v1/session/oidc", tag = "console", security(()), request_body = Object, responses((status = 200, body = Object)))]
 async fn begin_oidc(
     admin: State,
     Extension(arrival): Extension<Arrival>,
     headers: HeaderMap,
+    body: Bytes,
 ) -> Reply<impl IntoResponse> {
-    check_request(arrival, &headers, b"")?;
+    check_request(arrival, &headers, &body)?;
+    let asks_again =
+        Fields::parse(&body, |fields| fields.get("again", super::fields::flag))?.unwrap_or(false);
     let (settings, flow) = flow(&admin, &headers, hex::encode(crate::link::random::<32>()))?;
-    let url = admin.sign_in.begin_oidc(&settings, &flow).await?;
+    let mut url = admin.sign_in.begin_oidc(&settings, &flow).await?;
+    url.query_pairs_mut().extend_pairs(asks_again.then_some(("prompt", "login")));
     let cookie = cookie(&admin, &headers, flow_cookie_name(&flow.state()), flow.secret);
     Ok((
         [(SET_COOKIE, cookie.path(FLOW_PATH).max_age(Duration::minutes(15)).to_string())],

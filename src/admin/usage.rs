@@ -82,6 +82,9 @@ pub struct Usage {
     /// The sum of each query's peak.
     pub peak_memory_bytes: i64,
     pub delivered_bytes: i64,
+    /// Those that got their result from the cache, and the CPU time that this saved.
+    pub cached: i64,
+    pub saved_cpu_millis: i64,
     /// From arrival to end, of those that finished. It is within 5%, as are the next two.
     pub p50_millis: Option<Millis>,
     pub p90_millis: Option<Millis>,
@@ -103,6 +106,8 @@ impl Usage {
             processed_bytes: sums.get(Figure::ProcessedBytes),
             peak_memory_bytes: sums.get(Figure::PeakMemoryBytes),
             delivered_bytes: sums.get(Figure::DeliveredBytes),
+            cached: sums.get(Figure::Cached),
+            saved_cpu_millis: sums.get(Figure::SavedCpuMillis),
             p50_millis: sums.percentile(0.5),
             p90_millis: sums.percentile(0.9),
             p99_millis: sums.percentile(0.99),

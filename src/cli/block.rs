@@ -71,7 +71,7 @@ pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
 
 fn describe(blocks: &[Block]) -> String {
     let rows = blocks.iter().map(|block| {
-        let until = block.expires.map_or("it is removed".to_owned(), clock::written);
+        let until = block.expires.map_or("no end".to_owned(), clock::written);
         [
             block.id.to_string(),
             block.subject(),

@@ -77,14 +77,8 @@ fn check_groups(config: &Config, rules: Option<&Rules>) -> anyhow::Result<Vec<St
         if name.is_empty() || known.contains(&name) {
             continue;
         }
-        // `etl2` beside `etl1` is a numbering, and no slip.
-        let letters = |name: &str| name.replace(|letter: char| letter.is_ascii_digit(), "");
-        let is_near = |other: &&String| {
-            letters(other) != letters(&name)
-                && strsim::damerau_levenshtein(other, &name) <= 1 + usize::from(name.len() > 6)
-        };
         let problem = format!("{place} names the group '{group}', which has no backend here");
-        match known.iter().find(is_near) {
+        match known.iter().find(|other| crate::config::Name::is_slip_for(&name, other)) {
             Some(near) => {
                 errors.push(format!("{problem}. If that is not a slip for '{near}', list it under groups"))
             }

@@ -3,9 +3,9 @@
 mod admin_api;
 mod backend;
 mod block;
+mod cache;
 mod check;
 mod descriptors;
-mod figures;
 mod group;
 mod hash_password;
 mod import;
@@ -50,6 +50,8 @@ enum Command {
     Block(block::Args),
     /// Have every instance read its file again
     Reload(admin_api::AdminApi),
+    /// Clear the result cache, or estimate what one would save
+    Cache(cache::Args),
     /// Search a running gateway's queries, and cancel them
     Query(Box<query::Args>),
     /// Sum up past queries by user, table, error or another key
@@ -80,6 +82,7 @@ pub fn run() -> ExitCode {
         Command::Quota(args) => quota::run(args),
         Command::Block(args) => block::run(args),
         Command::Reload(api) => reload::run(&api),
+        Command::Cache(args) => cache::run(args),
         Command::Instance(args) => instance::run(args),
         Command::Query(args) => query::run(*args),
         Command::Usage(args) => usage::run(args),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::admin_api::{AdminApi, encoded, printable, table};
-use super::figures::{count, duration, size};
+use crate::figures::{count, duration, size};
 
 const SQL_WIDTH: usize = 60;
 
@@ -75,7 +75,7 @@ struct Filters {
 #[group(required = true, multiple = true)]
 struct Victims {
     id: Option<String>,
-    /// All of this user's
+    /// All with this user name or login
     #[arg(long)]
     user: Option<String>,
     /// All that differ only in their literals
@@ -177,9 +177,23 @@ fn show(query: &Value) -> String {
     facts.extend(
         figures.into_iter().filter_map(|(name, field, show)| Some((name, show(query[field].as_i64()?)))),
     );
-    let fields = ["user", "source", "catalog", "schema", "group", "backend", "reason", "fingerprint"];
+    let fields = [
+        "cachedFrom",
+        "user",
+        "login",
+        "source",
+        "catalog",
+        "schema",
+        "group",
+        "backend",
+        "reason",
+        "fingerprint",
+    ];
     facts.extend(
-        fields.into_iter().filter(|field| !query[field].is_null()).map(|field| (field, text(&query[field]))),
+        fields
+            .into_iter()
+            .filter(|field| !query[field].is_null())
+            .map(|field| (if field == "cachedFrom" { "cached from" } else { field }, text(&query[field]))),
     );
     for (name, field) in [("tags", "clientTags"), ("tables", "tables")] {
         let list = Vec::from_iter(items(&query[field]).map(text)).join(", ");

@@ -5,8 +5,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::admin_api::{AdminApi, encoded, table};
-use super::figures::duration;
 use crate::admin::QuotaStatus;
+use crate::figures::duration;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ struct Fields {
     /// Give each user these limits, and not all of them together
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     each_user: Option<bool>,
-    /// How many queries may run at once; like the next four, it may be none
+    /// How many queries may run at once; none clears this, or any other limit
     #[arg(long, value_name = "N")]
     max_running: Option<String>,
     /// How many may start in each s, m, h or d, such as 10/m

@@ -5,8 +5,8 @@ use std::io::Write;
 use serde::Serialize;
 
 use super::admin_api::{AdminApi, table};
-use super::figures::{count, duration, size};
 use crate::admin::Usage;
+use crate::figures::{count, duration, size};
 
 const ROWS_FOR_PEOPLE: usize = 40;
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use serde_saphyr::Spanned;
 
 use super::checker::{Checker, Value};
 use super::signing_key::SigningKey;
-use super::tls::{ListenerTlsSection, certificates, read, roots, tls_provider};
+use super::tls::{ListenerTlsSection, certificates, roots, tls_provider};
 use super::{JavaPattern, values};
 
 /// The parts of a subject that Java knows by name.
@@ -54,8 +54,8 @@ pub struct IdentitySettings {
 #[derive(Debug)]
 pub struct UserMapping {
     pub pattern: fancy_regex::Regex,
-    /// With `$1` for the pattern's first group.
-    pub user: String,
+    /// Each text is followed by a group of the pattern, if it has one.
+    pub user: Vec<(String, Option<usize>)>,
     pub allow: bool,
     pub case: fn(&str) -> String,
 }
@@ -94,19 +94,18 @@ pub(super) fn check_identity(
     };
     let (folder, defaults) = (checker.folder(), IdentitySection::default());
     let identity = section.map_or(&defaults, |section| &section.value);
-    let revoked =
-        checker.get("tls.client_crl", &tls.value.client_crl, |file| revocations(&folder.join(file)));
-    let verifier = checker.require(tls, "tls.client_ca", &tls.value.client_ca, |file| {
-        let builder = WebPkiClientVerifier::builder_with_provider(
-            roots(&certificates(&folder.join(file))?).into(),
-            tls_provider(),
-        );
-        let builder = builder.with_crls(revoked.unwrap_or_default()).allow_unknown_revocation_status();
-        builder
-            .allow_unauthenticated()
-            .build()
-            .map_err(|error| format!("cannot use it with tls.client_crl: {error}"))
+    let issuers = checker
+        .require(tls, "tls.client_ca", &tls.value.client_ca, |file| certificates(&folder.join(file)))?;
+    let verifier = |revoked| {
+        let builder = WebPkiClientVerifier::builder_with_provider(roots(&issuers).into(), tls_provider());
+        builder.with_crls(revoked).allow_unknown_revocation_status().allow_unauthenticated().build().ok()
+    };
+    let with_revocations = checker.get("tls.client_crl", &tls.value.client_crl, |file| {
+        let problem =
+            "expected lists of version 2, each with a next update; for `openssl ca -gencrl`, set crlnumber";
+        verifier(revocations(&folder.join(file), &issuers)?).ok_or(problem.to_owned())
     });
+    let verifier = with_revocations.or_else(|| verifier(Vec::new()));
     let key_id = checker.get("identity.key_id", &identity.key_id, values::Name::check);
     let key = |file: &str, id| SigningKey::load(&folder.join(file), id);
     let mappings = identity.user_mapping.iter().flatten().enumerate();
@@ -124,17 +123,41 @@ pub(super) fn check_identity(
         issuer: checker.get("identity.issuer", &identity.issuer, values::text),
         audience: checker.get("identity.audience", &identity.audience, values::text),
         user_claim: checker
-            .get("identity.user_claim", &identity.user_claim, values::text)
+            .get("identity.user_claim", &identity.user_claim, |text| {
+                match ["exp", "iat", "nbf", "iss", "aud"].contains(&text) {
+                    true => Err("expected a claim that has no meaning of its own"),
+                    false => values::text(text),
+                }
+            })
             .unwrap_or("sub".to_owned()),
         verifier: verifier?,
     })
 }
 
-fn revocations(file: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, String> {
-    let lists: Result<Vec<_>, _> =
-        CertificateRevocationListDer::pem_slice_iter(read(file)?.as_bytes()).collect();
-    let lists = lists.ok().filter(|lists| !lists.is_empty());
-    lists.ok_or_else(|| format!("{}: expected revocation lists in PEM form", file.display()))
+fn revocations(
+    file: &Path,
+    issuers: &[CertificateDer],
+) -> Result<Vec<CertificateRevocationListDer<'static>>, String> {
+    let not_pem = || format!("{}: expected revocation lists in PEM form", file.display());
+    let text = std::fs::read(file).map_err(|error| format!("{}: {error}", file.display()))?;
+    let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&text).collect();
+    let lists = lists.ok().filter(|lists| !lists.is_empty()).ok_or_else(not_pem)?;
+    let known = issuers.iter().filter_map(|issuer| {
+        Some(x509_parser::parse_x509_certificate(issuer).ok()?.1.subject().as_raw().to_vec())
+    });
+    let (known, mut seen) = (Vec::from_iter(known), Vec::new());
+    for list in &lists {
+        let (_, list) = x509_parser::parse_x509_crl(list).map_err(|_| not_pem())?;
+        let (name, raw) = (list.issuer(), list.issuer().as_raw().to_vec());
+        if !known.contains(&raw) {
+            return Err(format!("it has a list from {name}, which is not in tls.client_ca"));
+        } else if seen.contains(&raw) {
+            // Only the first would count.
+            return Err(format!("it has two lists from {name}; keep only the latest"));
+        }
+        seen.push(raw);
+    }
+    Ok(lists)
 }
 
 fn subject_part(text: &str) -> Result<Option<&'static str>, &'static str> {
@@ -160,15 +183,29 @@ fn check_mapping(
     let user = checker.get(&key("user"), &mapping.user, values::text).unwrap_or("$1".to_owned());
     let case = checker.get(&key("case"), &mapping.case, values::choice(CASES)).unwrap_or(str::to_owned);
     let pattern = pattern?;
-    let groups = user.split('$').skip(1).map(|rest| rest.chars().next()?.to_digit(10));
-    if allow
-        && groups.into_iter().any(|group| group.is_none_or(|group| group as usize >= pattern.captures_len()))
-    {
+    let pieces = if allow { pieces(&user, &pattern) } else { Some(Vec::new()) };
+    if pieces.is_none() {
         checker.report(
             &key("user"),
             section,
-            "expected $1 to $9 only for groups that the pattern has; the default is $1",
+            "expected $1 or $${name} only for a group that the pattern has; the default is $1",
         );
     }
-    Some(UserMapping { pattern, user, allow, case })
+    Some(UserMapping { pattern, user: pieces?, allow, case })
+}
+
+fn pieces(mut user: &str, pattern: &fancy_regex::Regex) -> Option<Vec<(String, Option<usize>)>> {
+    let mut pieces = Vec::new();
+    while let Some((text, rest)) = user.split_once('$') {
+        let group;
+        (group, user) = match rest.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
+            Some((name, rest)) => (pattern.capture_names().position(|own| own == Some(name))?, rest),
+            None => {
+                (rest.get(..1)?.parse().ok().filter(|group| *group < pattern.captures_len())?, &rest[1..])
+            }
+        };
+        pieces.push((text.to_owned(), Some(group)));
+    }
+    pieces.push((user.to_owned(), None));
+    Some(pieces)
 }

@@ -19,7 +19,7 @@ impl GroupSettings {
             Some(value.to_string())
         }
         let time = |duration: Duration| text(humantime::format_duration(duration));
-        let (cost, shadow) = (self.cost.as_ref(), self.shadow.as_ref());
+        let (cost, shadow, cache) = (self.cost.as_ref(), self.shadow.as_ref(), self.cache.as_ref());
         vec![
             ("balancer", text(self.balancer)),
             ("fallback", text(self.fallback.join(", ")).filter(|names| !names.is_empty())),
@@ -35,6 +35,10 @@ impl GroupSettings {
             ("warm_up", time(self.warm_up)),
             ("match_catalogs", text(self.match_catalogs)),
             ("cross_engines", text(self.cross_engines)),
+            ("cache.max_age", cache.and_then(|it| time(it.max_age))),
+            ("cache.catalogs", cache.and_then(|it| text(it.catalogs.join(", ")))),
+            ("cache.metadata_max_age", cache.and_then(|it| time(it.metadata_max_age))),
+            ("cache.max_result", cache.and_then(|it| text(bytesize::ByteSize(it.max_result as u64)))),
             ("cost.larger", cost.and_then(|it| text(&it.larger))),
             ("cost.max_rows", cost.and_then(|it| text(it.max_rows?))),
             ("cost.max_bytes", cost.and_then(|it| text(it.max_bytes?))),
@@ -59,7 +63,7 @@ impl GroupSettings {
             // The environment holds secrets, and differs between hosts.
             let Some(text) = keys.get(key).map(|text| text.replace("${", "$${")) else { continue };
             *key.split('.').fold(&mut section, |inner, name| &mut inner[name]) = match key {
-                "fallback" => Value::from_iter(list(&text)),
+                "fallback" | "cache.catalogs" => Value::from_iter(list(&text)),
                 _ => text.into(),
             };
         }
@@ -101,8 +105,8 @@ mod tests {
     #[test]
     fn every_key_reads_back_and_the_file_wins() {
         let file = config(
-            "groups: {g: {balancer: random, fallback: [a, b], max_running: 3, max_running_per_backend: 4, max_running_per_user: 5,
-                max_waiting: 6, queue_timeout: 90s, max_retries: 1, resume: no, read_ahead: no, unreachable_timeout: 1h, warm_up: 1s,
+            "groups: {g: {cache: {max_age: 2m, catalogs: [x, y]}, balancer: random, fallback: [a, b], max_running: 3, max_running_per_backend: 4, max_running_per_user: 5,
+                max_waiting: 6, queue_timeout: 90s, max_retries: 1, resume: yes, read_ahead: no, unreachable_timeout: 1h, warm_up: 1s,
                 match_catalogs: yes, cross_engines: yes, shadow: {group: s, sample: 0.5, max_running: 2, timeout: 3s},
                 cost: {larger: l, max_rows: 1e9, max_bytes: 10GiB, max_cpu: 7, unknown: u, timeout: 4s}}}",
         );

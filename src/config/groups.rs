@@ -1,11 +1,13 @@
 //! Settings of groups.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+use super::cache::{CacheSection, CacheSettings, check_cache};
 use super::checker::{Checker, Value};
 use super::preflight::{CostSection, CostSettings, check_cost};
 use super::values::{self, Name};
@@ -49,6 +51,7 @@ pub struct GroupSettings {
     pub cross_engines: bool,
     pub cost: Option<CostSettings>,
     pub shadow: Option<ShadowSettings>,
+    pub cache: Option<Arc<CacheSettings>>,
     /// Only the database has this.
     pub pause: Option<Pause>,
     /// The keys that the file sets for this group.
@@ -127,6 +130,7 @@ impl Default for GroupSettings {
             cross_engines: false,
             cost: None,
             shadow: None,
+            cache: None,
             pause: None,
             in_file: Vec::new(),
         }
@@ -154,6 +158,7 @@ pub(super) struct GroupSection {
     cross_engines: Value,
     cost: Option<Spanned<CostSection>>,
     shadow: Option<Spanned<ShadowSection>>,
+    cache: Option<Spanned<CacheSection>>,
 }
 
 impl GroupSection {
@@ -171,10 +176,11 @@ impl GroupSection {
         }
         let limit = values::or_none(values::number(1..=1_000_000));
         let limit = &limit;
+        let (max_retries, resume) = (get!(max_retries, values::number(0..=10)), get!(resume, values::flag));
         GroupSettings {
             in_file: set_keys!(
                 balancer fallback max_running max_running_per_backend max_running_per_user max_waiting queue_timeout
-                max_retries resume read_ahead unreachable_timeout warm_up match_catalogs cross_engines cost shadow
+                max_retries resume read_ahead unreachable_timeout warm_up match_catalogs cross_engines cost shadow cache
             ),
             pause: None,
             max_running: get!(max_running, limit),
@@ -187,8 +193,15 @@ impl GroupSection {
             max_running_per_user: get!(max_running_per_user, limit),
             max_waiting: get!(max_waiting, values::number(0..=100_000)),
             queue_timeout: get!(queue_timeout, values::duration),
-            max_retries: get!(max_retries, values::number(0..=10)),
-            resume: get!(resume, values::flag),
+            max_retries,
+            resume,
+            cache: match &self.cache {
+                Some(section) => {
+                    check_cache(&format!("{key}.cache"), section, resume && max_retries > 0, checker)
+                        .map(Arc::new)
+                }
+                None => defaults.cache.clone(),
+            },
             read_ahead: get!(read_ahead, values::flag),
             unreachable_timeout: get!(unreachable_timeout, values::duration),
             warm_up: get!(warm_up, values::duration),

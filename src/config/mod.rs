@@ -1,6 +1,7 @@
 //! Checked settings, and how the file becomes them. docs/configuration.md describes every key.
 
 mod access;
+mod cache;
 mod checker;
 mod client_certificates;
 mod database;
@@ -32,6 +33,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 pub use access::AdminSettings;
+pub use cache::CacheSettings;
 pub use checker::{Problem, Problems};
 pub use client_certificates::{IdentitySettings, SUBJECT_PARTS, UserMapping};
 pub use database::{DatabaseKind, DatabaseUrl, TlsOptions, chooses_host};

@@ -88,6 +88,7 @@ impl RolesSection {
         &self,
         (key, provider): (&str, &Spanned<S>),
         normal: fn(&str) -> String,
+        are_dns: bool,
         checker: &mut Checker,
     ) -> Roles {
         if [&self.admin, &self.viewer, &self.user].iter().all(|list| list.as_ref().is_none_or(Vec::is_empty))
@@ -96,9 +97,13 @@ impl RolesSection {
         }
         let mut written = String::new();
         let mut list = |name, values| {
-            let entries = checker.list(&format!("{key}.{name}"), values, |text| {
-                members(text, normal).map(|members| (text.to_owned(), members))
-            });
+            let entries =
+                checker.list(&format!("{key}.{name}"), values, |text| match members(text, normal)? {
+                    Members::Group(name) if are_dns && !(name.contains('=') && name.contains(',')) => {
+                        Err("expected a group's whole DN, in quotes".to_owned())
+                    }
+                    members => Ok((text.to_owned(), members)),
+                });
             let (texts, members): (Vec<_>, _) = entries.into_iter().unzip();
             written += &format!("{texts:?}");
             members

@@ -107,6 +107,7 @@ pub struct Limits {
     pub header_memory: usize,
     pub result_memory: usize,
     pub result_disk: usize,
+    pub cache_memory: usize,
     pub connections: usize,
 }
 
@@ -119,6 +120,7 @@ pub(super) struct LimitsSection {
     header_memory: Value,
     result_memory: Value,
     result_disk: Value,
+    cache_memory: Value,
     connections: Value,
 }
 
@@ -146,6 +148,9 @@ impl LimitsSection {
             result_memory: checker
                 .get("limits.result_memory", &self.result_memory, values::budget)
                 .unwrap_or(512 << 20),
+            cache_memory: checker
+                .get("limits.cache_memory", &self.cache_memory, values::budget)
+                .unwrap_or(256 << 20),
             result_disk: checker
                 .get("limits.result_disk", &self.result_disk, values::budget)
                 .unwrap_or(8 << 30),

@@ -95,6 +95,9 @@ pub(super) fn check_oidc(section: &Spanned<OidcSection>, checker: &mut Checker) 
     let needs_discovery =
         [&oidc.authorization_url, &oidc.token_url, &oidc.keys_url].iter().any(|it| it.is_none());
     let issuer = checker.require(section, &key("issuer"), &oidc.issuer, |text| match needs_discovery {
+        true if text.contains("/.well-known/") => {
+            Err("expected the issuer, without /.well-known/ and what follows")
+        }
         true => provider_url(text).map(|_| text.to_owned()),
         false => values::text(text),
     });
@@ -121,7 +124,7 @@ pub(super) fn check_oidc(section: &Spanned<OidcSection>, checker: &mut Checker) 
             .get(&key("groups_claim"), &oidc.groups_claim, values::text)
             .unwrap_or("groups".to_owned()),
         ca: checker.get(&key("ca"), &oidc.ca, |file| certificates(&folder.join(file))),
-        roles: oidc.roles.check((&key("roles"), section), str::to_owned, checker),
+        roles: oidc.roles.check((&key("roles"), section), str::to_owned, false, checker),
         scopes,
         audiences,
         authorization_url,
@@ -180,7 +183,12 @@ pub(super) fn check_ldap(section: &Spanned<LdapSection>, checker: &mut Checker) 
             .get(&key("groups_attribute"), &ldap.groups_attribute, values::text)
             .unwrap_or("memberOf".to_owned()),
         group_filter: checker.get(&key("group_filter"), &ldap.group_filter, filter(&[USER_MARK, DN_MARK])),
-        roles: ldap.roles.check((&key("roles"), section), normal_dn, checker),
+        roles: ldap.roles.check(
+            (&key("roles"), section),
+            normal_dn,
+            ldap.groups_attribute.is_none(),
+            checker,
+        ),
         start_tls: start_tls && url.as_ref()?.scheme() == "ldap",
         url: url?,
     })
@@ -189,9 +197,10 @@ pub(super) fn check_ldap(section: &Spanned<LdapSection>, checker: &mut Checker) 
 fn filter(marks: &[&str]) -> impl Fn(&str) -> Result<String, String> {
     move |text| {
         let is_valid = marks.iter().any(|mark| text.contains(mark)) && ldap3::parse_filter(text).is_ok();
-        is_valid
-            .then(|| text.to_owned())
-            .ok_or(format!("expected an LDAP filter with {} in it", marks.join(" or ")))
+        is_valid.then(|| text.to_owned()).ok_or(format!(
+            "expected a valid LDAP filter, with matching brackets and {} in it",
+            marks.join(" or ")
+        ))
     }
 }
 

@@ -24,6 +24,15 @@ impl fmt::Debug for Secret {
 pub struct Name;
 
 impl Name {
+    pub fn is_slip_for(name: &str, known: &str) -> bool {
+        let (name, known) = (name.to_lowercase(), known.to_lowercase());
+        // `etl2` beside `etl1` is a numbering, and no slip.
+        let letters = |name: &str| name.replace(|letter: char| letter.is_ascii_digit(), "");
+        !name.is_empty()
+            && letters(&known) != letters(&name)
+            && strsim::damerau_levenshtein(&known, &name) <= 1 + usize::from(name.len() > 6)
+    }
+
     pub fn check(text: &str) -> Result<String, &'static str> {
         let fits = (1..=256).contains(&text.chars().count());
         if matches!(text, "." | "..") {
@@ -71,9 +80,11 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const TEN_YEARS: Duration = Duration::from_secs(3650 * 86_400);
     // Lower case, or 10M would be ten months.
     let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
-    duration
-        .filter(|duration| (Duration::from_millis(1)..=TEN_YEARS).contains(duration))
-        .ok_or("expected a duration with a unit, such as 500ms, 30s, 10m or 7d")
+    let duration = duration.ok_or("expected a duration with a unit, such as 500ms, 30s, 10m or 7d")?;
+    (Duration::from_millis(1)..=TEN_YEARS)
+        .contains(&duration)
+        .then_some(duration)
+        .ok_or("expected a duration from 1ms to 10 years")
 }
 
 pub fn size(text: &str) -> Result<usize, &'static str> {

@@ -13,6 +13,7 @@ pub mod probe;
 mod query_id;
 mod report;
 pub mod request;
+mod sources;
 mod status;
 pub mod streaming;
 pub mod translation;
@@ -33,6 +34,7 @@ pub use report::{Cost, Report, RunError};
 pub use request::headers::{ClientHeaders, HeaderNames, header_bytes, header_text, header_value};
 pub use request::session::{basic_login, jwt_claim};
 pub use request::statement::Statement;
+pub use sources::Sources;
 pub use status::QueryStatus;
 
 /// An engine, and so the family of headers that it and its clients use.

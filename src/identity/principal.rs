@@ -16,7 +16,7 @@ const TOKEN_COOKIES: [&str; 2] = ["Trino-UI-Token", "__Secure-Trino-ID-Token"];
 ///
 /// A limit counts the user name and the login together, so nobody can use up another user's limit by sending
 /// their name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Principal {
     /// Empty if the request names nobody.
     pub user: Arc<str>,

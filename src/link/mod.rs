@@ -10,4 +10,4 @@ mod url_state;
 pub use backend_id::{BackendId, SENT_TO};
 pub use position::Position;
 pub use token::{Token, random};
-pub use url_state::{Link, Resuming, UrlState};
+pub use url_state::{CacheRole, Link, Resuming, UrlState};

@@ -7,6 +7,7 @@ use super::{BackendId, Position, Token};
 use crate::clock::Millis;
 use crate::engine::Engine;
 use crate::engine::request::RESUMING;
+use crate::sql::Changes;
 
 const PARAMETER: &str = "segue=";
 
@@ -38,6 +39,23 @@ pub struct UrlState {
     pub resuming: Option<Resuming>,
     /// The tag of the instance that may read ahead, while it has served every poll of the run.
     pub reader: Option<u32>,
+    pub cache: Option<CacheRole>,
+    /// What a write changes, for the cache of whichever instance serves its polls.
+    pub changes: Option<Changes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheRole {
+    /// The run's rows are collected as they pass.
+    Fills,
+    /// The same, in a link that Segue polls for those who share the run.
+    Adopts,
+    /// The client has all the rows of a cached result.
+    HasRows,
+}
+
+impl CacheRole {
+    const ALL: [Self; 3] = [Self::Fills, Self::Adopts, Self::HasRows];
 }
 
 /// How far a new run has come with the rows that the client already has.
@@ -75,16 +93,21 @@ impl UrlState {
         self.delivered.filter(|position| position.bytes > 0)
     }
 
+    /// True if Segue may have fetched pages that the client has not asked for, so that the cluster has dropped the client's.
+    pub fn may_be_overtaken(&self) -> bool {
+        self.reader.is_some() || self.cache.is_some()
+    }
+
     /// True if the page's columns must be read, because the client has no rows yet or they are another run's.
     pub fn checks_columns(&self) -> bool {
         self.retryable || self.resuming.is_some()
     }
 
     /// Appends `target` with the backend's id and this state as its last parameter. The path stays the engine's own,
-    /// so a gateway that Segue is replacing can still serve the URI. That is not so while a run catches up, since
-    /// any other gateway would then repeat rows.
+    /// so a gateway that Segue is replacing can still serve the URI. That is not so while a run catches up, or after
+    /// cached rows, since any other gateway would then repeat rows.
     pub fn append_to(&self, target: &str, backend_id: Option<BackendId>, out: &mut Vec<u8>) {
-        if self.resuming.is_some() {
+        if self.resuming.is_some() || self.cache == Some(CacheRole::HasRows) {
             out.extend_from_slice(RESUMING.as_bytes());
         }
         let separator = if target.contains('?') { "&" } else { "?" };
@@ -114,6 +137,8 @@ impl UrlState {
             ('s', stalled_since),
             ('a', reader),
             ('e', self.waited),
+            ('x', self.changes.map(|changes| changes.0.into())),
+            ('z', self.cache.map(|role| role as u64)),
         ] {
             if let Some(number) = number {
                 let _ = write!(out, ".{letter}{number:x}");
@@ -149,6 +174,8 @@ impl UrlState {
             "r" => self.translated_from = Some(Engine::Trino),
             "c" => self.columns = number(),
             "e" => self.waited = number(),
+            "x" => self.changes = u32::from_str_radix(value, 16).ok().map(Changes),
+            "z" => self.cache = value.parse().ok().and_then(|role: usize| CacheRole::ALL.get(role).copied()),
             "t" => self.transaction = number(),
             "s" => self.stalled_since = number().and_then(|since| since.try_into().ok()),
             "a" => self.reader = u32::from_str_radix(value, 16).ok(),
@@ -231,7 +258,7 @@ mod tests {
             let (token, stalled_since) = (Some(Token::generate()), since.map(Into::into));
             let position = Position::default().after(rows.as_bytes(), &Token::generate());
             let resuming = since.map(|batch| if writes { Resuming::Releasing(batch) } else { Resuming::CatchingUp(position) });
-            let state = UrlState { delivered: retryable.then_some(position), resuming, reader: since, waited: columns, token, retryable, writes, has_waited: !retryable, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
+            let state = UrlState { changes: since.map(Changes), cache: since.map(|role| CacheRole::ALL[role as usize % 3]), delivered: retryable.then_some(position), resuming, reader: since, waited: columns, token, retryable, writes, has_waited: !retryable, has_second_chance: writes != retryable, spools: !writes, translated_from: Engine::ALL.get(usize::from(writes) + usize::from(retryable)).copied(), columns, transaction, stalled_since };
             let target = state.on("/q/1", None);
             let link = Link::parse(&target);
             prop_assert!(link.state == state && link.issued == "/q/1");

@@ -34,6 +34,11 @@ pub async fn send(
     };
     let page = match answer {
         Answer::Cluster(posted, url) => return pass_on(session, caller, *posted, &url).await,
+        Answer::Cached(page) => {
+            let age = age(page.id);
+            return Box::pin(super::cached::send(session, caller, page, age)).await;
+        }
+        Answer::Adopt(_, answer) => return Box::pin(send(gateway, session, caller, *answer)).await,
         Answer::NotFound(id) => return not_located(session, NotLocated::Unknown(id)).await,
         Answer::Queued { id, next, note } => queued_page(id, &caller.origin, age(id), &next, note.as_deref()),
         Answer::Failed(id, error) => failed_page(id, &caller.origin, age(id), &error),
@@ -72,9 +77,16 @@ pub async fn serve_waiting(
         Method::HEAD => respond(session, StatusCode::OK, HeaderMap::new(), b"").await,
         _ => {
             let headers = caller.for_cluster(&request.headers);
-            let answer =
-                while_client_waits(session, waiting::poll(&gateway.driver, id, url, &headers, caller))
-                    .await?;
+            let poll = async {
+                match waiting::poll(&gateway.driver, id, url, &headers, caller).await {
+                    Answer::Adopt(adoption, answer) => {
+                        Box::pin(super::cached::adopt(&gateway.driver, caller, headers, adoption)).await;
+                        *answer
+                    }
+                    answer => answer,
+                }
+            };
+            let answer = while_client_waits(session, poll).await?;
             send(gateway, session, caller, answer).await
         }
     }
@@ -95,7 +107,11 @@ pub async fn serve_cancel(
 /// The status of a query that no cluster has started.
 pub async fn serve_status(session: &mut ServerSession, step: &Step) -> Result<()> {
     let id = step.details.as_ref().map_or(step.id, |details| details.first);
-    let state = if step.is_open() { "QUEUED" } else { "FAILED" };
+    let state = match step.outcome() {
+        Some(crate::query::Outcome::Finished) => "FINISHED",
+        _ if step.is_open() => "QUEUED",
+        _ => "FAILED",
+    };
     let path = session.req_header().uri.path();
     if path.ends_with(".html") || path == "/ui/" {
         return respond_text(session, StatusCode::OK, format!("query {id} is {state}, and on no cluster"))

@@ -10,7 +10,7 @@ use super::headers;
 use super::relay::{MAX_HELD, NOT_A_PAGE, leads_to, note_failure, target_on};
 use crate::engine::page::{Head, Opening, Tail};
 use crate::engine::request::{Class, classify};
-use crate::engine::{BaseUrl, QueryId, QueryStatus, Report, Statement, translation};
+use crate::engine::{BaseUrl, QueryId, QueryStatus, Report, Sources, Statement, translation};
 use crate::fleet::{Fleet, Member};
 use crate::identity::Caller;
 use crate::link::SENT_TO;
@@ -70,6 +70,13 @@ impl Clusters for Calls {
             StatusCode::GONE => Ok((QueryStatus::Unknown, Report::default())),
             status => Err(CallError::Status(status)),
         }
+    }
+
+    async fn sources(&self, on: &Member, id: QueryId, access: &Access) -> Result<Sources, CallError> {
+        let reply = self.call(on, &Method::GET, &format!("/v1/query/{id}"), Some(access)).await?;
+        let (status, body) = (reply.status, read_body(reply, MAX_STATUS).await?);
+        let sources = crate::blocking::run(body.len(), move || Sources::parse(&body)).await;
+        sources.flatten().filter(|_| status == StatusCode::OK).ok_or(CallError::Status(status))
     }
 }
 

@@ -74,7 +74,7 @@ impl Encoder {
     }
 }
 
-fn accepts(request: &HeaderMap, encoding: &str) -> bool {
+pub fn accepts(request: &HeaderMap, encoding: &str) -> bool {
     let offers = request.get_all(ACCEPT_ENCODING).into_iter().filter_map(|value| value.to_str().ok());
     offers.flat_map(|offers| offers.split(',')).any(|offer| {
         let (name, quality) = offer.split_once(';').unwrap_or((offer, ""));

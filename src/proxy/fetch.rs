@@ -138,6 +138,7 @@ async fn take_page<'e>(
         }
         (start, memory) = (held.bytes, Some(held.memory));
     }
+    crate::query::driver::filling::page_not_held(driver, url);
     let mut relay = Relay::of(body, backend, memory);
     relay.open_page(start, driver, poll.caller, url).await?;
     Ok(Fetched::Streaming(relay))

@@ -105,6 +105,11 @@ impl<'e> Request<'_, 'e> {
         {
             return Ok(Served::Segue(Box::new(answer)));
         }
+        if self.kind == FollowUp::Cancel
+            && self.gateway.driver.queries.cache.goes_on_without_client(&self.poll.link.state)
+        {
+            return Ok(Served::Cancelled);
+        }
         let is_ordinary = |fetched: &Fetched| {
             fetched.status().is_success()
                 && !fetched.page().is_some_and(|page| self.poll.needs_recovery(page))
@@ -155,7 +160,7 @@ impl<'e> Request<'_, 'e> {
         let error = match status {
             Err(cause) => Some(PollError::Unreachable(cause)),
             Ok(StatusCode::NOT_FOUND) if is_coordinator => Some(PollError::Forgotten),
-            Ok(StatusCode::GONE) if poll.link.state.reader.is_some() => Some(PollError::Overtaken),
+            Ok(StatusCode::GONE) if poll.link.state.may_be_overtaken() => Some(PollError::Overtaken),
             Ok(status) if matches!(status.as_u16(), 404 | 502..=504) => {
                 Some(PollError::Unreachable(CallError::Status(status)))
             }

@@ -7,6 +7,7 @@
 mod access_log;
 mod answer;
 mod body_writer;
+mod cached;
 mod calls;
 mod codec;
 mod connection;

@@ -21,9 +21,11 @@ use crate::identity::Caller;
 use crate::inbound::reply;
 use crate::link::UrlState;
 use crate::query::Driver;
+use crate::query::driver::filling::{self, After};
 use crate::query::driver::polls::{self, PageFacts, Poll};
 use crate::query::driver::reports::{self, LastPage};
 use crate::query::driver::rows::{self, Passed};
+use crate::results::cache::NextPage;
 use crate::results::{Encoding, NotResumed, SentPage, Share};
 use crate::upstream::CallError;
 
@@ -144,7 +146,8 @@ impl WholePage {
 
         let find_data = if url.resuming.is_some() { Data::find } else { Data::find_from_end };
         // No link follows the last page, so nothing needs its digest.
-        let is_followed = url.resuming.is_some() || (is_followed && facts.next.is_some());
+        let is_followed =
+            url.resuming.is_some() || (is_followed && (facts.next.is_some() || filling::is_filling(url)));
         let data = (is_followed && may_have_rows).then(|| find_data(&page, &opening)).flatten();
         let passed = if url.resuming.is_some() && may_have_rows && data.is_none() {
             return Err(NotReady::NotResumed(NotResumed::PageNotHeld));
@@ -164,6 +167,25 @@ impl WholePage {
             last.delivered = passed.url.delivered.map(|position| position.bytes);
         }
         let holder = facts.next.as_ref().unwrap_or(poll.backend);
+        if filling::is_filling(url) {
+            let target = head
+                .next_uri()
+                .filter(|_| !passed.polls_again)
+                .map_or(poll.link.issued, |uri| target_on(holder, uri));
+            match &last {
+                _ if may_have_rows && data.is_none() => filling::page_not_held(driver, url),
+                Some(last) => {
+                    filling::take_page(driver, poll, &facts, &passed.rows, After::End(&page, &last.report))
+                }
+                None => filling::take_page(
+                    driver,
+                    poll,
+                    &facts,
+                    &passed.rows,
+                    After::Next(NextPage(target, holder.backend.id, passed.url)),
+                ),
+            }
+        }
         let (mut plain, rows) = compose(&page, &head, data, &passed, holder, poll)?;
         url.waited.inspect(|waited| add_wait(&mut plain, *waited));
         let next = head.next_uri().filter(|_| plain.len() > FREE && passed.url.reader.is_some());
@@ -207,6 +229,11 @@ impl WholePage {
         self.encoding.inspect(|encoding| codec::declare(*encoding, &mut headers));
         reply::respond(session, StatusCode::OK, headers, &self.body).await?;
         count_page(self.bytes_received, session);
+        self.note_if_last(driver, url).await;
+        Ok(())
+    }
+
+    pub async fn note_if_last(&self, driver: &Driver, url: &UrlState) {
         if let Some(last) = &self.last {
             Box::pin(polls::last_page_delivered(
                 driver,
@@ -217,7 +244,6 @@ impl WholePage {
             ))
             .await;
         }
-        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use crate::engine::{Engine, QueryId, QueryStatus, Report, Statement};
+use crate::engine::{Engine, QueryId, QueryStatus, Report, Sources, Statement};
 use crate::fleet::Member;
 use crate::identity::{Caller, credentials};
 use crate::upstream::CallError;
@@ -28,9 +28,12 @@ pub trait Clusters: Send + Sync {
         id: QueryId,
         access: Option<&Access>,
     ) -> Result<(QueryStatus, Report), CallError>;
+
+    async fn sources(&self, on: &Member, id: QueryId, access: &Access) -> Result<Sources, CallError>;
 }
 
 /// The means to act on a run as its own client could. It never leaves this process.
+#[derive(Clone)]
 pub struct Access {
     pub caller: Arc<Caller>,
     /// The target of one of the run's own URIs.

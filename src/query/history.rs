@@ -25,6 +25,12 @@ pub enum HistoryEvent {
     Attempted(Box<Attempt>),
     Shadowed(Box<Shadowed>),
     Reported(Box<Reported>),
+    /// It got the result of that query's run.
+    Cached {
+        filled_by: QueryId,
+        saved_cpu_millis: u64,
+        delivered: u64,
+    },
     /// Segue's own account of the error with which the query has ended.
     Explained(String),
     /// What it waits for now.
@@ -151,6 +157,8 @@ pub enum Basis {
     /// The status of a run that has ended. Its figures are rounded.
     Status,
     LastPage,
+    /// The status of a run that was stopped, once its workers have reported.
+    Settled,
 }
 
 /// A copy of the query, run on another group.

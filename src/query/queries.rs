@@ -21,6 +21,7 @@ use crate::engine::{Fault, QueryError, QueryId};
 use crate::fleet::{Fleet, Member};
 use crate::link::BackendId;
 use crate::results::Results;
+use crate::results::cache::Cache;
 use crate::telemetry::METRICS;
 use crate::telemetry::traces::Span;
 
@@ -46,12 +47,15 @@ pub struct Queries {
     pub holds: Holds,
     pub statements: Statements,
     pub results: Results,
+    pub cache: Cache,
     pub admission: Arc<Admission>,
     pub fleet: Arc<Fleet>,
     pub history: Arc<dyn HistorySink>,
     pub abandoned_after: Millis,
     pub(super) checks: Calls<Check>,
     pub(super) discards: Calls<Discard>,
+    pub(super) stopped: Calls<super::driver::reports::Stopped>,
+    pub(super) fills: Calls<super::driver::filling::Complete>,
 }
 
 /// Calls to clusters that the driver is to make.
@@ -66,8 +70,9 @@ impl<T> Calls<T> {
         Self { sender, receiver: receiver.into() }
     }
 
-    pub fn offer(&self, call: T) {
-        let _ = self.sender.try_send(call);
+    /// False if there is no room.
+    pub fn offer(&self, call: T) -> bool {
+        self.sender.try_send(call).is_ok()
     }
 }
 
@@ -75,17 +80,21 @@ impl Queries {
     pub fn new(config: &Config, fleet: Arc<Fleet>, history: Arc<dyn HistorySink>) -> Self {
         let abandoned_after = millis(config.timeouts.abandoned_query);
         let admission = Admission::new(fleet.clone());
+        let results = Results::new(&config.limits, &config.state_dir);
         Self {
             table: Table::new(admission.clone(), abandoned_after),
             holds: Holds::new(abandoned_after),
             statements: Statements::new(config.limits.kept_statements),
-            results: Results::new(&config.limits, &config.state_dir),
+            cache: Cache::new(config.limits.cache_memory, results.memory().clone()),
+            results,
             admission,
             fleet,
             history,
             abandoned_after,
             checks: Calls::new(),
             discards: Calls::new(),
+            fills: Calls::new(),
+            stopped: Calls::new(),
         }
     }
 
@@ -182,7 +191,7 @@ impl Queries {
                 self.results.discard(proof);
             }
             Action::DiscardRun { step, failure } => self.discard_run(first, &step, failure, client),
-            Action::Check(check) => self.checks.offer(check),
+            Action::Check(check) => _ = self.checks.offer(check),
         }
         None
     }
@@ -192,6 +201,9 @@ impl Queries {
     }
 
     fn record_outcome(&self, first: QueryId, step: &Step, outcome: Outcome, source: Source) {
+        if step.may_write() {
+            self.cache.writes.end(step.id);
+        }
         let backend = self.backend_of(step);
         if let (Some(backend), Some(details)) = (&backend, &step.details) {
             match &outcome {

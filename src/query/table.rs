@@ -311,7 +311,7 @@ impl Live {
 impl Held {
     fn follow(&mut self, step: &Step, admission: &Arc<Admission>) {
         match (&step.state, step.backend, &step.details) {
-            (State::Preflight | State::Queued, _, Some(details)) => {
+            (State::Preflight | State::Queued, _, Some(details)) if !details.route.is_cached => {
                 if !matches!(self.place, Place::InQueue(..)) {
                     let arrival = Arrival {
                         id: step.id,

@@ -1,6 +1,7 @@
 //! How instances learn of one another's queries: through their logs in the database, and down a pipe at an upgrade.
 
 pub mod handover;
+mod hearing;
 mod instances;
 mod ledger;
 mod record;

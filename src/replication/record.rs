@@ -1,4 +1,4 @@
-//! A step, a hold or a quota's spending, as instances tell one another of it.
+//! A step, a hold, a write or a quota's spending, as instances tell one another of it.
 //!
 //! Every release reads these records, and runs beside the one before. So their names never change, and fields are
 //! only ever added. A new field must be safe to ignore.
@@ -14,6 +14,7 @@ use crate::identity::{Labels, Principal};
 use crate::link::BackendId;
 use crate::query::{self, Details, Hold, HoldKind, Progress, Queries, Query, State, Step};
 use crate::routing::{self, Nature, Route};
+use crate::sql::Changes;
 use crate::telemetry::traces::Trace;
 
 /// A hold's id is this, and then its digest.
@@ -45,6 +46,9 @@ pub(super) struct Record {
     /// A record with this is about a quota's account, and nothing else.
     #[serde(skip_serializing_if = "Option::is_none")]
     spending: Option<Spending>,
+    /// A record with this is about a write, and nothing else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Changes>,
 }
 
 fn is_false(value: &bool) -> bool {
@@ -89,7 +93,11 @@ struct Origin {
     vetting: Option<Nature>,
     second_chance: Option<String>,
     may_be_shadowed: bool,
-    /// Segue 0.1.0 leaves these five out.
+    /// Segue 0.1.0 leaves these seven out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    changes: Option<Changes>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    cached: bool,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     labels: Labels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -177,7 +185,16 @@ impl Record {
         )
     }
 
+    pub fn of_write((id, changes): crate::results::cache::Write) -> (QueryId, Self) {
+        (id, Self { changes: Some(changes), ..Self::default() })
+    }
+
     pub fn merge_into(self, id: QueryId, queries: &Queries) {
+        if let Some(changes) = self.changes {
+            let is_over = queries.table.read(id, Query::is_live) == Some(false);
+            queries.cache.writes.hear((if is_over { QueryId::NONE } else { id }, changes));
+            return;
+        }
         if let Some(spending) = &self.spending {
             return queries.admission.accounts().merge(spending, self.seen);
         }
@@ -233,6 +250,8 @@ impl Origin {
             need,
             reason,
             writes,
+            changes,
+            is_cached,
             resumable,
             is_unordered,
             preflight,
@@ -265,6 +284,8 @@ impl Origin {
             labels: labels.clone(),
             waited: Some(details.waited).filter(|waited| *waited > 0),
             writes: Some(*writes),
+            changes: *changes,
+            cached: *is_cached,
             resumable: *resumable,
             unordered: *is_unordered,
             fingerprint: details.fingerprint,
@@ -291,6 +312,8 @@ impl Origin {
             },
             reason: self.reason,
             writes: self.writes.unwrap_or(!surely_reads),
+            changes: self.changes.or((self.writes.is_none() && !surely_reads).then_some(Changes::EVERYTHING)),
+            is_cached: self.cached,
             resumable: self.resumable,
             is_unordered: self.unordered,
             preflight: self.vetting,
@@ -374,7 +397,7 @@ mod tests {
         let step = read(of_format_1());
         assert_eq!((&step.state, step.progress), (&State::Queued, Progress::Polled));
         let mut expected = of_format_1();
-        expected["origin"]["writes"] = true.into();
+        (expected["origin"]["writes"], expected["origin"]["changes"]) = (true.into(), 0.into());
         assert_eq!(json!(Record::of_step(&step, false)), expected);
     }
 

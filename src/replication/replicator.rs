@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::hearing::Hearing;
 use super::instances::{self, Instance, NotForgotten};
 use super::ledger::SILENT_AFTER;
 use super::record::Record;
@@ -49,6 +50,7 @@ struct Log {
     /// The number of the latest batch that has been read, for each other instance.
     read_up_to: HashMap<i64, i64>,
     checkpoint: Millis,
+    hearing: Hearing,
 }
 
 pub struct Replicator {
@@ -82,7 +84,12 @@ impl Replicator {
             version: Some(env!("CARGO_PKG_VERSION").to_owned()),
             ..Report::default()
         };
-        let log = Log { own: identity.clone(), read_up_to: HashMap::new(), checkpoint: clock::now() };
+        let log = Log {
+            own: identity.clone(),
+            read_up_to: HashMap::new(),
+            checkpoint: clock::now(),
+            hearing: Hearing::default(),
+        };
         Self {
             queries,
             ledger,
@@ -172,10 +179,11 @@ impl Replicator {
     }
 
     async fn write(&self, own: &mut Report, all: bool) -> Result<()> {
-        let Queries { table, holds, statements, admission, fleet, .. } = &*self.queries;
+        let Queries { table, holds, statements, admission, fleet, cache, .. } = &*self.queries;
         // In this order, a statement that was sent on an older view of the fleet is in `sending` or in the batches.
         let (now, as_of) = (clock::now(), fleet.read_at.load(Ordering::Acquire));
         let sending = admission.sending();
+        let writes = Vec::from_iter(cache.writes.take_unshared(all));
         let (ids, digests) = (table.take_unshared(all), holds.take_unshared(all));
 
         let mut batches = Vec::new();
@@ -191,6 +199,9 @@ impl Replicator {
         for digests in Vec::from_iter(&digests).chunks(QUERIES_A_BATCH) {
             let record = |digest: &&u64| Some(Record::of_hold(**digest, &holds.get(**digest)?));
             batches.push(pack(own, &digests.iter().filter_map(record).collect::<Vec<_>>())?);
+        }
+        for some in writes.chunks(QUERIES_A_BATCH) {
+            batches.push(pack(own, &Vec::from_iter(some.iter().copied().map(Record::of_write)))?);
         }
         let mut to_store = Vec::new();
         for (proof, kept) in statements.unstored(STATEMENT_BYTES_A_ROUND) {
@@ -210,11 +221,13 @@ impl Replicator {
         } else {
             table.still_unshared(&ids);
             holds.still_unshared(digests);
+            cache.writes.still_unshared(writes);
         }
         written
     }
 
     async fn read(&self, log: &mut Log) -> Result<()> {
+        let began = clock::now();
         let reports = self.ledger.reports().await?;
         log.read_up_to.retain(|instance, _| reports.iter().any(|report| report.instance == *instance));
         for report in reports.iter().filter(|report| report.instance != self.identity.instance) {
@@ -229,6 +242,7 @@ impl Replicator {
                 }
             }
         }
+        log.hearing.follow(&reports, self.identity.instance, began, &self.queries.cache.writes);
         *self.reports.lock() = reports.into();
         Ok(())
     }
@@ -238,6 +252,16 @@ impl Replicator {
             record.merge_into(id, &self.queries);
         }
         Ok(())
+    }
+
+    /// The other instances, if the database is down. This one then does not know their latest queries.
+    pub fn out_of_reach(&self) -> Vec<String> {
+        let (reports, has_failed) = (self.reports(), self.rounds.lock().has_failed);
+        let others = reports.iter().filter(|report| has_failed && report.instance != self.identity.instance);
+        others
+            .filter(|report| !report.is_gone(&reports, clock::now()))
+            .map(|report| report.address.clone())
+            .collect()
     }
 
     pub async fn instances(&self) -> Result<Vec<Instance>> {

@@ -1,9 +1,10 @@
-//! Pages that Segue holds: to resume a read on another cluster, and to have the next page ready.
+//! Pages that Segue holds: to resume a read on another cluster, to have the next page ready, and to answer a repeat.
 //!
 //! All of it belongs to one instance. Losing it never makes a result wrong.
 
 mod affinity;
 mod budget;
+pub mod cache;
 mod delivered;
 mod encoding;
 mod matcher;

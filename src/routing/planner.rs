@@ -98,6 +98,7 @@ impl Planner {
             },
             reason: decision.reason,
             writes: !facts.only_reads,
+            changes: crate::sql::Changes::of(&facts).filter(|_| submission.streaming.is_none()),
             is_unordered: facts.is_unordered(),
             ..Route::default()
         };

@@ -20,6 +20,10 @@ pub struct Route {
     pub reason: String,
     /// The statement may write. Unknown syntax counts as a write.
     pub writes: bool,
+    /// What a write changes that another query could read.
+    pub changes: Option<crate::sql::Changes>,
+    /// It waits for a result from the cache, and not for a place.
+    pub is_cached: bool,
     /// It can be run again even after it has delivered rows.
     pub resumable: bool,
     /// Its rows may surely come in any order.

@@ -11,6 +11,7 @@ use super::instance::Instance;
 use crate::engine::{QueryError, QueryId};
 use crate::link::Link;
 use crate::query::Answer;
+use crate::query::driver::cached::CachedPage;
 use crate::query::driver::drain::{self, Drain};
 use crate::query::driver::polls::{self, Poll};
 use crate::query::driver::{cancel, submit};
@@ -48,6 +49,15 @@ impl From<Answer> for Page {
                 }
                 None => Self::leading_to(id, next),
             },
+            Answer::Cached(CachedPage { id, entry, next }) => {
+                let page =
+                    entry.filter(|_| next.is_some()).map(|entry| entry.rows.plain(r#"{"id":0"#).unwrap());
+                let page: serde_json::Value =
+                    page.map_or_else(Default::default, |page| serde_json::from_slice(&page).unwrap());
+                let rows: Vec<[u32; 1]> = serde_json::from_value(page["data"].clone()).unwrap_or_default();
+                Self { id, next, rows: rows.concat(), error: None }
+            }
+            Answer::Adopt(_, answer) => Self::from(*answer),
             Answer::Failed(id, error) => Self::failed(id, error.message),
             Answer::Finished(id) | Answer::NotFound(id) => Self::failed(id, "not found".to_owned()),
         }
@@ -98,6 +108,9 @@ impl Instance {
                 headers: &HeaderMap::new(),
                 caller: &instance.caller,
             };
+            if driver.queries.cache.goes_on_without_client(&link.state) {
+                return true;
+            }
             if instance.world.coordinator(backend.name(), |it| it.is_down) {
                 return polls::cancel_failed(driver, &poll).await;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use super::world::{State, World, pause};
-use crate::engine::{QueryId, QueryStatus, Statement};
+use crate::engine::{QueryId, QueryStatus, Sources, Statement};
 use crate::fleet::Member;
 use crate::identity::Caller;
 use crate::query::{Access, Clusters, FirstPage, Posted};
@@ -131,6 +131,7 @@ impl World {
                 Reply::Page { rows: Vec::new(), error: Some(error.clone()), is_last: true }
             }
             _ => {
+                state.last_fetched.insert(id, crate::clock::now());
                 let rows = token.checked_sub(EMPTY_PAGES).and_then(|page| run.pages.get(page as usize));
                 Reply::Page { rows: rows.cloned().unwrap_or_default(), error: None, is_last: token == last }
             }
@@ -166,7 +167,7 @@ impl Clusters for World {
         let mut state = self.state.lock();
         state.posts += 1;
         let id: QueryId = format!("q{}", state.posts).parse().unwrap();
-        let State { coordinators, results, table_version, .. } = &mut *state;
+        let State { coordinators, results, table_version, writes, askers, .. } = &mut *state;
         let coordinator = coordinators.get_mut(to.name()).unwrap();
         if coordinator.is_down {
             return Err(CallError::Refused);
@@ -177,7 +178,14 @@ impl Clusters for World {
         }
         assert!(!coordinator.is_drained, "a statement reached {}, which was drained", to.name());
         let sql = String::from_utf8(statement.sql.to_vec()).unwrap();
-        let pages = pages_of(&sql, *table_version);
+        let mut pages = pages_of(&sql, *table_version);
+        // The view `v` counts the rows of `t`. Its second row says which run this is.
+        if sql.contains("c.s.v") {
+            let count =
+                writes.iter().filter(|(sql, has_committed)| **has_committed && sql.contains("c.s.t")).count();
+            pages = vec![vec![count as u32], vec![askers.len() as u32]];
+            askers.push((id, statement.client().user().unwrap().into_owned(), sql.clone()));
+        }
         results.insert(id, pages.concat());
         coordinator.runs.insert(id, Run { sql, status: QueryStatus::Unknown, pages, latest_token: 0 });
         let page = FirstPage { id, next: Some((to.clone(), target(id, 0))), has_rows: false, report: None };
@@ -188,6 +196,12 @@ impl Clusters for World {
         self.let_in(on, access).await?;
         self.delete(on.name(), id, access.is_some_and(|access| access.target.is_some()));
         Ok(())
+    }
+
+    async fn sources(&self, on: &Member, _: QueryId, access: &Access) -> Result<Sources, CallError> {
+        self.let_in(on, Some(access)).await?;
+        let tables = ["v", "t"].map(|name| ["c", "s", name].map(String::from)).into();
+        Ok(Sources { tables, is_complete: true, functions: Vec::new() })
     }
 
     async fn status(

@@ -65,15 +65,19 @@ async fn a_capped_user_stays_under_the_cap_and_delays_nobody() {
 #[tokio::test(start_paused = true)]
 async fn two_instances_keep_to_one_rate() {
     fastrand::seed(2);
-    for (rate, a_minute, clients) in [("30/m", 30, 8), ("10/s", 600, 40)] {
+    // With a burst that is spent faster than the clocks differ, the instance that is behind starts nothing.
+    for (rate, a_minute, burst, clients) in [("30/m", 30, 5, 8), ("10/s", 600, 15, 40)] {
         let world = World::start(&["a"], "").await;
-        world.set("quota", "rate", json!({"rate": rate, "burst": 5}));
+        world.set("quota", "rate", json!({"rate": rate, "burst": burst}));
         let starts = Vec::from_iter(
             press(&world, &vec!["loop"; clients], 130_000).await["loop"].iter().map(|run| run[1]),
         );
         let first = starts.iter().min().unwrap();
         let count = starts.iter().filter(|at| (first + 10_000..first + 130_000).contains(*at)).count();
-        assert!((a_minute * 19 / 10..=a_minute * 2 + 5).contains(&count), "{rate}: {count} in two minutes");
+        assert!(
+            (a_minute * 19 / 10..=a_minute * 2 + burst).contains(&count),
+            "{rate}: {count} in two minutes"
+        );
     }
 }
 

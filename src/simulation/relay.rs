@@ -12,11 +12,14 @@ use super::instance::Instance;
 use super::world::pause;
 use crate::engine::Report;
 use crate::link::{Link, UrlState};
+use crate::query::Answer;
 use crate::query::PollError;
+use crate::query::driver::filling::{self, After};
 use crate::query::driver::polls::{self, PageFacts, Poll};
 use crate::query::driver::reports::LastPage;
 use crate::query::driver::rows::{self, Passed};
 use crate::query::driver::waiting;
+use crate::results::cache::{Adoption, NextPage};
 use crate::results::{NotResumed, PollKey, SentPage};
 use crate::upstream::CallError;
 
@@ -36,7 +39,11 @@ impl Instance {
     pub(super) async fn serve_get(self: &Arc<Self>, url: &str, is_awaited: &AtomicBool) -> Page {
         let (driver, link, headers) = (&self.driver, Link::parse(url), HeaderMap::new());
         if let Some(id) = waiting_id(url) {
-            return waiting::poll(driver, id, link.state, &headers, &self.caller).await.into();
+            let answer = waiting::poll(driver, id, link.state, &headers, &self.caller).await;
+            if let Answer::Adopt(adoption, _) = &answer {
+                self.adopt(adoption).await;
+            }
+            return answer.into();
         }
         let backend = driver.fleet.by_id(link.backend_id.unwrap()).await.unwrap();
         let id = parse_target(link.issued).0;
@@ -80,6 +87,21 @@ impl Instance {
         ready.page.clone()
     }
 
+    async fn adopt(&self, adoption: &Adoption) {
+        let (link, headers) = (Link::parse(&adoption.link), HeaderMap::new());
+        let backend = self.driver.fleet.by_id(link.backend_id.unwrap()).await.unwrap();
+        let poll = Poll {
+            id: adoption.run,
+            backend: &backend,
+            link: &link,
+            headers: &headers,
+            caller: &self.caller,
+        };
+        let _ = self.fetch(&poll, &false.into()).await;
+        filling::adoption_ended(&self.driver, adoption, &backend);
+        self.world.state.lock().pages_adopted += 1;
+    }
+
     fn begin_reading_ahead(self: &Arc<Self>, poll: &Poll, sent: Arc<ReadyPage>, next: String) {
         let (instance, id, backend) = (self.clone(), poll.id, poll.backend.clone());
         self.world.state.lock().pages_read_ahead += 1;
@@ -102,7 +124,7 @@ impl Instance {
         pause(0..if token < EMPTY_PAGES { slowest } else { slowest / 3 }).await;
         let (rows, error, is_last) = match reply {
             Reply::Page { rows, error, is_last } => (rows, error, is_last),
-            Reply::Gone if url.reader.is_some() => return Err(NotReady::Failed(PollError::Overtaken)),
+            Reply::Gone if url.may_be_overtaken() => return Err(NotReady::Failed(PollError::Overtaken)),
             Reply::Gone => return Err(NotReady::Gone),
             Reply::NotFound => return Err(NotReady::Failed(PollError::Forgotten)),
             Reply::Refused => return Err(NotReady::Failed(PollError::Unreachable(CallError::Refused))),
@@ -123,6 +145,13 @@ impl Instance {
         if polls_again {
             facts.next = Some(poll.backend.clone());
         }
+        let (report, next_target) =
+            (Report::of_error(error.as_deref()), target(id, token + u32::from(!polls_again)));
+        let after = match facts.next {
+            Some(_) => After::Next(NextPage(&next_target, poll.backend.backend.id, next_url)),
+            None => After::End(br#"{"columns":[]}"#, &report),
+        };
+        filling::take_page(&self.driver, poll, &facts, &rows, after);
         rows::keep(
             &self.driver,
             url,
@@ -130,10 +159,7 @@ impl Instance {
             SentPage { body: rows.clone(), encoding: None, rows: 0..rows.len() },
         )
         .await;
-        let next = facts
-            .next
-            .as_ref()
-            .map(|_| next_url.on(&target(id, token + u32::from(!polls_again)), poll.link.backend_id));
+        let next = facts.next.as_ref().map(|_| next_url.on(&next_target, poll.link.backend_id));
         let rows: Vec<[u32; 1]> = serde_json::from_slice(&[b"[", &rows[..], b"]"].concat()).unwrap();
         Ok(Arc::new(ReadyPage { page: Page { id, next, rows: rows.concat(), error }, facts, next_url }))
     }

@@ -44,9 +44,13 @@ pub struct State {
     /// The whole result of each run, also of those that are lost.
     pub results: BTreeMap<QueryId, Vec<u32>>,
     pub table_version: u32,
+    /// Each run that reads the view, with its user and its statement.
+    pub askers: Vec<(QueryId, String, String)>,
+    pub last_fetched: BTreeMap<QueryId, crate::clock::Millis>,
     /// The runs whose last page has gone out with no error, whether or not it arrived.
     pub served_to_the_end: Vec<crate::engine::QueryId>,
     pub pages_read_ahead: u32,
+    pub pages_adopted: u32,
     pub posts: u64,
     /// The most milliseconds that a page takes.
     pub slowest_page: u64,

@@ -3,6 +3,7 @@
 //! This is no parser. It takes linear time, never recurses, and tolerates syntax that it has never seen;
 //! what it cannot follow, it does not call a read.
 
+mod changes;
 mod choices;
 mod completeness;
 mod kinds;
@@ -10,16 +11,19 @@ mod lexer;
 mod line_breaks;
 mod ordering;
 mod relations;
+mod reuse;
 mod secret_text;
 mod secrets;
 mod statement;
 
 use std::collections::BTreeSet;
 
+pub use changes::{Changes, Slot};
 pub use choices::{chance, choice};
 pub use kinds::{Category, Kind};
 pub use line_breaks::restore_line_breaks;
 pub use ordering::Ordering;
+pub use reuse::{Reusable, is_metadata, is_volatile_function, may_keep};
 pub use secrets::{mask_literals, property_without_secrets, start_of, without_literals, without_secrets};
 pub use statement::{Executed, JsonBody, analyze};
 
@@ -51,6 +55,8 @@ pub struct Facts {
     pub may_hold_secrets: bool,
     /// Catalog, schema and name. Views are not expanded.
     pub tables: BTreeSet<[String; 3]>,
+    /// The table that a write changes, under each of its names. Empty if that is not known, or is not all.
+    pub targets: Vec<[String; 3]>,
     pub schemas: BTreeSet<[String; 2]>,
     pub catalogs: BTreeSet<String>,
     /// The same for statements that differ only in literals, comments, spacing and letter case.
@@ -75,6 +81,12 @@ impl Facts {
     pub fn schema_names(&self) -> BTreeSet<&str> {
         self.schemas.iter().map(|[_, schema]| schema.as_str()).collect()
     }
+}
+
+/// True if the text is one dotted name, and nothing more.
+pub fn is_one_name(text: &[u8]) -> bool {
+    let mut tokens = lexer::Tokens::new(text, lexer::Fingerprint::EMPTY);
+    !tokens.take_name().is_empty() && tokens.peek().is_none()
 }
 
 #[cfg(test)]

@@ -146,6 +146,8 @@ fn read_statement(tokens: &mut Tokens, mut names: Names) -> Facts {
         names.give_up("it is not a kind of statement that Segue knows");
     }
     let _ = tokens.take_words("IF EXISTS") || tokens.take_words("IF NOT EXISTS");
+    // A view keeps its owner's privileges, so a change of those is not confined to one table.
+    let has_table = matches!(target, Target::Table | Target::Branch | Target::Column);
     let (target, name) = take_target(tokens, &mut kind, target);
     kind = kinds::take_alteration(kind, tokens);
     match target {
@@ -172,6 +174,9 @@ fn read_statement(tokens: &mut Tokens, mut names: Names) -> Facts {
         } else {
             names.add_table(&new_name);
         }
+    }
+    if has_table && kind.category != Category::Describe && names.facts.problem.is_none() {
+        names.facts.targets = names.facts.tables.iter().cloned().collect();
     }
 
     if relations::walk(tokens, &mut names, kind) && kind.name == "CreateTable" {

@@ -92,6 +92,8 @@ entity!(query, "segue_query", #[derive(Default)] {
     /// The rank of the report that the six columns above are from.
     pub reported: Option<i64>,
     pub delivered_bytes: Option<i64>,
+    pub cached_from: Option<String>,
+    pub saved_cpu_millis: Option<i64>,
     /// True while usage counts the row as it stands, and otherwise null.
     pub is_summed: Option<bool>,
 });
@@ -160,7 +162,7 @@ entity!(session_key, "segue_session_key", {
 });
 
 entity!(sign_out, "segue_sign_out", #[derive(Copy, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)] {
-    /// The digest of a user's or a token's name.
+    /// The digest of a user's or a token's name, or of the settings that sessions rest on.
     #[sea_orm(primary_key, auto_increment = false)]
     pub login: i64,
     /// It ends that login's sessions which would expire from this time to the next, both included.

@@ -155,7 +155,12 @@ impl Store {
             self.with(async |db| {
                 let edit = Edit::begin(&db).await?;
                 let (old, version) = edit.read::<T>(name).await?;
-                if seen.is_some_and(|seen| seen != version) {
+                if seen == Some(0) && version != 0 {
+                    return Err(StoreError::Conflict(format!(
+                        "{} {name} has been made already; edit that one",
+                        T::KIND
+                    )));
+                } else if seen.is_some_and(|seen| seen != version) {
                     return Err(StoreError::stale(&format!("{} {name} has changed", T::KIND)));
                 }
                 let ((new, described), number) = (change(old)?, edit.number);

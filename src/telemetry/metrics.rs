@@ -55,6 +55,10 @@ metrics! {
     refused: IntCounterVec = "segue_queries_refused_total" ["error"], "Statements that Segue itself refused.";
     retries: IntCounterVec = "segue_query_retries_total" ["group", "backend"], "Queries run again after this backend failed them.";
     reads_resumed: IntCounterVec = "segue_reads_resumed_total" ["group"], "Reads that had delivered rows, and whose new run has caught up with them.";
+    cache_lookups: IntCounterVec = "segue_cache_lookups_total" ["group", "result"], "Statements of groups that have a cache: hit, shared (with an identical query's run), miss, bypass or not_cacheable.";
+    cache_saved_cpu: prometheus::CounterVec = "segue_cache_saved_cpu_seconds_total" ["group"], "The CPU time of the runs whose results the cache has given again.";
+    cache_bytes: IntGauge = "segue_cache_bytes", "The size of the results in the cache.";
+    cache_serving: IntGauge = "segue_cache_serving", "1 while this instance hears of every other one's writes, which it must to serve hits.";
     reads_not_resumed: IntCounterVec = "segue_reads_not_resumed_total" ["group", "reason"], "Reads that had delivered rows, lost their run and failed: changed, rows_not_kept or not_run_again.";
     results_not_kept: IntCounter = "segue_results_not_kept_total", "Reads whose delivered rows did not fit the budgets or the disk.";
     result_bytes: IntGaugeVec = "segue_result_bytes" ["place"], "What results take of their budgets: memory or disk.";

@@ -9,7 +9,7 @@ import { legend, plot } from "./plot.js";
 /** @param {string | number} minutes @param {number} [to] @returns {Promise<Stretch[]>} */
 export const activity = (minutes, to) => get(withParameters("/api/v1/activity", { minutes, to }));
 
-/** @param {Stretch[]} stretches @param {"queries" | "failed" | "cpuMillis" | "waitedMillis" | "processedBytes"} figure */
+/** @param {Stretch[]} stretches @param {"queries" | "failed" | "cached" | "savedCpuMillis" | "cpuMillis" | "waitedMillis" | "processedBytes"} figure */
 export const total = (stretches, figure) => stretches.reduce((sum, one) => sum + one[figure], 0);
 
 /** Each stretch of a plot leads to its queries. @param {Stretch[]} stretches */

@@ -14,10 +14,10 @@
  *   attempts: Attempt[], shadow: Shadow?, errorMessage: string?, errorLocation: {line: number, column: number}?, refusedBy: string?,
  *   rules: string[], tables: string[], waitedMillis: number?, waitedFor: string?, queuedMillis: number?, runningMillis: number?,
  *   cpuMillis: number?, processedRows: number?, processedBytes: number?, peakMemoryBytes: number?, deliveredBytes: number?,
- *   sessionProperties: Record<string, string>, preparedStatements: Record<string, string>}} Query
+ *   login: string?, cached: boolean, cachedFrom: string?, savedCpuMillis: number?, sessionProperties: Record<string, string>, preparedStatements: Record<string, string>}} Query
  * @typedef {{key: string?, queries: number, failed: number, cancelled: number, waitedMillis: number, queuedMillis: number,
  *   runningMillis: number, cpuMillis: number, processedRows: number, processedBytes: number, deliveredBytes: number,
- *   p50Millis: number?, p90Millis: number?, p99Millis: number?}} Usage
+ *   cached: number, savedCpuMillis: number, p50Millis: number?, p90Millis: number?, p99Millis: number?}} Usage
  */
 
 export class Refusal extends Error {

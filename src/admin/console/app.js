@@ -1,4 +1,5 @@
 import { Refusal, call, get } from "./api.js";
+import { cachePage } from "./cache.js";
 import { changesPage } from "./changes.js";
 import { button, fill, h, messageOf } from "./dom.js";
 import { fleetPage } from "./fleet.js";
@@ -11,7 +12,7 @@ import { CALLBACK, callbackPage, methods, signInPage } from "./sign-in.js";
 import { usagePage } from "./usage.js";
 
 /** @type {Record<string, (session: import("./api.js").Session) => Node[]>} */
-const PAGES = { "": fleetPage, queries: queriesPage, usage: usagePage, limits: limitsPage, "resource-groups": resourceGroupsPage, routing: routingPage, shadows: shadowsPage, changes: changesPage };
+const PAGES = { "": fleetPage, queries: queriesPage, usage: usagePage, limits: limitsPage, cache: cachePage, "resource-groups": resourceGroupsPage, routing: routingPage, shadows: shadowsPage, changes: changesPage };
 /** Those that the role user has. */
 const OWN_PAGES = ["queries", "usage"];
 const [, section, id] = location.pathname.split("/");

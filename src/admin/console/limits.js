@@ -17,10 +17,10 @@ const QUOTA = [
   { name: "tag", label: "Client tag", hint: "any" },
   { name: "group", label: "Group", hint: "any" },
   { name: "eachUser", label: "The limits are for", options: [["false", "all of them together"], ["true", "each user"]] },
-  { name: "maxRunning", label: "Most running" },
-  { name: "rate", label: "Rate", hint: "10/m" },
+  { name: "maxRunning", label: "Running at once" },
+  { name: "rate", label: "Rate", hint: "such as 10/m" },
   { name: "burst", label: "Burst", hint: "one period's" },
-  { name: "cpu", label: "CPU time", hint: "10h/d" },
+  { name: "cpu", label: "CPU time", hint: "such as 10h/d" },
   { name: "priority", label: "Priority", hint: "0" },
 ];
 
@@ -58,7 +58,7 @@ export function limitsPage({ mayEdit }) {
       card("Blocks", mayEdit && button("Add block", "", () => askToBlock({}, page.refresh)), blocks.length === 0 ? h("p", "soft", "Nothing is blocked.") : table(blocks, [
         ["Blocks", ({ user, source, fingerprint, message }) => [subject({ user, source, fingerprint }), h("small", {}, message)], "wide wrap"],
         ["Since", (one) => [time(one.created), h("small", {}, `by ${one.author}`)]],
-        ["Until", (one) => (one.expires ? time(one.expires) : "it is lifted"), "tight"],
+        ["Until", (one) => (one.expires ? time(one.expires) : "no end"), "tight"],
         ["", (one) => mayEdit && h("div", "end", remove("Lift", `block ${one.id}`, `/api/v1/blocks/${one.id}`))],
       ])),
       card("Quotas", mayEdit && button("Add quota", "primary", () => edit()), quotas.length === 0 ? h("p", "soft", "A quota caps a user, a source or a tag, or gives it priority.") : table(quotas, [

@@ -18,13 +18,14 @@ use super::{Admin, ApiError, Reply};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
-const PAGES: [&str; 10] = [
+const PAGES: [&str; 11] = [
     "/",
     "/oidc/callback",
     "/queries",
     "/queries/{id}",
     "/usage",
     "/limits",
+    "/cache",
     "/resource-groups",
     "/routing",
     "/shadows",
@@ -41,6 +42,7 @@ const FILES: &[(&str, &str)] = files![
     "activity.js",
     "api.js",
     "app.js",
+    "cache.js",
     "cancel.js",
     "changes.js",
     "dom.js",

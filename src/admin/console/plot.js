@@ -29,7 +29,7 @@ export function plot({ title, times, series, isTime, label, link }) {
   /** @param {number | null} value @param {number} index */
   const bar = (value, index) => (value ? `M${(index * gap + 0.6).toFixed(1)} ${HEIGHT}V${Math.min(HEIGHT - 1, Number(y(value)))}h${(gap - 1.2).toFixed(1)}V${HEIGHT}` : "");
   /** A line is broken where there is no value. @param {number | null} value @param {number} index @param {(number | null)[]} values */
-  const point = (value, index, values) => (value === null ? "" : `${values[index - 1] == null ? "M" : "L"}${((index + 0.5) * gap).toFixed(1)} ${y(value)}h0`);
+  const point = (value, index, values) => (value === null ? "" : `${values[index - 1] == null ? "M" : "L"}${((index + 0.5) * gap).toFixed(1)} ${y(value)}${values[index - 1] == null && values[index + 1] == null ? "m-2 0h4" : "h0"}`);
   const said = (/** @type {number} */ index) => series.map(({ name, values: { [index]: value } }) => `${name}: ${value === null ? "none" : label(value)}`);
   return svg(
     "svg",

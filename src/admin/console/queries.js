@@ -74,7 +74,7 @@ export function queriesPage({ role, seeSql }) {
     ["Query", (query) => [link(query), query.errorName && h("small", "bad", clip([query.errorName, query.errorMessage].filter(Boolean).join(": ")))], "wide"],
     ["User", (query) => clip(query.user)],
     ["Source", (query) => clip(query.source)],
-    ["Backend", (query) => clip(query.backend ?? "–")],
+    ["Backend", (query) => clip(query.backend ?? (query.cached ? "(cache)" : "–"))],
     ["CPU", (query) => duration(query.cpuMillis), "number"],
     ["Time", elapsed, "number"],
   ]), () => empty("No query matches", h("p", "soft", "Queries appear here a moment after they arrive.")));

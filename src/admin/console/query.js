@@ -51,13 +51,15 @@ export function queryPage({ role, seeSql }, id) {
     const pairs = (/** @type {Record<string, string>} */ all) => Object.entries(all).map(([name, value]) => h("div", {}, h("code", {}, `${name} = ${value}`)));
     const session = [...pairs(query.sessionProperties), ...pairs(query.preparedStatements)];
     const notes = [
-      query.outcome && !query.reachedCluster && "No cluster has had this statement, so nobody has checked its user.",
+      query.outcome && !query.reachedCluster && !query.cached && "No cluster has had this statement, so nobody has checked its user.",
       query.truncated && "History has only the start of this statement, or only part of its session.",
       query.masked && query.sql !== null && "What is masked is shown as ***.",
     ].filter(Boolean);
     return [
       h("div", "bar", h("h1", {}, query.id), outcome(query), h("div", "end", tools)),
       failure(query),
+      query.cachedFrom && h("p", "notice", "It got the result of ", h("a", { href: `/queries/${encoded(query.cachedFrom)}` }, query.cachedFrom),
+        ` from the cache, which saved ${duration(query.savedCpuMillis)} of CPU time.`),
       query.cpuMillis !== null && tiles([["Time", elapsed(query)], [query.ended ? "CPU time" : "CPU time so far", duration(query.cpuMillis)], ["Rows read", compact(query.processedRows)],
         ["Bytes read", size(query.processedBytes)], ["Peak memory", size(query.peakMemoryBytes)], ["Delivered", size(query.deliveredBytes)]]),
       timeline(query),
@@ -65,7 +67,7 @@ export function queryPage({ role, seeSql }, id) {
         query.sql === null ? h("p", "soft", seeSql ? "History keeps no SQL." : "You may not see SQL.") : h("pre", { tabindex: 0 }, statement(query)),
         notes.length > 0 && h("small", {}, notes.join(" "))),
       h("div", "plots",
-        card("Session", null, facts([["Started", time(query.created)], ["User", filter("user", user)], ["Source", filter("source", query.source)],
+        card("Session", null, facts([["Started", time(query.created)], ["User", filter("user", user)], ["Login", query.login], ["Source", filter("source", query.source)],
           ["Schema", [query.catalog, query.schema].filter(Boolean).join(".")], ["Tables", filters("table", query.tables)], ["Tags", filters("tag", query.clientTags)],
           ["Settings", session.length > 0 && session]])),
         card("Routing", null, facts([["Group", filter("group", query.group)], ["Backend", filter("backend", query.backend)], ["Why", query.reason],

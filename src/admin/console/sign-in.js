@@ -16,11 +16,12 @@ export async function signInPage(problem) {
   const byPassword = (/** @type {object} */ values) => post("/api/v1/session", values).then(() => location.reload());
   async function byProvider() {
     sessionStorage.returnTo = location.href;
-    location.assign((await post("/api/v1/session/oidc")).url);
+    location.assign((await post("/api/v1/session/oidc", { again: Boolean(problem) })).url);
   }
-  return h("section", "card narrow", h("h1", {}, "Sign in"),
+  return h("section", "card narrow sign-in", h("h1", {}, "Sign in"),
     problem && h("p", { class: "problem", role: "alert" }, problem),
     oidc && form([], {}, byProvider, h("button", "primary", "Use single sign-on")),
+    oidc && password && h("p", "soft", "or"),
     password && form(fields, {}, byPassword, h("button", oidc ? "" : "primary", "Sign in")),
     !password && !oidc && h("p", "soft", "This address is not in admin.allow_networks, and there is no other way to sign in."));
 }

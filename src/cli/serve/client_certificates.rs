@@ -62,7 +62,16 @@ impl ClientCertVerifier for ClientCertificates {
         issuers: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.current()?.verify_client_cert(own, issuers, now)
+        self.current()?.verify_client_cert(own, issuers, now).inspect_err(|error| {
+            let subject = x509_parser::parse_x509_certificate(own).map(|(_, own)| own.subject().to_string());
+            let why = match error {
+                Error::InvalidCertificate(rustls::CertificateError::Other(_)) => {
+                    format!("it must be of version 3, and no CA's; issue it with basicConstraints=CA:FALSE ({error})")
+                }
+                _ => error.to_string(),
+            };
+            tracing::info!(subject = ?subject.unwrap_or_default(), "a client certificate is refused: {why}");
+        })
     }
 
     fn verify_tls12_signature(

@@ -43,19 +43,27 @@ impl Import {
     fn listeners(&mut self) {
         let has_tls =
             self.take_flag("/requestRouter/ssl") | self.take_flag("/serverConfig/http-server.https.enabled");
-        let bound = self.take("/serverConfig/node.bind-ip").filter(|_| !has_tls);
-        let host = match bound.as_deref().unwrap_or(if has_tls { "127.0.0.1" } else { "0.0.0.0" }) {
+        let keystore =
+            has_tls.then(|| self.take_pem("/serverConfig/http-server.https.keystore.path")).flatten();
+        let lacks_tls = has_tls && keystore.is_none();
+        self.set("tls.certificate", keystore);
+        let bound = self.take("/serverConfig/node.bind-ip").filter(|_| !lacks_tls);
+        let host = match bound.as_deref().unwrap_or(if lacks_tls { "127.0.0.1" } else { "0.0.0.0" }) {
             host if host.contains(':') => format!("[{host}]"),
             host => host.to_owned(),
         };
         let ports = [
-            "/requestRouter/port",
+            if has_tls && !lacks_tls {
+                "/serverConfig/http-server.https.port"
+            } else {
+                "/requestRouter/port"
+            },
             "/serverConfig/http-server.http.port",
             "/serverConfig/http-server.https.port",
         ];
         let port = ports.into_iter().find_map(|pointer| self.take(pointer));
         self.set("listen", format!("{host}:{}", port.as_deref().unwrap_or("8080")));
-        if has_tls {
+        if lacks_tls {
             self.note("TLS is NOT carried over, so Segue listens on loopback only. Export the keystore as PEM, and set tls and listen.");
         }
         if self.take_flag("/serverConfig/http-server.process-forwarded") {
@@ -184,6 +192,14 @@ impl Import {
         places
             .find(|place| place.is_file())
             .or_else(|| Some(own.with_file_name(named.file_name()?)).filter(|it| it.is_file()))
+    }
+
+    /// The path of a keystore or a truststore, if it is at hand and Segue can read it as it is.
+    pub(super) fn take_pem(&mut self, pointer: &str) -> Option<String> {
+        let file = self.find_file(Path::new(self.theirs.pointer(pointer)?.as_str()?))?;
+        let text = crate::config::read_text(&file).ok()?;
+        let is_plain = text.contains("-----BEGIN CERTIFICATE") && !text.contains("ENCRYPTED");
+        is_plain.then(|| self.take(pointer))?.map(|_| file.display().to_string())
     }
 
     fn find_rule_file(&mut self, named: &Path) -> PathBuf {

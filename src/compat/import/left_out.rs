@@ -8,7 +8,7 @@ const LOGS: &str = "Segue logs to standard error, which journald keeps.";
 const FORWARDING: &str = "Segue sends forwarding headers unless a cluster refuses them.";
 const STREAMS: &str = "Segue has no limit on a reply.";
 const COOKIES: &str = "Segue keeps a browser and an OAuth 2 login on one cluster, with no setting.";
-const CERTIFICATES: &str = "It is not in use without a signing key, and a token has one audience.";
+const CERTIFICATES: &str = "It is not in use without a signing key.";
 const PREDICTOR: &str = "Segue asks the cluster for its estimate: see groups.NAME.cost.";
 
 /// The first whose start matches counts.
@@ -28,6 +28,10 @@ const REASONS: &[(&str, &str)] = &[
     ("backendState.ssl", "The scheme of each backend's URL decides."),
     ("backendState.xForwardedProtoHeader", FORWARDING),
     ("backendState", "Probes need a user name for a password."),
+    (
+        "clientCertificateJwtAuthentication.jwtAudiences",
+        "A token has one audience, so all clusters must accept the first.",
+    ),
     ("clientCertificateJwtAuthentication", CERTIFICATES),
     ("requestAnalyzerConfig.clientCertificate", CERTIFICATES),
     ("requestAnalyzerConfig.maxBodySize", "Segue reads every statement, up to limits.statement_size."),

@@ -17,6 +17,8 @@ const ROLES: [(&str, &str); 3] = [("admin", "admin"), ("api", "viewer"), ("user"
 struct Privileges {
     patterns: Vec<(&'static str, String)>,
     presets: Vec<(&'static str, String)>,
+    /// Those of them that have no password of their own.
+    in_directory: Vec<(&'static str, String)>,
 }
 
 impl Privileges {
@@ -69,7 +71,7 @@ impl Import {
                     let hash = hash_password(&password.replace("$${", "${"))?;
                     self.push("admin.users", json!({"name": name, "password_hash": hash, "role": role}));
                 }
-                None => {}
+                None => privileges.in_directory.push((role, name)),
             }
         }
         Ok(())
@@ -134,8 +136,11 @@ impl Import {
             self.note(format!("admin.ldap is NOT set, since {named} is not on this host. Copy it beside this file, and import again."));
             return Ok(());
         };
-        if !self.roles("ldap", patterns, &privileges.presets) {
+        if !self.roles("ldap", patterns, &privileges.in_directory) {
             return Ok(());
+        }
+        if patterns.iter().any(|(_, pattern)| !pattern.contains("(?s)")) {
+            self.note("A pattern in admin.ldap.roles must match all of a user's groups, one to a line. Start it with (?s), or list the group's DN instead.");
         }
         if let Some(other) = for_roles.filter(|other| *other != named) {
             self.note(format!("Segue reads groups from the directory that checks the password, and not from that of {other}."));
@@ -205,7 +210,12 @@ impl Import {
                 self.push("identity.user_mapping", Value::from_iter(fields));
             }
         }
-        self.note("Segue will not start until you set tls.client_ca to your users' CA, exported from the truststore as PEM.");
+        let users_ca = self.take_pem("/serverConfig/http-server.https.truststore.path");
+        if users_ca.is_none() || self.ours["tls"].is_null() {
+            self.note("Segue will not start until you set tls, with your users' CA in tls.client_ca. Export the stores as PEM.");
+        } else {
+            self.set("tls.client_ca", users_ca);
+        }
         Ok(())
     }
 }

@@ -12,7 +12,9 @@ mod tail;
 pub use conversion::Conversion;
 pub use head::{Head, HeadError, MAX_HEAD, UriField};
 pub use opening::Opening;
-pub use own::{failed_page, finished_page, head_with_link, queued_page};
+pub use own::{
+    Closing, cached_last_page, failed_page, finished_page, head_with_link, queued_page, rest_of_cached_page,
+};
 pub use rows::{Data, each_row};
 pub use stats::add_wait;
 pub use tail::Tail;

@@ -1,6 +1,8 @@
 //! The pages that Segue writes itself.
 
-use serde_json::json;
+use bytes::Bytes;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use crate::clock::Millis;
 use crate::engine::{QueryError, QueryId};
@@ -43,15 +45,60 @@ pub fn failed_page(id: QueryId, origin: &str, age: Millis, error: &QueryError) -
 
 /// Clients show `note` as a warning.
 pub fn queued_page(id: QueryId, origin: &str, age: Millis, next: &str, note: Option<&str>) -> String {
-    let warnings = note.map(|note| {
-        json!({"warningCode": {"code": 0, "name": "SEGUE_WAITING"}, "message": format!("Segue: {note}")})
-    });
-    let warnings = json!(warnings.as_slice());
+    let warnings = json!(note.map(|note| warning("SEGUE_WAITING", note)).as_slice());
     format!(
         r#"{},"stats":{},"warnings":{warnings}}}"#,
         head_with_link(id, origin, next),
         stats("QUEUED", age)
     )
+}
+
+fn warning(name: &str, note: &str) -> Value {
+    json!({"warningCode": {"code": 0, "name": name}, "message": format!("Segue: {note}")})
+}
+
+/// What a cached result keeps of its run's last page.
+#[derive(serde::Deserialize)]
+pub struct Closing {
+    columns: Box<RawValue>,
+    #[serde(default)]
+    warnings: Vec<Box<RawValue>>,
+}
+
+impl Closing {
+    pub fn of(page: &[u8]) -> Option<Self> {
+        serde_json::from_slice(page).ok().filter(|closing: &Self| closing.columns.get().starts_with('['))
+    }
+
+    pub fn size(&self) -> usize {
+        self.warnings.iter().chain([&self.columns]).map(|part| part.get().len()).sum()
+    }
+}
+
+/// All that follows `head_with_link`. Each of `pages` is what a page had between the brackets of its `data`.
+pub fn rest_of_cached_page(closing: &Closing, pages: &[Bytes]) -> Vec<u8> {
+    let mut page = format!(r#","columns":{}"#, closing.columns).into_bytes();
+    page.reserve(pages.iter().map(|rows| rows.len() + 1).sum::<usize>() + 1024);
+    for (index, rows) in pages.iter().enumerate() {
+        page.extend_from_slice(if index == 0 { br#","data":["# } else { b"," });
+        page.extend_from_slice(rows);
+    }
+    page.extend((!pages.is_empty()).then_some(b']'));
+    page.extend_from_slice(format!(r#","stats":{},"warnings":[]}}"#, stats("RUNNING", 0)).as_bytes());
+    page
+}
+
+/// An instance that does not have the result has neither its closing nor a note of its age.
+pub fn cached_last_page(id: QueryId, origin: &str, age: Millis, kept: Option<(&Closing, String)>) -> String {
+    let (columns, warnings) = kept.map_or_else(Default::default, |(closing, note)| {
+        let own = warning("SEGUE_CACHED", &note).to_string();
+        let warnings = closing.warnings.iter().map(|warning| warning.get()).chain([&*own]);
+        (format!(r#","columns":{}"#, closing.columns), Vec::from_iter(warnings).join(","))
+    });
+    let mut stats = stats("FINISHED", age);
+    (stats["scheduled"], stats["progressPercentage"], stats["queuedTimeMillis"]) =
+        (true.into(), 100.0.into(), 0.into());
+    format!(r#"{}{columns},"stats":{stats},"warnings":[{warnings}]}}"#, head(id, origin))
 }
 
 pub fn finished_page(id: QueryId, origin: &str) -> String {
@@ -83,8 +130,6 @@ fn stats(state: &str, age: Millis) -> serde_json::Value {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
     use crate::engine::page::head::tests::captured_pages;
 

@@ -75,14 +75,11 @@ fn mapped(name: String, mappings: &[UserMapping]) -> Result<String, String> {
         if !mapping.allow {
             break;
         }
-        let mut pieces = mapping.user.split('$');
-        let mut user = pieces.next().unwrap_or_default().to_owned();
-        for (number, rest) in pieces.filter_map(|piece| piece.split_at_checked(1)) {
-            user.extend(
-                number.parse().ok().and_then(|number| groups.get(number)).map(|group| group.as_str()),
-            );
-            user.push_str(rest);
-        }
+        let group = |number: &Option<usize>| {
+            number.and_then(|number| groups.get(number)).map_or("", |group| group.as_str())
+        };
+        let user: String =
+            mapping.user.iter().flat_map(|(text, number)| [text.as_str(), group(number)]).collect();
         return Ok((mapping.case)(user.trim()));
     }
     Err(format!("identity.user_mapping allows no user for {name}"))

@@ -64,6 +64,12 @@ impl Login {
         }
     }
 
+    /// Those of all the logins that these settings allow.
+    pub fn bases(settings: &AdminSettings) -> impl Iterator<Item = u64> {
+        let local = settings.users.iter().chain(&settings.tokens).map(|entry| Self::local(entry).basis);
+        local.chain(settings.oidc.as_deref().map(oidc_basis)).chain(settings.ldap.as_deref().map(ldap_basis))
+    }
+
     /// What it grants under today's settings.
     pub fn still_grants(self, settings: &AdminSettings) -> Option<Grant> {
         let bases = [settings.oidc.as_deref().map(oidc_basis), settings.ldap.as_deref().map(ldap_basis)];
@@ -150,7 +156,11 @@ impl SignIn {
             Ok(login)
         };
         let known = || self.accepted.get(&key);
-        let login = self.attempts.make((caller, &name), directory.is_some(), known, check).await?;
+        let login = self.attempts.make((caller, &name), directory.is_some(), known, check).await;
+        if let Err(NotSignedIn::WrongPassword) = login {
+            tracing::info!(client = %caller, user = ?name.chars().take(64).collect::<String>(), "a wrong name or password");
+        }
+        let login = login?;
         // A reload may have changed the role.
         Ok(local.map_or(login, Login::local))
     }

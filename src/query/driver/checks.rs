@@ -106,7 +106,11 @@ pub(super) async fn check(driver: &Driver, mut check: Check) -> Result<(), CallE
         Some(QueryStatus::Active | QueryStatus::Finishing) => Some(Basis::SoFar),
         Some(QueryStatus::Ended(_) | QueryStatus::CutShort(_)) => Some(Basis::Status),
     };
+    let was_stopped = matches!(status, Some(QueryStatus::Ended(Some(_)) | QueryStatus::CutShort(_)));
     driver.queries.handle(check.step, Event::Checked { check, status });
+    if was_stopped && driver.queries.table.read(check.step, |query| query.outcome().is_some()) == Some(true) {
+        driver.queries.stopped.offer(reports::Stopped { id: check.step, backend: backend.clone(), access });
+    }
     let is_unknown = |query: &Query| {
         matches!(query.outcome(), Some(Outcome::Failed(name)) if name == OUTCOME_UNKNOWN).then(|| query.id())
     };
@@ -129,7 +133,7 @@ async fn cancel(
 }
 
 /// A cluster may deny Segue's own login what it allows a query's user, and that user's login may have expired.
-async fn as_client_or_segue<'a, T, F>(
+pub(super) async fn as_client_or_segue<'a, T, F>(
     access: Option<&'a Access>,
     call: impl Fn(Option<&'a Access>) -> F,
 ) -> Result<T, CallError>

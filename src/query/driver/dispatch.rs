@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{Driver, reports};
+use super::{Driver, filling, reports};
 use crate::admission::Permit;
 use crate::clock;
 use crate::engine::{Report, Statement, translation};
@@ -13,6 +13,7 @@ use crate::identity::Caller;
 use crate::link::{BackendId, UrlState};
 use crate::query::machine::Event;
 use crate::query::{Access, Basis, Details, Ending, FirstPage, Outcome, Posted, Step};
+use crate::results::cache::NextPage;
 use crate::routing;
 use crate::telemetry::METRICS;
 use crate::upstream::CallError;
@@ -70,6 +71,12 @@ impl Dispatch {
         let reads_ahead = details.route.resumable
             && driver.fleet.snapshot().routing.of_group(&details.route.group).read_ahead;
         url.reader = reads_ahead.then_some(driver.queries.results.affinity.tag);
+        url.changes = details.route.changes;
+        url.changes.inspect(|changes| filling::note_write(driver, page.id, *changes));
+        if let Some(fill) = driver.queries.cache.fill_of(&url) {
+            let next = page.next.as_ref().map(|(holder, target)| NextPage(target, holder.backend.id, url));
+            driver.queries.cache.run_began(&fill, page.id, (&statement, &caller), next);
+        }
         driver.logins.accepted(&details.route.group, &statement.headers);
         METRICS.submitted.with_label_values(&[&backend.group, backend.name()]).inc();
 

@@ -14,6 +14,7 @@ use crate::query::{HoldKind, Progress, State};
 const MARGIN: Millis = 1000;
 /// Once a cluster has done with a query, a client that is silent for this long does not want the rest.
 const WAIT_FOR_LAST_PAGE: Millis = 20_000;
+const WAIT_FOR_OTHERS: Millis = 5000;
 const MAX_LISTED: usize = 100;
 const MAX_NAMED: usize = 5;
 
@@ -62,6 +63,26 @@ pub struct Unconfirmed {
 
 /// `on_cluster` is the coordinator's own count, or why there is none.
 pub async fn progress(driver: &Driver, backend: &Member, on_cluster: Result<u32, String>) -> Drain {
+    let (asked, mut drain) = (clock::now(), look(driver, backend, on_cluster.clone(), 0).await);
+    // This instance may have missed a short time in which the backend was active again, and another may not have.
+    if drain.drained {
+        while !driver.peers.unconfirmed(backend.backend.id, asked + MARGIN).is_empty()
+            && clock::now() < asked + WAIT_FOR_OTHERS
+        {
+            tokio::time::sleep(super::PACE).await;
+        }
+        drain = look(driver, backend, on_cluster, asked).await;
+    }
+    drain
+}
+
+/// The other instances must have read the fleet since `not_before`.
+async fn look(
+    driver: &Driver,
+    backend: &Member,
+    on_cluster: Result<u32, String>,
+    not_before: Millis,
+) -> Drain {
     let is_in_touch = driver.peers.exchange().await;
     let inactive_since = backend.backend.inactive_since();
     let mut drain =
@@ -70,7 +91,8 @@ pub async fn progress(driver: &Driver, backend: &Member, on_cluster: Result<u32,
     let mut unconfirmed = Vec::new();
     if let Some(since) = inactive_since {
         // The table is read again after the reports, so that it holds at least what they vouch for.
-        unconfirmed = driver.peers.unconfirmed(backend.backend.id, since.max(last_used) + MARGIN);
+        unconfirmed =
+            driver.peers.unconfirmed(backend.backend.id, since.max(last_used).max(not_before) + MARGIN);
         if drain.count_users(driver, backend) > last_used && unconfirmed.is_empty() {
             drain.waiting_for.push("a query that has only just ended".to_owned());
         }

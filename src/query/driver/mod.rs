@@ -2,10 +2,12 @@
 //!
 //! These functions wait for clusters and for other instances, and tell the query what they find. The query decides.
 
+pub mod cached;
 pub mod cancel;
 mod checks;
 mod dispatch;
 pub mod drain;
+pub mod filling;
 pub mod locate;
 mod logins;
 pub mod polls;
@@ -19,6 +21,7 @@ pub mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use http::HeaderMap;
 
 use super::machine::NoRetry;
@@ -65,6 +68,9 @@ pub enum Answer {
     },
     Failed(QueryId, QueryError),
     Finished(QueryId),
+    Cached(cached::CachedPage),
+    /// The client gets that answer, once its poll has fetched a page of the run that it shares.
+    Adopt(crate::results::cache::Adoption, Box<Answer>),
     /// The URL is not one that Segue gave out.
     NotFound(QueryId),
 }
@@ -109,6 +115,8 @@ impl Driver {
             self.queries.admission.run(),
             checks::make_checks(self),
             checks::discard_runs(self),
+            filling::run(self).boxed(),
+            reports::read_settled_costs(self).boxed(),
             self.shadows.run(&self.queries),
         );
     }

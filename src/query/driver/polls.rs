@@ -112,6 +112,9 @@ pub fn page_served(driver: &Driver, poll: &Poll, page: &PageFacts) {
     if page.id != poll.id {
         follow_new_id(driver, poll, page.id);
     }
+    if let Some(changes) = poll.link.state.changes {
+        super::filling::note_write(driver, page.id, changes);
+    }
     let progress = if !poll.link.state.retryable {
         Progress::RowsDelivered
     } else if page.may_have_rows {
@@ -168,10 +171,17 @@ pub async fn cancel_failed(driver: &Driver, poll: &Poll<'_>) -> bool {
 pub async fn last_page_delivered(
     driver: &Driver,
     id: QueryId,
-    backend: &Member,
+    backend: &Arc<Member>,
     url: &UrlState,
     page: LastPage,
 ) {
+    // One that fails before it runs has no workers.
+    let has_run = page.report.cost.elapsed_millis
+        > page.report.cost.queued_millis.map(|queued| queued.saturating_add(500));
+    if page.report.error.is_some() && has_run {
+        let access = driver.queries.table.with_held(id, |held| held.access.clone()).flatten();
+        driver.queries.stopped.offer(reports::Stopped { id, backend: backend.clone(), access });
+    }
     let ending = Ending::Ended(Outcome::of_error(page.report.error_name()));
     driver.queries.handle(id, Event::Closed { step: id, backend: Some(backend.backend.id), ending });
     // History has the query under its first id, which only another instance may know yet.

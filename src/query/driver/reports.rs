@@ -1,15 +1,50 @@
 //! Tells history what runs have cost, and why they failed.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+
 use super::Driver;
+use super::checks::as_client_or_segue;
 use crate::clock;
 use crate::engine::page::Tail;
 use crate::engine::{QueryId, Report};
+use crate::fleet::Member;
 use crate::link::UrlState;
-use crate::query::{Basis, HistoryEvent, Outcome, Query, Reported};
+use crate::query::{Access, Basis, HistoryEvent, Outcome, Query, Reported};
 
 /// A run's cost so far is read after this many seconds, and then ever less often.
 const FIRST_PAUSE: u32 = 2;
 const LONGEST_PAUSE: u32 = 30;
+
+/// Workers report their cost about once a second, so a run that was stopped has its true cost only after this.
+const SETTLES_IN: Duration = Duration::from_millis(2500);
+const SETTLING_AT_ONCE: usize = 500;
+
+/// A run that has been cancelled, or has failed.
+pub struct Stopped {
+    pub id: QueryId,
+    pub backend: Arc<Member>,
+    pub access: Option<Arc<Access>>,
+}
+
+/// Never returns.
+pub(super) async fn read_settled_costs(driver: &Driver) {
+    let mut stopped = driver.queries.stopped.receiver.lock().await;
+    let stopped = futures::stream::poll_fn(|context| stopped.poll_recv(context));
+    stopped.for_each_concurrent(SETTLING_AT_ONCE, |run| read_settled_cost(driver, run)).await;
+}
+
+async fn read_settled_cost(driver: &Driver, Stopped { id, backend, access }: Stopped) {
+    tokio::time::sleep(SETTLES_IN).await;
+    let ask = |access| driver.clusters.status(&backend, id, access);
+    if !backend.retired
+        && let Ok((_, report)) = as_client_or_segue(access.as_deref(), ask).await
+    {
+        record(driver, id, Basis::Settled, Report { error: None, ..report }, None);
+    }
+}
 
 #[derive(Clone)]
 pub struct LastPage {

@@ -95,6 +95,7 @@ async fn catch_up(
 pub async fn keep(driver: &Driver, polled: &UrlState, next: &UrlState, page: SentPage) {
     if let (Some(token), Some(from), Some(to)) = (&polled.token, polled.delivered, next.delivered)
         && from != to
+        && polled.cache != Some(crate::link::CacheRole::Adopts)
     {
         driver.queries.results.keep(token, page, from, to).await;
     }

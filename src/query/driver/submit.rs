@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cancel::{self, NotCancelled};
 use super::dispatch::Dispatch;
 use super::locate::{self, NotLocated};
-use super::{Answer, Driver, PACE, new_id, waiting};
+use super::{Answer, Driver, PACE, cached, new_id, waiting};
 use crate::admission::{Blocked, Permit};
 use crate::clock;
 use crate::engine::{Engine, ErrorKind, QueryError, QueryId, Statement};
@@ -65,7 +65,10 @@ pub async fn submit(driver: &Driver, mut submission: Submission) -> Answer {
     details.trace = begin_trace(&mut statement);
     let dispatch = Dispatch { statement, caller, details, url, ruling, tried: Vec::new() };
     match destination {
-        Destination::Group { may_wait } => to_group(driver, dispatch, may_wait).await,
+        Destination::Group { may_wait } => match cached::ticket(driver, &dispatch, &facts) {
+            Some(ticket) => Box::pin(cached::submit(driver, dispatch, ticket)).await,
+            None => to_group(driver, dispatch, may_wait).await,
+        },
         Destination::Backend { backend, transaction } => {
             Box::pin(to_backend(driver, dispatch, backend, transaction)).await
         }
@@ -106,7 +109,7 @@ fn begin_trace(statement: &mut Statement) -> Option<Box<Trace>> {
     Some(Box::new(trace))
 }
 
-async fn to_group(driver: &Driver, mut dispatch: Dispatch, may_wait: bool) -> Answer {
+pub(super) async fn to_group(driver: &Driver, mut dispatch: Dispatch, may_wait: bool) -> Answer {
     dispatch.details.may_be_shadowed = may_wait;
     if dispatch.details.route.preflight.is_some() {
         let why = Blocked::by_limit("it is to be checked first".to_owned());

@@ -13,13 +13,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::dispatch::Dispatch;
 use super::logins::{self, Login};
 use super::submit::{count_verdict, refuse_dispatch};
-use super::{Answer, Driver, PACE, new_id};
+use super::{Answer, Driver, PACE, cached, new_id};
 use crate::admission::{Admission, Blocked};
 use crate::clock;
 use crate::engine::request::waiting_path;
 use crate::engine::{Engine, ErrorKind, QueryError, QueryId, Statement};
 use crate::identity::Caller;
-use crate::link::{Token, UrlState};
+use crate::link::{CacheRole, Token, UrlState};
 use crate::query::machine::{Event, NoRetry, Reply};
 use crate::query::table::PendingVerdict;
 use crate::query::{Access, Attempt, Claim, Details, Ending, HistoryEvent, Outcome, Posted, Started, Step};
@@ -27,7 +27,7 @@ use crate::routing::Verdict;
 use crate::telemetry::METRICS;
 
 /// The engines hold a poll for as long.
-const HOLD_POLL: Duration = Duration::from_secs(1);
+pub(super) const HOLD_POLL: Duration = Duration::from_secs(1);
 
 /// Puts a new query in its group's queue. `blocked` is what it waits for.
 pub(super) async fn enqueue(driver: &Driver, dispatch: Dispatch, blocked: Blocked) -> Answer {
@@ -91,6 +91,9 @@ pub async fn poll(
     caller: &Arc<Caller>,
 ) -> Answer {
     let Some(token) = url.token else { return Answer::NotFound(id) };
+    if url.cache == Some(CacheRole::HasRows) {
+        return cached::last_page(driver, id, token.proof());
+    }
     let details = match driver.find_step(id).await {
         Some(Step { details: Some(details), backend: None, .. }) if details.proof == token.proof() => details,
         Some(Step { details: Some(_), .. }) => return Answer::NotFound(id),
@@ -108,23 +111,24 @@ pub async fn poll(
     let poll = WaitPoll { driver, id, details, token, url, headers, caller };
     match poll.details.route.preflight {
         Some(_) => poll.await_verdict().await,
+        None if poll.details.route.is_cached => cached::poll(&poll).await,
         None => poll.await_turn().await,
     }
 }
 
-struct WaitPoll<'a> {
-    driver: &'a Driver,
-    id: QueryId,
-    details: Arc<Details>,
+pub(super) struct WaitPoll<'a> {
+    pub driver: &'a Driver,
+    pub id: QueryId,
+    pub details: Arc<Details>,
     token: Token,
-    url: UrlState,
+    pub url: UrlState,
     headers: &'a HeaderMap,
     caller: &'a Arc<Caller>,
 }
 
 impl WaitPoll<'_> {
     /// Tells the query of an event. `Some` if that ends this poll.
-    fn tell(&self, event: Event) -> Option<Answer> {
+    pub fn tell(&self, event: Event) -> Option<Answer> {
         let first = self.details.first;
         let client = || {
             // Some clients send no user with their polls.
@@ -159,12 +163,12 @@ impl WaitPoll<'_> {
         self.close(Ending::HandedOver(BASE64_STANDARD.encode(self.token.seal(link.into_bytes()))));
     }
 
-    fn fail(&self, error: QueryError) -> Answer {
+    pub fn fail(&self, error: QueryError) -> Answer {
         self.driver.queries.fail(self.id, None, &error);
         Answer::Failed(self.details.first, error)
     }
 
-    fn still_queued(&self, note: Option<String>) -> Answer {
+    pub fn still_queued(&self, note: Option<String>) -> Answer {
         queued(self.details.first, self.id, UrlState { stalled_since: None, ..self.url }, note)
     }
 
@@ -224,7 +228,7 @@ impl WaitPoll<'_> {
     }
 
     /// A block stops the queries that wait too, but not one that has run and is only moving.
-    fn refusal_by_block(&self) -> Option<String> {
+    pub fn refusal_by_block(&self) -> Option<String> {
         let sender = self.details.route.sender(Some(self.details.fingerprint));
         let snapshot = self.driver.fleet.snapshot();
         Some(snapshot.policy.block_of(&sender, clock::now()).filter(|_| self.details.retries == 0)?.refusal())
@@ -356,8 +360,7 @@ impl WaitPoll<'_> {
 
     async fn join_queue(&self, verdict: &Verdict) -> Answer {
         count_verdict(verdict);
-        let (id, now) = (QueryId::internal('w', self.details.proof), clock::now());
-        let mut next = self.details.after_wait(now);
+        let mut next = self.details.after_wait(clock::now());
         let route = next.route_mut();
         route.writes = self.url.writes;
         route.follow(verdict);
@@ -368,7 +371,13 @@ impl WaitPoll<'_> {
             stalled_since: None,
             ..self.url
         };
-        self.driver.queries.handle(id, Event::Began(Step::waiting(id, next, now)));
+        self.move_to_queue(next, url).await
+    }
+
+    /// Ends a wait that was not for a place, and begins the one that is.
+    pub async fn move_to_queue(&self, next: Details, url: UrlState) -> Answer {
+        let id = QueryId::internal('w', self.details.proof);
+        self.driver.queries.handle(id, Event::Began(Step::waiting(id, next, clock::now())));
         self.close_with_link(url.on(&waiting_path(id), None));
         self.driver.peers.exchange().await;
         queued(self.details.first, id, url, None)

@@ -537,7 +537,11 @@ impl Query {
 
     /// It waits or runs, as far as Segue knows.
     pub fn is_live(&self) -> bool {
-        self.outcome().is_none() && self.steps.iter().any(Step::is_open)
+        self.outcome().is_none() && self.has_open_step()
+    }
+
+    pub fn has_open_step(&self) -> bool {
+        self.steps.iter().any(Step::is_open)
     }
 
     pub fn is_cancel_requested(&self) -> bool {
@@ -562,7 +566,8 @@ impl Query {
 
     /// After this time nothing more can be asked about it, unless something happens meanwhile.
     pub fn forgotten_at(&self) -> Millis {
-        let is_over = !self.has_moved() && !self.steps.iter().any(Step::is_open);
+        let is_hit = matches!(&self.steps[..], [step] if step.route().is_some_and(|route| route.is_cached));
+        let is_over = (is_hit || !self.has_moved()) && !self.steps.iter().any(Step::is_open);
         self.seen() + if is_over { KEEP_ENDED.min(self.abandoned_after) } else { self.abandoned_after }
     }
 }

@@ -11,7 +11,7 @@ use crate::sql;
 
 /// The words of the engines' usual messages. They write data with quotes or without, so only a list is safe.
 const VOCABULARY: &str = "a aborted abandoned access actual address after against aggregate aggregation alias all allowed \
-    already also ambiguous an and any appear applied are argument arguments array as at authentication available be because \
+    already also ambiguous an and any appear applied apply are argument arguments array as at authentication available be because \
     been before bigint boolean bound bounds but by call can canceled cancelled cannot cast catalog change char clause client \
     cluster column columns compare condition configured connect connection connector constant contain contains convert \
     correlated could cpu create data date decimal definition delete denied deterministic different directory distinct \

@@ -42,6 +42,11 @@ pub struct QueryRecord {
     pub peak_memory_bytes: Option<i64>,
     /// The size of its rows as JSON, before compression. Null unless it is a read that Segue could resume.
     pub delivered_bytes: Option<i64>,
+    /// It got its result from the cache, or from an identical query's run.
+    pub cached: bool,
+    /// The query whose run gave that result, and the CPU time of that run.
+    pub cached_from: Option<String>,
+    pub saved_cpu_millis: Option<i64>,
     /// The first 60 that its statement names. Empty for a caller who may not see SQL.
     pub tables: Vec<String>,
     pub user: Option<String>,
@@ -61,7 +66,7 @@ pub struct QueryRecord {
     pub reason: Option<String>,
     /// Each run of a query that waited or was run again.
     pub attempts: Vec<AttemptRecord>,
-    /// False if no cluster has had it: Segue refused it, or it never left the queue. Its user is then only a claim.
+    /// False if no cluster has had it: Segue refused it, it never left the queue, or it is `cached`.
     pub reached_cluster: bool,
     /// The same for all statements of one transaction, and null outside any.
     pub transaction: Option<String>,
@@ -150,6 +155,9 @@ impl QueryRecord {
             processed_bytes: row.processed_bytes,
             peak_memory_bytes: row.peak_memory_bytes,
             delivered_bytes: row.delivered_bytes,
+            cached: row.cached_from.is_some(),
+            cached_from: row.cached_from,
+            saved_cpu_millis: row.saved_cpu_millis,
             tables: parsed(row.table_names.as_deref()),
             user: row.user_name,
             login: row.login_name,

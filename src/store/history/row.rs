@@ -57,6 +57,11 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>, kept: KeptSql) 
                 errors.extend(error.map(|error| ClusterError { query_id: row.query_id.clone(), at, error }));
                 add_report(row, at, &reported);
             }
+            HistoryEvent::Cached { filled_by, saved_cpu_millis, delivered } => {
+                (row.cached_from, row.saved_cpu_millis) =
+                    (Some(filled_by.to_string()), Some(figure(saved_cpu_millis)));
+                row.delivered_bytes = Some(figure(delivered));
+            }
             HistoryEvent::Explained(message) => drop(row.error_message.get_or_insert(storable(&message))),
             HistoryEvent::Waits(cause) => row.waited_for = Some(storable(&cause)),
             HistoryEvent::Waited(millis) => row.waited_millis = row.waited_millis.max(Some(millis)),

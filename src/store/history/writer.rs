@@ -266,6 +266,7 @@ fn size(event: &HistoryEvent) -> usize {
         }
         HistoryEvent::Explained(text) | HistoryEvent::Waits(text) => return QUEUE_SLOT + text.len(),
         HistoryEvent::Seen
+        | HistoryEvent::Cached { .. }
         | HistoryEvent::Waited(_)
         | HistoryEvent::Ended(_)
         | HistoryEvent::Corrected(_) => return QUEUE_SLOT,

@@ -48,6 +48,7 @@ struct Counted {
     processed_bytes: Option<i64>,
     peak_memory_bytes: Option<i64>,
     delivered_bytes: Option<i64>,
+    saved_cpu_millis: Option<i64>,
     /// A row without it notes only the end of a query.
     has_start: bool,
 }
@@ -164,6 +165,7 @@ fn counted() -> sea_orm::Select<Entity> {
         ProcessedBytes,
         PeakMemoryBytes,
         DeliveredBytes,
+        SavedCpuMillis,
     ];
     Entity::find()
         .select_only()
@@ -206,6 +208,8 @@ impl Counted {
             (Figure::ProcessedBytes, self.processed_bytes),
             (Figure::PeakMemoryBytes, self.peak_memory_bytes),
             (Figure::DeliveredBytes, self.delivered_bytes),
+            (Figure::Cached, self.saved_cpu_millis.map(|_| 1)),
+            (Figure::SavedCpuMillis, self.saved_cpu_millis),
         ] {
             sums.set(figure, value.unwrap_or(0));
         }

@@ -80,7 +80,7 @@ mod tests {
         sums.set(Figure::CpuMillis, -300);
         sums.set_finished_in(2);
         let packed = |more: &[u8]| {
-            let figures = [&[2, 0xd7, 4, 0, 0, 4, 0, 0, 0, 0, 0, 0, 0][..], more].concat();
+            let figures = [&[2, 0xd7, 4, 0, 0, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0][..], more].concat();
             vec![[&b"\x03ann"[..], &[figures.len() as u8], &figures, &[2, 9, 2]].concat()]
         };
         assert_eq!(pack([("ann", sums.clone()), ("nothing", Sums::default())]), packed(&[]));

@@ -21,9 +21,11 @@ pub enum Figure {
     ProcessedBytes,
     PeakMemoryBytes,
     DeliveredBytes,
+    Cached,
+    SavedCpuMillis,
 }
 
-const FIGURES: usize = Figure::DeliveredBytes as usize + 1;
+const FIGURES: usize = Figure::SavedCpuMillis as usize + 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sums {
