@@ -213,7 +213,7 @@ async function limits() {
   await page.getByRole("row", { name: /10\/m .* of 10h\/d/ }).waitFor();
   await press(`Edit ${HOSTILE}`);
   await page.request.patch(`${admin}/api/v1/quotas/${encodeURIComponent(HOSTILE)}`, { data: { priority: 3 } });
-  await save({ "Most running": "2" });
+  await save({ "Running at once": "2" });
   await sees("has changed since you read it");
   await page.keyboard.press("Escape");
 }

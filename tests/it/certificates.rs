@@ -171,7 +171,7 @@ async fn a_holders_query_waits_and_resumes_on_any_instance_and_its_token_is_kept
 async fn a_subject_is_mapped_as_java_prints_it() {
     let Some(keytool) = installed(cache_file("engines/trino/bin/keytool")) else { return };
     let sim = Sim::start("a", Trino);
-    let mapping = "user_from: subject, user_mapping: [{pattern: '.*CN=test.*', allow: false}, {pattern: 'CN=(\\w+), OU=(\\w+)', user: '$1_$2', case: lower}, {pattern: '(.*O=.*)'}]";
+    let mapping = "user_from: subject, user_mapping: [{pattern: '.*CN=test.*', allow: false}, {pattern: 'CN=(\\w+), OU=(?<unit>\\w+)', user: '$1_$${unit}', case: lower}, {pattern: '(.*O=.*)'}]";
     let segue = start(mapping, &backends(&[(&sim, "")]), None).await;
     let custom = |id: &[u64]| DnType::CustomDnType(id.to_vec());
     let odd = pki::issue_for(subject(&[
@@ -249,5 +249,42 @@ async fn on_real_engines_current_user_is_the_certificates_for_python_and_java() 
         java.arg(&segue.url).current_dir(folder).env("JAVA_TOOL_OPTIONS", stores.join(" "));
         assert_eq!(output_of(java).await, "cy\n");
         segue.run(&["backend", "remove", library]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_revoked_certificate_is_refused_and_so_is_a_list_that_would_not_count() {
+    let sim = Sim::start("a", Trino);
+    let segue = start("", &backends(&[(&sim, "")]), None).await;
+    let time = rcgen::date_time_ymd(2020, 1, 1);
+    let list = |serial: u64| {
+        let revoked = rcgen::RevokedCertParams {
+            serial_number: serial.into(),
+            revocation_time: time,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let params = rcgen::CertificateRevocationListParams {
+            this_update: time,
+            next_update: rcgen::date_time_ymd(2020, 2, 1),
+            crl_number: serial.into(),
+            issuing_distribution_point: None,
+            revoked_certs: vec![revoked],
+            key_identifier_method: rcgen::KeyIdMethod::Sha256,
+        };
+        params.signed_by(&pki::CA).unwrap().pem().unwrap()
+    };
+    let mut params = subject(&[(DnType::CommonName, "cy")]);
+    params.serial_number = Some(7.into());
+    let cy = holding(&pki::issue_for(params), segue.client(Trino));
+    let file = std::fs::read_to_string(segue.file("segue.yml")).unwrap();
+    std::fs::write(segue.file("segue.yml"), file.replace("ca.pem", "ca.pem, client_crl: crl.pem")).unwrap();
+    std::fs::write(segue.file("crl.pem"), list(6) + &list(7)).unwrap();
+    segue.fails(&["reload"]).await;
+    eventually("the log has the cause", async || segue.log().contains("two lists")).await;
+    for (serial, status) in [(6, 200), (7, 403)] {
+        std::fs::write(segue.file("crl.pem"), list(serial)).unwrap();
+        segue.run(&["reload"]).await;
+        assert_eq!(cy.post("SELECT 1").await.status(), status);
     }
 }

@@ -4,6 +4,7 @@
 mod abuse;
 mod access;
 mod backend_api;
+mod cache;
 mod certificates;
 mod command_line;
 mod console;
@@ -25,6 +26,7 @@ mod old_gateway;
 mod outcomes;
 mod pages;
 mod preflight;
+mod real_cache;
 mod real_engines;
 mod real_mvel;
 mod real_outcomes;

@@ -17,6 +17,15 @@ const WRONG: &str = "Basic YW5uOndyb25n";
 
 /// With its https URL. Its plain port stays open, for the script that starts it.
 pub async fn secured(engine: Engine, lines: &[&str]) -> Option<(Running, String)> {
+    secured_with(engine, lines, &[]).await
+}
+
+/// The same with more files. The users ann and bob have the password hunter2.
+pub async fn secured_with(
+    engine: Engine,
+    lines: &[&str],
+    more: &[(&str, &str)],
+) -> Option<(Running, String)> {
     let (mut hash, port) = ([0; 64], free_address().port());
     ring::pbkdf2::derive(
         ring::pbkdf2::PBKDF2_HMAC_SHA1,
@@ -27,7 +36,7 @@ pub async fn secured(engine: Engine, lines: &[&str]) -> Option<(Running, String)
     );
     let files = [
         ("tls.pem", &*pki::issue()),
-        ("password.db", &format!("ann:1000:ab:{}", hash.map(|byte| format!("{byte:02x}")).concat())),
+        ("password.db", &format!("ann:1000:ab:{0}\nbob:1000:ab:{0}", hex::encode(hash))),
         (
             "password-authenticator.properties",
             "password-authenticator.name=file\nfile.password-file=etc/password.db",
@@ -35,7 +44,9 @@ pub async fn secured(engine: Engine, lines: &[&str]) -> Option<(Running, String)
     ];
     let https = format!("http-server.https.port={port}");
     let common = ["http-server.https.enabled=true", &https, "http-server.https.keystore.path=etc/tls.pem"];
-    let running = with_files(engine, &files, "password-authenticators", &[&common, lines].concat()).await?;
+    let running =
+        with_files(engine, &[&files, more].concat(), "password-authenticators", &[&common, lines].concat())
+            .await?;
     Some((running, format!("https://localhost:{port}")))
 }
 

@@ -211,3 +211,30 @@ ldapUserBaseDn: dc=example,dc=com\nldapUserSearch: (&(objectClass=person)(cn=${{
         );
     }
 }
+
+#[tokio::test]
+async fn a_session_that_a_reload_has_ended_does_not_come_back() {
+    let (first, second) = (local_user(), local_user());
+    let segue =
+        Segue::on(&format!("admin: {{allow_networks: [{{network: 127.0.0.1, role: admin}}], {first}}}"))
+            .await;
+    let sign_in = async || {
+        let request = http()
+            .post(format!("{}/api/v1/session", segue.admin))
+            .json(&json!({"name": "root", "password": "hunter2"}));
+        request.send().await.unwrap().headers()["set-cookie"]
+            .to_str()
+            .unwrap()
+            .split(';')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    let (cookie, file) = (sign_in().await, std::fs::read_to_string(segue.file("segue.yml")).unwrap());
+    for text in [file.replace(&first, &second), file] {
+        std::fs::write(segue.file("segue.yml"), text).unwrap();
+        segue.run(&["reload"]).await;
+        assert_eq!(said(session(&segue).header("cookie", &cookie)).await, "127.0.0.1/32 is admin");
+    }
+    assert_eq!(said(session(&segue).header("cookie", sign_in().await)).await, "root is admin");
+}

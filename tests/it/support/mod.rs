@@ -19,7 +19,7 @@ pub use ::segue::engine::Engine::{self, Presto, Trino};
 pub use client::{Client, Query, http, raw_exchange};
 pub use segue::{Segue, backends, segue_command};
 pub use serde_json::{Value, json};
-pub use sim::{Fault, SLUG_MARK, Sim};
+pub use sim::{Fault, SLUG_MARK, Seen, Sim};
 
 /// Lets the tests call admin routes on the query port too.
 pub const LOOPBACK_ADMIN: &str = "admin: {allow_networks: [{network: 127.0.0.1, role: admin}]}\n";
