@@ -8,12 +8,12 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Segue at {{ $labels.instance }} cannot be scraped"}
       - alert: SegueGroupHasNoBackend
-        expr: sum by (group) (segue_backend_healthy * segue_backend_active) == 0
+        expr: sum by (group) ((segue_backend_asleep == 1 or segue_backend_healthy) * segue_backend_active) == 0
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Group {{ $labels.group }} has no healthy, active backend"}
       - alert: SegueBackendUnusable
-        expr: max by (backend) (segue_backend_active * (1 - segue_backend_healthy + segue_backend_ejected)) > 0
+        expr: max by (backend) (segue_backend_active * (1 - segue_backend_healthy + segue_backend_ejected) unless segue_backend_asleep == 1) > 0
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Backend {{ $labels.backend }} is unhealthy or ejected"}

@@ -4,7 +4,7 @@ use sea_orm::DbBackend;
 use sea_orm_migration::prelude::*;
 use sea_orm_migration::schema::*;
 
-use super::new_table;
+use super::{add_columns, new_table};
 
 #[derive(DeriveMigrationName)]
 pub struct Migration;
@@ -85,23 +85,4 @@ impl MigrationTrait for Migration {
         }
         Ok(())
     }
-}
-
-/// Older MySQL copies the table for each statement, and SQLite takes only one column in each.
-async fn add_columns(
-    manager: &SchemaManager<'_>,
-    table: &'static str,
-    columns: Vec<ColumnDef>,
-) -> Result<(), DbErr> {
-    let at_once = if manager.get_database_backend() == DbBackend::Sqlite { 1 } else { columns.len() };
-    for some in columns.chunks(at_once) {
-        if !manager.has_column(table, some[0].get_column_name()).await? {
-            let mut alter = Table::alter().table(table).take();
-            for column in some {
-                alter.add_column(column.clone());
-            }
-            manager.alter_table(alter).await?;
-        }
-    }
-    Ok(())
 }

@@ -13,6 +13,7 @@ mod m06_former_parents;
 mod m07_costs;
 mod m08_settings;
 mod m09_session_keys;
+mod m10_steward;
 pub mod resource_groups;
 
 use sea_orm::DbBackend;
@@ -42,6 +43,7 @@ fn lists() -> [(&'static str, Vec<Migration>); 2] {
                 Box::new(m07_costs::Migration),
                 Box::new(m08_settings::Migration),
                 Box::new(m09_session_keys::Migration),
+                Box::new(m10_steward::Migration),
             ],
         ),
     ]
@@ -89,4 +91,23 @@ fn new_table(manager: &SchemaManager, name: &'static str) -> TableCreateStatemen
         table.character_set("utf8mb4");
     }
     table
+}
+
+/// Older MySQL copies the table for each statement, and SQLite takes only one column in each.
+async fn add_columns(
+    manager: &SchemaManager<'_>,
+    table: &'static str,
+    columns: Vec<ColumnDef>,
+) -> Result<(), DbErr> {
+    let at_once = if manager.get_database_backend() == DbBackend::Sqlite { 1 } else { columns.len() };
+    for some in columns.chunks(at_once) {
+        if !manager.has_column(table, some[0].get_column_name()).await? {
+            let mut alter = Table::alter().table(table).take();
+            for column in some {
+                alter.add_column(column.clone());
+            }
+            manager.alter_table(alter).await?;
+        }
+    }
+    Ok(())
 }

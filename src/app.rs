@@ -16,6 +16,7 @@ use crate::query::{Driver, Queries};
 use crate::replication::Replicator;
 use crate::routing::Planner;
 use crate::store::{FleetSync, HistoryWriter, Store};
+use crate::{notifications, steward};
 
 /// After this, the fleet starts from its copy on disk.
 const WAIT_FOR_DATABASE: Duration = Duration::from_secs(3);
@@ -68,7 +69,7 @@ impl App {
     }
 
     /// Starts the background work on the current runtime, and returns what serves the two listeners.
-    pub fn start(&self) -> (Gateway, AdminListener) {
+    pub fn start(&self, listeners: Vec<std::os::fd::RawFd>) -> (Gateway, AdminListener) {
         let Admin { store, sync, sessions, .. } = &*self.admin;
         let driver = self.driver.clone();
         tokio::spawn(async move { driver.run().await });
@@ -83,7 +84,17 @@ impl App {
             store.clone().follow_cpu_quotas(self.fleet.clone(), self.driver.queries.admission.clone()),
         );
         tokio::spawn(sessions.clone().share());
-        tokio::spawn(crate::notifications::watch(self.config.load_full(), self.fleet.clone(), store.clone()));
+        let notifier = notifications::Notifier::start(&config);
+        tokio::spawn(notifications::watch(
+            notifier.clone(),
+            config.clone(),
+            self.fleet.clone(),
+            store.clone(),
+        ));
+        let (driver, fleet, holder) = (self.driver.clone(), self.fleet.clone(), fastrand::i64(1..));
+        let controls =
+            steward::Live { holder, fleet, store: store.clone(), sync: sync.clone(), notifier, listeners };
+        tokio::spawn(async move { steward::run(&driver, &controls).await });
         tokio::spawn(watch_fleet(self.fleet.clone(), sync.clone(), self.replicator.clone()));
 
         let runtime = tokio::runtime::Handle::current();

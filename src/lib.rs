@@ -8,6 +8,7 @@ pub mod app;
 mod blocking;
 pub mod cli;
 pub mod clock;
+pub mod compare;
 pub mod compat;
 pub mod config;
 mod digest;
@@ -29,6 +30,7 @@ pub mod routing;
 #[cfg(test)]
 mod simulation;
 pub mod sql;
+pub mod steward;
 pub mod store;
 pub mod telemetry;
 pub mod upstream;

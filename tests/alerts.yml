@@ -143,3 +143,12 @@ tests:
       - alertname: SegueManyRefusals
         eval_time: 18m
         exp_alerts: [{exp_labels: {severity: warning, error: QUERY_QUEUE_FULL}, exp_annotations: {summary: "Segue keeps refusing queries with QUERY_QUEUE_FULL"}}]
+  - interval: 1m
+    input_series:
+      - {series: 'segue_backend_active{group="etl",backend="a"}', values: 1x20}
+      - {series: 'segue_backend_healthy{group="etl",backend="a"}', values: 0x20}
+      - {series: 'segue_backend_ejected{group="etl",backend="a"}', values: 0x20}
+      - {series: 'segue_backend_asleep{group="etl",backend="a"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: SegueGroupHasNoBackend, eval_time: 18m}
+      - {alertname: SegueBackendUnusable, eval_time: 18m}

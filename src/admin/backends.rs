@@ -44,7 +44,15 @@ pub fn list(admin: &Admin) -> Vec<StoredBackend> {
 
 pub fn find(admin: &Admin, name: &str) -> Reply<StoredBackend> {
     let found = list(admin).into_iter().find(|backend| backend.name == name);
-    found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("there is no backend named '{name}'")))
+    found.ok_or_else(|| unknown(name))
+}
+
+pub fn member(admin: &Admin, name: &str) -> Reply<std::sync::Arc<crate::fleet::Member>> {
+    admin.fleet.snapshot().named(name).cloned().ok_or_else(|| unknown(name))
+}
+
+fn unknown(name: &str) -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, format!("there is no backend named '{name}'"))
 }
 
 /// A URL as the table is to have it.

@@ -27,7 +27,7 @@ pub struct BackendStatus {
     pub group: String,
     pub weight: u32,
     pub active: bool,
-    /// `healthy`, `unknown`, `starting`, `shutting_down`, `inactive`, `no_workers`, `not_a_coordinator`, `down`, or `invalid`
+    /// `healthy`, `unknown`, `starting`, `shutting_down`, `inactive`, `no_workers`, `not_a_coordinator`, `down`, `asleep`, `waking`, or `invalid`
     /// for a stored row whose URL is no good.
     pub health: String,
     /// The same for people, with its cause.
@@ -45,6 +45,8 @@ pub struct BackendStatus {
     pub catalogs: Option<Vec<String>>,
     /// The file or flag that declares it; null for a backend in the database.
     pub declared_in: Option<String>,
+    /// Null unless the file gives it `on_demand`.
+    pub on_demand: Option<crate::fleet::power::Power>,
 }
 
 impl From<&Member> for BackendStatus {
@@ -67,6 +69,7 @@ impl From<&Member> for BackendStatus {
             workers: load.and_then(|load| load.workers),
             catalogs: member.catalogs().map(|names| names.iter().cloned().collect()),
             declared_in: member.declared_in.clone(),
+            on_demand: member.power.clone(),
         }
     }
 }

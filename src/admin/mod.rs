@@ -20,12 +20,14 @@ mod monitoring;
 mod openapi;
 mod parameters;
 mod quotas;
+mod rollouts;
 mod route;
 mod rule_trial;
 mod rules;
 mod session_keys;
 mod sessions;
 mod sign_in;
+mod sleep;
 mod usage;
 
 use std::sync::Arc;
@@ -43,6 +45,7 @@ pub use groups::GroupStatus;
 pub use instances::Reloaded;
 pub use listener::AdminListener;
 pub use quotas::QuotaStatus;
+pub use rollouts::RolloutStatus;
 pub use route::{Explanation, Question};
 pub use rule_trial::Trial;
 pub use rules::Pushed;
@@ -81,6 +84,8 @@ pub fn router(admin: Arc<Admin>, extra: Routes) -> Router {
         .merge(cache::routes())
         .merge(sign_in::guarded_routes())
         .merge(drain::routes())
+        .merge(sleep::routes())
+        .merge(rollouts::routes())
         .merge(instances::routes())
         .merge(fleet_status::routes())
         .merge(history::routes())

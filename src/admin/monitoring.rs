@@ -8,6 +8,7 @@ use utoipa_axum::routes;
 
 use super::access::Arrival;
 use super::{Admin, ApiError, Reply, Routes, State};
+use crate::fleet::power::Phase;
 use crate::inbound::ACTIVITY;
 use crate::telemetry::METRICS;
 
@@ -56,6 +57,8 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         &METRICS.backend_running,
         &METRICS.backend_queued,
         &METRICS.backend_workers,
+        &METRICS.backend_asleep,
+        &METRICS.backend_wanted,
     ];
     gauges.iter().for_each(|gauge| gauge.reset());
     for member in &admin.fleet.snapshot().members {
@@ -81,6 +84,14 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
             load.map(|load| load.running),
             load.map(|load| load.queued),
             load.and_then(|load| load.workers),
+            Some(
+                member
+                    .power
+                    .as_ref()
+                    .is_some_and(|power| power.phase != Phase::Awake && power.failures == 0)
+                    .into(),
+            ),
+            member.power.as_ref().map(|_| member.is_wanted().into()),
         ];
         for (gauge, value) in gauges.iter().zip(values) {
             if let Some(value) = value {

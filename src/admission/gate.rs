@@ -189,6 +189,12 @@ impl Admission {
         &self.places.accounts
     }
 
+    /// The on-demand backends that waiting queries could use.
+    pub fn wanted_backends(&self) -> Vec<BackendId> {
+        let queues: Vec<_> = self.queues.iter().map(|queue| queue.clone()).collect();
+        queues.iter().flat_map(|queue| queue.lock().sleepers(&self.places)).collect()
+    }
+
     pub fn is_anyone_waiting(&self) -> bool {
         self.waiting.load(Ordering::SeqCst) > 0
     }

@@ -8,7 +8,7 @@ use crate::engine::{ErrorKind, QueryError};
 use crate::fleet::{Fleet, Member};
 use crate::link::BackendId;
 use crate::maps::{self, SharedMap};
-use crate::routing::{self, Ineligible, Route, Wanted};
+use crate::routing::{self, Route, Wanted};
 use crate::upstream::CallError;
 
 /// A chosen place can go to another group, or its backend be deactivated, before it is taken.
@@ -93,11 +93,20 @@ impl Places {
             Ok(member) => Ok(member.clone()),
             Err(none) => Err(Blocked {
                 is_transient: none.is_transient(),
-                is_full: none.reasons.iter().any(|(_, why)| matches!(why, Ineligible::Full(_))),
+                is_full: none.reasons.iter().any(|(_, why)| why.is_worth_waiting_for()),
                 is_by_quota: false,
                 error: none.into(),
             }),
         }
+    }
+
+    pub fn sleepers(&self, route: &Route) -> Vec<BackendId> {
+        let (snapshot, running) = (self.fleet.snapshot(), |backend| self.taken(backend));
+        let wanted = Wanted { running: Some(&running), dry_run: true, ..route.wanted(clock::now()) };
+        snapshot
+            .group(&route.group)
+            .map(|group| routing::sleepers(&snapshot, group, &wanted))
+            .unwrap_or_default()
     }
 
     pub fn choose_and_take(
@@ -111,7 +120,7 @@ impl Places {
             let taken = self.take(member.backend.id, purpose);
             // The fleet is read again after the count, so a drain either sees the count or is seen here.
             let snapshot = self.fleet.snapshot();
-            let is_active = snapshot.by_id(member.backend.id).is_some_and(|member| member.active);
+            let is_active = snapshot.by_id(member.backend.id).is_some_and(|member| member.takes_queries());
             let limit =
                 snapshot.group(&member.group).and_then(|group| group.settings.max_running_per_backend);
             if is_active && limit.is_none_or(|limit| taken <= limit) {

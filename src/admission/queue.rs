@@ -88,6 +88,14 @@ impl Queue {
         self.order.firsts().first().copied()
     }
 
+    /// The on-demand backends that would shorten it. None would for a query that a quota or a pause holds up.
+    pub fn sleepers(&self, places: &Places) -> Vec<BackendId> {
+        let firsts = self.order.firsts().into_iter().filter_map(|(_, id)| self.waiters.get(&id));
+        let lacks_only_a_place =
+            |waiter: &&Waiter| self.check(&waiter.arrival.route, &waiter.claims, places).is_ok();
+        firsts.filter(lacks_only_a_place).flat_map(|waiter| places.sleepers(&waiter.arrival.route)).collect()
+    }
+
     pub fn bell(&self, id: QueryId) -> Option<Arc<Notify>> {
         self.waiters.get(&id).map(|waiter| waiter.bell.clone())
     }

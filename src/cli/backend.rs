@@ -55,6 +55,8 @@ enum Action {
     Remove { name: String },
     /// Let a backend take new queries
     Activate { name: String },
+    /// Start an on-demand backend now
+    Wake { name: String },
     /// Stop new queries going to a backend
     Drain {
         name: String,
@@ -83,6 +85,10 @@ pub fn run(Args { action, api }: Args) -> anyhow::Result<()> {
         Action::Set { name, weight, group, url, external_url } => {
             let fields = json!({"weight": weight, "group": group, "url": url, "externalUrl": external_url});
             api.send::<()>(Method::PATCH, &format!("/api/v1/backends/{}", encoded(name)), &fields)?;
+            return show(name);
+        }
+        Action::Wake { name } => {
+            api.call(Method::POST, &format!("/api/v1/backends/{}/wake", encoded(name)), String::new())?;
             return show(name);
         }
         Action::Remove { name } => {

@@ -14,6 +14,7 @@ mod query;
 mod quota;
 mod reload;
 mod replay;
+mod rollout;
 mod route;
 mod rules;
 mod serve;
@@ -40,6 +41,8 @@ enum Command {
     Check(check::Args),
     /// List and change the backends of a running gateway
     Backend(backend::Args),
+    /// Replace a backend step by step, and undo that if the new one is worse
+    Rollout(rollout::Args),
     /// Change and pause the groups of a running gateway
     Group(group::Args),
     /// Show, try, push and roll back routing rules
@@ -77,6 +80,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(&args),
         Command::Backend(args) => backend::run(args),
+        Command::Rollout(args) => rollout::run(args),
         Command::Group(args) => group::run(args),
         Command::Rules(args) => rules::run(args),
         Command::Quota(args) => quota::run(args),

@@ -78,7 +78,7 @@ struct Clusters {
     #[arg(long, value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     /// The relative difference allowed between floats
-    #[arg(long, default_value = "1e-9", value_parser = positive)]
+    #[arg(long, default_value_t = Tolerance::DEFAULT.relative, value_parser = positive)]
     tolerance: f64,
     /// Floats that differ by no more than this also agree, such as 1e-12 for sums near zero
     #[arg(long, value_name = "X", value_parser = positive, requires = "compare")]

@@ -235,7 +235,7 @@ async fn backend_state(admin: State, Path(name): Path<String>) -> Reply<Json<Bac
         num_worker_nodes: load.and_then(|load| load.workers).unwrap_or(0),
         trino_status: match member.as_ref().map(|member| &member.health) {
             Some(Health::Healthy) => "HEALTHY",
-            Some(Health::Starting) => "PENDING",
+            Some(Health::Starting | Health::Asleep | Health::Waking) => "PENDING",
             Some(Health::NotProbedYet) => "UNKNOWN",
             _ => "UNHEALTHY",
         },

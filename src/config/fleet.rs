@@ -12,6 +12,7 @@ use serde_saphyr::Spanned;
 
 use super::RoutingSettings;
 use super::checker::{Checker, Value};
+use super::hooks::{OnDemandSection, check_on_demand};
 use super::tls::{BackendTls, BackendTlsSection, check_backend};
 use super::values::{self, MAX_WEIGHT, Name, Secret};
 use crate::engine::{BaseUrl, Engine};
@@ -32,6 +33,9 @@ pub struct BackendSettings {
     /// `None` takes the default, like the next.
     pub tls: Option<Arc<BackendTls>>,
     pub unchecked_passwords: Option<bool>,
+    pub on_demand: Option<Arc<super::OnDemand>>,
+    /// It stands for one backend at each address of its URL's host.
+    pub discover: bool,
     /// The file or flag that declares it, for whoever tries to edit it through the API.
     pub declared_in: String,
 }
@@ -51,6 +55,8 @@ impl BackendSettings {
             catalogs: None,
             tls: None,
             unchecked_passwords: None,
+            on_demand: None,
+            discover: false,
             declared_in,
         }
     }
@@ -69,12 +75,15 @@ pub(super) struct BackendSection {
     tls: Option<Spanned<BackendTlsSection>>,
     unchecked_passwords: Value,
     catalogs: Option<Vec<Value>>,
+    on_demand: Option<Spanned<OnDemandSection>>,
+    discover: Value,
     credentials: Option<Spanned<CredentialsSection>>,
 }
 
 pub(super) fn check_backends(
     sections: Vec<Spanned<BackendSection>>,
     routing: &RoutingSettings,
+    probes: &ProbeSettings,
     checker: &mut Checker,
 ) -> Vec<BackendSettings> {
     let (mut backends, mut names) = (Vec::new(), BTreeSet::new());
@@ -107,6 +116,19 @@ pub(super) fn check_backends(
         {
             checker.report(&key("tls"), section, "expected a url that starts with https://");
         }
+        let on_demand = fields.on_demand.as_ref().map(|section| {
+            if !probes.enabled {
+                checker.report(&key("on_demand"), section, "needs probes, which show when the cluster is up");
+            }
+            Arc::new(check_on_demand(&key("on_demand"), section, checker))
+        });
+        let discover = checker.get(&key("discover"), &fields.discover, |text| match values::flag(text)? {
+            true if on_demand.is_some() => Err("expected discover or on_demand, not both"),
+            true if url.as_ref().is_some_and(|url| url.host.parse::<std::net::IpAddr>().is_ok()) => {
+                Err("needs a url with a host's name, not an address")
+            }
+            discover => Ok(discover),
+        });
         let (Some(name), Some(url)) = (name, url) else { continue };
         backends.push(BackendSettings {
             name,
@@ -120,6 +142,8 @@ pub(super) fn check_backends(
             catalogs,
             tls,
             unchecked_passwords,
+            on_demand,
+            discover: discover.unwrap_or(false),
             declared_in: checker.file().display().to_string(),
         });
     }

@@ -19,6 +19,7 @@ impl GroupSettings {
             Some(value.to_string())
         }
         let time = |duration: Duration| text(humantime::format_duration(duration));
+        let schedule = Vec::from_iter(self.scaling.schedule.iter().map(|window| &*window.text));
         let (cost, shadow, cache) = (self.cost.as_ref(), self.shadow.as_ref(), self.cache.as_ref());
         vec![
             ("balancer", text(self.balancer)),
@@ -45,6 +46,11 @@ impl GroupSettings {
             ("cost.max_cpu", cost.and_then(|it| text(it.max_cpu?))),
             ("cost.unknown", cost.and_then(|it| it.unknown.clone())),
             ("cost.timeout", cost.and_then(|it| time(it.timeout))),
+            ("scaling.min", text(self.scaling.min)),
+            ("scaling.idle", time(self.scaling.idle)),
+            ("scaling.start_timeout", time(self.scaling.start_timeout)),
+            ("scaling.schedule", text(schedule.join(", ")).filter(|windows| !windows.is_empty())),
+            ("scaling.time_zone", self.scaling.time_zone.iana_name().and_then(text)),
             ("shadow.group", shadow.and_then(|it| text(&it.group))),
             ("shadow.sample", shadow.and_then(|it| text(it.sample))),
             ("shadow.max_running", shadow.and_then(|it| text(it.max_running))),
@@ -63,7 +69,7 @@ impl GroupSettings {
             // The environment holds secrets, and differs between hosts.
             let Some(text) = keys.get(key).map(|text| text.replace("${", "$${")) else { continue };
             *key.split('.').fold(&mut section, |inner, name| &mut inner[name]) = match key {
-                "fallback" | "cache.catalogs" => Value::from_iter(list(&text)),
+                "fallback" | "cache.catalogs" | "scaling.schedule" => Value::from_iter(list(&text)),
                 _ => text.into(),
             };
         }

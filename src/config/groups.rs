@@ -10,6 +10,7 @@ use serde_saphyr::Spanned;
 use super::cache::{CacheSection, CacheSettings, check_cache};
 use super::checker::{Checker, Value};
 use super::preflight::{CostSection, CostSettings, check_cost};
+use super::scaling::{ScalingSection, ScalingSettings};
 use super::values::{self, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,7 @@ pub struct GroupSettings {
     pub cost: Option<CostSettings>,
     pub shadow: Option<ShadowSettings>,
     pub cache: Option<Arc<CacheSettings>>,
+    pub scaling: ScalingSettings,
     /// Only the database has this.
     pub pause: Option<Pause>,
     /// The keys that the file sets for this group.
@@ -131,6 +133,7 @@ impl Default for GroupSettings {
             cost: None,
             shadow: None,
             cache: None,
+            scaling: ScalingSettings::default(),
             pause: None,
             in_file: Vec::new(),
         }
@@ -159,6 +162,7 @@ pub(super) struct GroupSection {
     cost: Option<Spanned<CostSection>>,
     shadow: Option<Spanned<ShadowSection>>,
     cache: Option<Spanned<CacheSection>>,
+    scaling: Option<ScalingSection>,
 }
 
 impl GroupSection {
@@ -180,7 +184,7 @@ impl GroupSection {
         GroupSettings {
             in_file: set_keys!(
                 balancer fallback max_running max_running_per_backend max_running_per_user max_waiting queue_timeout
-                max_retries resume read_ahead unreachable_timeout warm_up match_catalogs cross_engines cost shadow cache
+                max_retries resume read_ahead unreachable_timeout warm_up match_catalogs cross_engines cost shadow cache scaling
             ),
             pause: None,
             max_running: get!(max_running, limit),
@@ -201,6 +205,10 @@ impl GroupSection {
                         .map(Arc::new)
                 }
                 None => defaults.cache.clone(),
+            },
+            scaling: match &self.scaling {
+                Some(section) => section.check(&format!("{key}.scaling"), checker),
+                None => defaults.scaling.clone(),
             },
             read_ahead: get!(read_ahead, values::flag),
             unreachable_timeout: get!(unreachable_timeout, values::duration),

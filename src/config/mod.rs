@@ -9,12 +9,14 @@ mod engines;
 mod fleet;
 mod group_keys;
 mod groups;
+mod hooks;
 mod java_regex;
 mod notifications;
 mod preflight;
 mod reload;
 mod roles;
 mod routing;
+mod scaling;
 mod server;
 mod sign_in;
 mod signing_key;
@@ -40,11 +42,13 @@ pub use database::{DatabaseKind, DatabaseUrl, TlsOptions, chooses_host};
 pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
 pub use group_keys::GroupKeys;
 pub use groups::{Balancer, GroupSettings, Pause, ShadowSettings};
+pub use hooks::{Hook, OnDemand};
 pub use java_regex::JavaPattern;
 pub use notifications::{MailSecurity, MailSettings, NoticeSettings};
 pub use preflight::{CostSettings, PlanCheckerSettings};
 pub use roles::{Grant, Person, Role, Roles};
 pub use routing::{Dialect, ExternalSettings, RoutingSettings, RuleSettings, SelectorSettings};
+pub use scaling::ScalingSettings;
 pub use server::{HistorySettings, KeptSql, Limits, Timeouts};
 pub use sign_in::{DN_MARK, LdapSettings, OidcSettings, USER_MARK, provider_url};
 pub use telemetry::{LogSettings, TraceSettings};
@@ -148,6 +152,7 @@ impl File {
             checker.get("listen", &self.listen, values::address).unwrap_or(([127, 0, 0, 1], 8080).into());
         let mut routing = self.routing.unwrap_or_default().check(self.groups.unwrap_or_default(), checker);
         routing.engines = engines::check_engines(self.engines.unwrap_or_default(), checker);
+        let probes = self.probes.unwrap_or_default().check(checker);
         Config {
             listen,
             tls: tls::check_listener("tls", self.tls.as_ref(), checker),
@@ -163,10 +168,10 @@ impl File {
             state_dir,
             compression: checker.get("compression", &self.compression, values::flag).unwrap_or(true),
             admin: self.admin.unwrap_or_default().check(checker),
-            backends: fleet::check_backends(self.backends.unwrap_or_default(), &routing, checker),
+            backends: fleet::check_backends(self.backends.unwrap_or_default(), &routing, &probes, checker),
             backend_defaults: self.backend_defaults.unwrap_or_default().check(checker),
             routing,
-            probes: self.probes.unwrap_or_default().check(checker),
+            probes,
             timeouts: self.timeouts.unwrap_or_default().check(checker),
             history: self.history.unwrap_or_default().check(checker),
             notices: self.notices.unwrap_or_default().check(checker),

@@ -1,15 +1,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::ArcSwapOption;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::power::{Phase, Power};
+use super::rollout::{SHADOW, WHOLE};
 use super::{Health, OutlierDetector};
 use crate::clock::{self, Millis};
 use crate::config::Credentials;
+use crate::config::OnDemand;
 use crate::engine::probe::Load;
 use crate::engine::{BaseUrl, CoordinatorId, Engine, Fault};
 use crate::link::BackendId;
@@ -30,6 +33,10 @@ pub struct Backend {
     inactive_since: Mutex<Option<Millis>>,
     usage: Mutex<Usage>,
     used: AtomicBool,
+    /// This instance has started it while the database was down.
+    pub is_started_alone: AtomicBool,
+    /// How many reads a rollout could have sent to it.
+    offered: AtomicU64,
     pub(super) info_probe: tokio::sync::Mutex<()>,
     /// Holds the cookie for Trino's web UI.
     pub(super) load_probe: tokio::sync::Mutex<Option<HeaderValue>>,
@@ -48,8 +55,13 @@ impl Backend {
     pub(super) fn new(name: String, url: BaseUrl) -> Self {
         Self {
             id: BackendId::new(&name, &url),
+            endpoint: Arc::new(match super::discovery::address_in(&name, &url) {
+                Some(address) => Endpoint::at(url, address),
+                None => Endpoint::new(url),
+            }),
             name,
-            endpoint: Arc::new(Endpoint::new(url)),
+            is_started_alone: AtomicBool::new(false),
+            offered: AtomicU64::new(0),
             went_down: Notify::new(),
             outliers: Mutex::default(),
             catalogs: ArcSwapOption::empty(),
@@ -74,6 +86,13 @@ impl Backend {
     pub(super) fn note_active(&self, is_active: bool) {
         let mut since = self.inactive_since.lock();
         *since = if is_active { None } else { since.or_else(|| Some(clock::now())) };
+    }
+
+    /// True for exactly this percentage of the calls that are no `dry_run`.
+    pub fn takes_share(&self, share: u8, dry_run: bool) -> bool {
+        let (before, share) =
+            (self.offered.fetch_add(u64::from(!dry_run), Ordering::Relaxed) % 100, u64::from(share));
+        (before + 1) * share / 100 > before * share / 100
     }
 
     pub fn reported_load(&self) -> Option<Load> {
@@ -162,6 +181,13 @@ pub struct Member {
     pub credentials: Credentials,
     pub unchecked_passwords: bool,
     pub declared_catalogs: Option<Arc<BTreeSet<String>>>,
+    /// Both are set for an on-demand backend.
+    pub hooks: Option<Arc<OnDemand>>,
+    pub power: Option<Power>,
+    /// The percentage that a rollout gives it.
+    pub share: Option<u8>,
+    /// A rollout has put another in its place, and keeps it in case that one fails.
+    pub is_replaced: bool,
 }
 
 impl Member {
@@ -169,12 +195,42 @@ impl Member {
     pub fn health_detail(&self) -> String {
         match &self.health {
             Health::Healthy if self.refuses_probes => Health::UNCHECKED.to_owned(),
+            Health::Asleep
+                if let Some(cause) = self.power.as_ref().and_then(|power| power.failure.as_ref()) =>
+            {
+                format!("asleep (its last start failed: {cause})")
+            }
+            Health::Healthy if self.power.as_ref().is_some_and(Power::is_on_its_way_down) => {
+                "healthy (going to sleep)".to_owned()
+            }
+            Health::Healthy if let Some(share) = self.share.filter(|share| *share < WHOLE) => {
+                format!("healthy (in a rollout, with {share}% of reads)")
+            }
             health => health.to_string(),
         }
     }
 
     pub fn name(&self) -> &str {
         &self.backend.name
+    }
+
+    /// False once it is being drained, whether for an operator or for sleep.
+    pub fn takes_queries(&self) -> bool {
+        self.active && !self.power.as_ref().is_some_and(Power::is_on_its_way_down)
+    }
+
+    /// No request of a client's may reach it yet.
+    pub fn is_hidden(&self) -> bool {
+        self.share == Some(SHADOW)
+    }
+
+    /// Whether its cluster should be running.
+    pub fn is_wanted(&self) -> bool {
+        self.backend.is_started_alone.load(Ordering::Relaxed)
+            || self.power.as_ref().is_none_or(|power| match power.phase {
+                Phase::Asleep => self.health == Health::Healthy,
+                phase => phase != Phase::Stopping,
+            })
     }
 
     /// For a request on a client's behalf.

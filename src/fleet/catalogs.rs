@@ -34,7 +34,7 @@ impl Fleet {
             *asked = 0;
         } else if is_matched
             && !member.is_streaming()
-            && member.active
+            && member.takes_queries()
             && member.declared_catalogs.is_none()
             && clock::now() - *asked >= max_age
         {

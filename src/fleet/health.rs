@@ -23,13 +23,16 @@ pub enum Health {
     NoWorkers,
     NotACoordinator,
     Down(CallError),
+    /// An on-demand backend that is off.
+    Asleep,
+    Waking,
 }
 
 impl Health {
     pub const UNCHECKED: &str = "healthy (unchecked: it refuses the probes' login; set probes.credentials)";
 
     pub fn is_down(&self) -> bool {
-        matches!(self, Self::Down(_))
+        matches!(self, Self::Down(_) | Self::Asleep | Self::Waking)
     }
 
     /// A word for programs.
@@ -43,6 +46,8 @@ impl Health {
             Self::NoWorkers => "no_workers",
             Self::NotACoordinator => "not_a_coordinator",
             Self::Down(_) => "down",
+            Self::Asleep => "asleep",
+            Self::Waking => "waking",
         }
     }
 }

@@ -2,11 +2,15 @@
 
 mod backend;
 mod catalogs;
+mod discovery;
+pub mod evidence;
 mod health;
 mod monitor;
 mod outliers;
 pub mod policy;
+pub mod power;
 mod registry;
+pub mod rollout;
 mod services;
 mod settings;
 mod snapshot;

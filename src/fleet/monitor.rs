@@ -12,6 +12,7 @@ use crate::upstream::Prober;
 impl Fleet {
     /// Never returns.
     pub async fn monitor(self: Arc<Self>) {
+        self.clone().start_discovery().await;
         let members = self.snapshot().members.clone();
         join_all(members.iter().map(|member| self.probe_decisively(member))).await;
         self.publish_findings();
@@ -44,6 +45,24 @@ impl Fleet {
         self.probe_decisively(&member).await;
         self.publish_findings();
         self.learn_catalogs_if_due(&member).await;
+    }
+
+    /// How many queries run or are queued on the cluster by its own count, or why that is not known.
+    pub async fn count_on(&self, member: &Member) -> Result<u32, String> {
+        const ASK_FOR: std::time::Duration = std::time::Duration::from_secs(4);
+        let prober = self.prober(member);
+        match tokio::time::timeout(ASK_FOR, prober.load(&mut None)).await {
+            _ if member.is_streaming() || member.health == Health::Asleep => Ok(0),
+            Ok(Some((_, load))) => Ok(load.running.saturating_add(load.queued)),
+            _ => match prober.info(ASK_FOR).await {
+                Err(crate::upstream::CallError::Refused) => Ok(0),
+                Err(cause) => Err(format!("the cluster's own count, as it is not answering ({cause})")),
+                Ok(_) => {
+                    Err("the cluster's own count, which it does not give; check the probes' credentials"
+                        .to_owned())
+                }
+            },
+        }
     }
 
     async fn probe_decisively(&self, member: &Member) {

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::discovery::{self, Found};
 use super::health::Observations;
 use super::policy::Policy;
+use super::power::{Phase, Power};
+use super::rollout::{Rollout, WHOLE};
 use super::stored::USE_RESOLUTION;
 use super::{Backend, Health, KnownBackend, Member, RETIRED_FOR, Snapshot, Stored};
 use crate::clock;
@@ -14,6 +17,7 @@ use crate::link::BackendId;
 
 pub(super) struct Registry {
     declared: Vec<BackendSettings>,
+    found: Found,
     in_file: RoutingSettings,
     /// With what the database sets.
     routing: Arc<RoutingSettings>,
@@ -29,6 +33,8 @@ pub(super) struct Entry {
     pub seen: Observations,
     pub engine: Option<Engine>,
     in_fleet: bool,
+    /// It is on demand, and not meant to be running.
+    is_resting: bool,
     last_used: i64,
 }
 
@@ -36,6 +42,7 @@ impl Registry {
     pub fn new(config: &Config) -> Self {
         Self {
             declared: config.backends.clone(),
+            found: Found::new(),
             in_file: config.routing.clone(),
             routing: Arc::new(config.routing.clone()),
             policy: Arc::new(Policy::new(&Default::default())),
@@ -50,6 +57,7 @@ impl Registry {
         *self = Self {
             stored: std::mem::take(&mut self.stored),
             entries: std::mem::take(&mut self.entries),
+            found: std::mem::take(&mut self.found),
             ..Self::new(config)
         };
         self.apply_settings();
@@ -63,6 +71,23 @@ impl Registry {
     /// As probes have found, which the snapshot may not show yet.
     pub fn engine_of(&self, backend_id: BackendId) -> Option<Engine> {
         self.entries.get(&backend_id)?.engine
+    }
+
+    pub fn urls_to_discover(&self) -> Vec<BaseUrl> {
+        self.declared
+            .iter()
+            .filter(|settings| settings.discover)
+            .map(|settings| settings.url.clone())
+            .collect()
+    }
+
+    pub fn set_found(&mut self, found: Found) -> bool {
+        for (url, _) in
+            found.iter().filter(|(url, addresses)| addresses.is_empty() && !self.found.contains_key(*url))
+        {
+            tracing::warn!("{url} has no address yet, so it gives no backend");
+        }
+        std::mem::replace(&mut self.found, found) != self.found
     }
 
     pub fn default_tls(&self) -> Arc<crate::config::BackendTls> {
@@ -118,6 +143,7 @@ impl Registry {
                     tracing::warn!(backend, "backend is {}", Health::UNCHECKED)
                 }
                 Health::Healthy => tracing::info!(backend, "backend is healthy"),
+                _ if entry.is_resting => {}
                 _ => tracing::warn!(backend, "backend is {health}"),
             }
         }
@@ -143,14 +169,24 @@ impl Registry {
             }
             entry.last_used = entry.last_used.max(known.last_used);
         }
+        let powers: HashMap<_, _> =
+            self.stored.settings.all::<Power>().map(|(item, power)| (&item.name, power)).collect();
+        let rollouts = self.stored.settings.rollouts();
         let mut members: Vec<Member> = Vec::new();
         for (settings, active) in self.current() {
             let entry = entry(&mut self.entries, &settings.name, &settings.url);
             entry.in_fleet = true;
             entry.backend.endpoint.set_tls(settings.tls.unwrap_or_else(|| self.defaults.tls.clone()));
-            entry.backend.note_active(active);
-            members.push(Member {
-                health: if self.probes.enabled { entry.seen.health() } else { Health::Healthy },
+            let power =
+                settings.on_demand.as_ref().map(|_| powers.get(&settings.name).cloned().unwrap_or_default());
+            entry.is_resting = power.as_ref().is_some_and(|power| power.phase != Phase::Awake);
+            let probed = if self.probes.enabled { entry.seen.health() } else { Health::Healthy };
+            let member = Member {
+                health: power.iter().fold(probed, |probed, power| power.explain(probed)),
+                power,
+                hooks: settings.on_demand,
+                share: rollouts.iter().filter(|it| it.new == settings.name).find_map(Rollout::share),
+                is_replaced: rollouts.iter().any(|it| it.old == settings.name && it.share() == Some(WHOLE)),
                 engine: settings.engine.or(entry.engine),
                 group: settings.group,
                 weight: settings.weight,
@@ -165,7 +201,13 @@ impl Registry {
                     .unwrap_or(self.defaults.unchecked_passwords),
                 declared_catalogs: settings.catalogs,
                 ..entry.retired(&self.defaults)
-            });
+            };
+            entry.backend.note_active(member.takes_queries());
+            // No client's query could end its ejection, so a second rollout to it would never begin.
+            if member.is_hidden() {
+                *entry.backend.outliers.lock() = Default::default();
+            }
+            members.push(member);
         }
         self.note_use(now);
         self.entries.retain(|_, entry| now - entry.last_used <= RETIRED_FOR);
@@ -188,11 +230,14 @@ impl Registry {
             };
             Some((settings, row.active))
         });
-        let from_file = self.declared.iter().map(|settings| {
-            let set = overrides.get(&settings.name);
-            let weight = set.and_then(|set| set.weight).unwrap_or(settings.weight);
-            (BackendSettings { weight, ..settings.clone() }, set.and_then(|set| set.active).unwrap_or(true))
-        });
+        let from_file =
+            self.declared.iter().flat_map(|settings| discovery::expand(settings, &self.found)).map(
+                |settings| {
+                    let set = overrides.get(&settings.name);
+                    let weight = set.and_then(|set| set.weight).unwrap_or(settings.weight);
+                    (BackendSettings { weight, ..settings }, set.and_then(|set| set.active).unwrap_or(true))
+                },
+            );
         let by_name: BTreeMap<_, _> =
             from_table.chain(from_file).map(|both| (both.0.name.clone(), both)).collect();
         by_name.into_values().collect()
@@ -205,6 +250,7 @@ fn entry<'a>(entries: &'a mut HashMap<BackendId, Entry>, name: &str, url: &BaseU
         seen: Observations::default(),
         engine: None,
         in_fleet: false,
+        is_resting: false,
         last_used: 0,
     })
 }
@@ -241,6 +287,10 @@ impl Entry {
             credentials: Credentials::without_login(),
             unchecked_passwords: defaults.unchecked_passwords,
             declared_catalogs: None,
+            hooks: None,
+            power: None,
+            share: None,
+            is_replaced: false,
         }
     }
 }

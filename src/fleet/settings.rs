@@ -1,4 +1,4 @@
-//! The settings that live in the database: those of groups, quotas, blocks and rules.
+//! The settings that live in the database: those of groups, quotas, blocks, rules, sleep and rollouts.
 //!
 //! Every release reads these records. So fields are only ever added, and a kind that is not known is passed over.
 
@@ -33,6 +33,11 @@ impl Settings {
     pub fn all<T: SettingKind>(&self) -> impl Iterator<Item = (&Setting, T)> {
         let of_kind = self.items.iter().filter(|item| item.kind == T::KIND);
         of_kind.filter_map(|item| Some((item, T::deserialize(&item.value).ok()?)))
+    }
+
+    /// The latest of each group.
+    pub fn rollouts(&self) -> Vec<super::rollout::Rollout> {
+        self.all().map(|(_, rollout)| rollout).collect()
     }
 
     /// `file`, with what the database sets for each group.

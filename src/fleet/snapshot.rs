@@ -1,3 +1,4 @@
+use super::rollout::WHOLE;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -28,6 +29,10 @@ pub struct Group {
     pub slot_ends: Vec<u64>,
     /// One member of each engine, active and not.
     pub kinds: Vec<Arc<Member>>,
+    /// The member to which a rollout gives part of the reads.
+    pub canary: Option<Arc<Member>>,
+    /// The member to which a rollout shadows them.
+    pub shadowed_to: Option<Arc<Member>>,
     /// The other groups that name this one as a fallback.
     pub fallback_for: Vec<String>,
     /// Counts choices, for `round_robin`.
@@ -37,8 +42,11 @@ pub struct Group {
 impl Group {
     fn new(name: &str, settings: GroupSettings, members: Vec<Arc<Member>>) -> Self {
         let slot_ends = members.iter().scan(0, |end, member| {
-            *end +=
-                u64::from(if member.active && member.health == Health::Healthy { member.weight } else { 0 });
+            *end += u64::from(if member.takes_queries() && member.health == Health::Healthy {
+                member.weight
+            } else {
+                0
+            });
             Some(*end)
         });
         let mut seen = HashSet::new();
@@ -51,6 +59,8 @@ impl Group {
                 .filter(|member| seen.insert((member.engine, member.active)))
                 .cloned()
                 .collect(),
+            canary: members.iter().find(|member| matches!(member.share, Some(1..WHOLE))).cloned(),
+            shadowed_to: None,
             members,
             fallback_for: Vec::new(),
             // From zero, frequent snapshots would favour the first backend.
@@ -90,6 +100,11 @@ impl Snapshot {
             (name.to_owned(), Group::new(name, routing.of_group(name).clone(), members))
         });
         let mut groups: BTreeMap<_, _> = groups.collect();
+        for rollout in settings.rollouts().iter().filter(|rollout| rollout.is_shadowing()) {
+            if let Some(group) = groups.get_mut(&rollout.group) {
+                group.shadowed_to = group.members.iter().find(|member| member.name() == rollout.new).cloned();
+            }
+        }
         let fallbacks: Vec<_> = groups
             .values()
             .flat_map(|group| group.settings.fallback.iter().map(|to| (group.name.clone(), to.clone())))

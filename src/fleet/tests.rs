@@ -72,3 +72,25 @@ fn a_group_named_in_another_letter_case_is_the_same_group() {
     let snapshot = snapshot(file, &[]);
     assert_eq!((snapshot.groups.len(), snapshot.group("etl").unwrap().members.len()), (2, 2));
 }
+
+#[test]
+fn each_address_of_a_name_is_a_backend_that_is_kept_after_it_leaves() {
+    let mut registry =
+        Registry::new(&config("backends: [{name: a, url: 'http://pods:8080', discover: true}]"));
+    let found = |addresses: &[[u8; 4]]| {
+        [("http://pods:8080".to_owned(), addresses.iter().map(|it| (*it).into()).collect())].into()
+    };
+    registry.set_found(found(&[[10, 0, 0, 1], [10, 0, 0, 2]]));
+    let both = registry.snapshot(1_800_000_000).members;
+    assert_eq!(Vec::from_iter(both.iter().map(|member| member.name())), ["a@10.0.0.1", "a@10.0.0.2"]);
+
+    registry.set_found(found(&[[10, 0, 0, 2]]));
+    let mut restarted = Registry::new(&config(""));
+    restarted.set_stored(registry.stored());
+    assert_eq!(registry.snapshot(1_800_000_001).members.len(), 1);
+    for mut registry in [registry, restarted] {
+        let left = registry.snapshot(1_800_000_001).by_id(both[0].backend.id).unwrap().clone();
+        let address = futures::FutureExt::now_or_never(left.backend.endpoint.address()).unwrap();
+        assert_eq!((left.retired, address.unwrap().to_string()), (true, "10.0.0.1:8080".to_owned()));
+    }
+}

@@ -27,11 +27,24 @@ struct Notice {
     text: String,
 }
 
+pub struct Notifier(Vec<send::Outbox>);
+
+impl Notifier {
+    /// It delivers on the current runtime.
+    pub fn start(config: &Config) -> Arc<Self> {
+        Arc::new(Self(send::outboxes(&config.notices)))
+    }
+
+    /// `what` follows the backend's name in a sentence.
+    pub fn post(&self, member: &Member, event: &'static str, what: &str) {
+        self.0.iter().for_each(|outbox| outbox.post(Notice::new(member, event, what)));
+    }
+}
+
 /// Returns only if notices have nowhere to go.
-pub async fn watch(config: Arc<Config>, fleet: Arc<Fleet>, store: Arc<Store>) {
-    let outboxes = send::outboxes(&config.notices);
+pub async fn watch(notifier: Arc<Notifier>, config: Arc<Config>, fleet: Arc<Fleet>, store: Arc<Store>) {
     let mut known: HashMap<String, &str> = HashMap::new();
-    while !outboxes.is_empty() {
+    while !notifier.0.is_empty() {
         tokio::time::sleep(PERIOD).await;
         let members = fleet.snapshot().members.clone();
         let mut current = HashMap::new();
@@ -53,7 +66,7 @@ pub async fn watch(config: Arc<Config>, fleet: Arc<Fleet>, store: Arc<Store>) {
                     let before =
                         store.swap_notice(&subject, event).await.unwrap_or(seen_here.map(str::to_owned));
                     if before.as_deref().unwrap_or(normal) != event {
-                        outboxes.iter().for_each(|outbox| outbox.post(Notice::new(member, event, &text)));
+                        notifier.post(member, event, &text);
                     }
                 }
                 current.insert(subject, event);
@@ -78,7 +91,9 @@ fn health(member: &Member) -> Option<(&'static str, String)> {
         bad @ (Health::Down(_) | Health::NotACoordinator | Health::Inactive) => {
             Some(("down", format!("is {bad}")))
         }
-        Health::NotProbedYet | Health::Starting | Health::ShuttingDown => None,
+        Health::NotProbedYet | Health::Starting | Health::ShuttingDown | Health::Asleep | Health::Waking => {
+            None
+        }
     }
 }
 

@@ -144,7 +144,12 @@ impl Calls {
 
     fn redirect(&self, method: &Method, location: &str, from: &Arc<Member>) -> Option<(Arc<Member>, String)> {
         let authority = BaseUrl::split(location)?.0;
-        let to = self.fleet.snapshot().at_authority(authority, from).filter(|to| to.active)?.clone();
+        let to = self
+            .fleet
+            .snapshot()
+            .at_authority(authority, from)
+            .filter(|to| to.takes_queries() && !to.is_hidden())?
+            .clone();
         let target = target_on(&to, location).to_owned();
         let path = target.split_once('?').map_or(&*target, |(path, _)| path);
         (classify(method, path, None) == Class::Submit).then_some((to, target))

@@ -118,12 +118,16 @@ pub(super) fn any_backend(gateway: &Gateway, request: &RequestHeader) -> Option<
     let group = snapshot.group(client.routing_group().as_deref().unwrap_or(&snapshot.routing.default_group));
     let rank = |member: &&Arc<Member>| {
         let in_group = group.is_some_and(|group| group.name == member.group);
-        (!in_group, client.family.is_some_and(|family| member.engine != Some(family)), !member.active)
+        (
+            !in_group,
+            client.family.is_some_and(|family| member.engine != Some(family)),
+            !member.takes_queries(),
+        )
     };
     snapshot
         .members
         .iter()
-        .filter(|member| member.health == Health::Healthy && !member.is_streaming())
+        .filter(|member| member.health == Health::Healthy && !member.is_streaming() && !member.is_hidden())
         .min_by_key(rank)
         .cloned()
 }

@@ -171,6 +171,15 @@ pub struct Shadowed {
     pub millis: Millis,
     pub rows: Option<u64>,
     pub cpu_millis: Option<u64>,
+    pub comparison: Option<Compared>,
+}
+
+/// A shadow against the run on its control.
+pub struct Compared {
+    pub verdict: crate::compare::Verdict,
+    pub detail: Option<String>,
+    pub control_millis: Option<Millis>,
+    pub control_cpu_millis: Option<u64>,
 }
 
 /// One run of a query that waited or was run again.

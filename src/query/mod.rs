@@ -14,7 +14,9 @@ mod table;
 
 pub use clusters::{Access, Clusters, FirstPage, Posted};
 pub use driver::{Answer, Driver, Peers};
-pub use history::{ABRIDGED_SIZE, Attempt, Basis, HistoryEvent, HistorySink, Reported, Shadowed, Started};
+pub use history::{
+    ABRIDGED_SIZE, Attempt, Basis, Compared, HistoryEvent, HistorySink, Reported, Shadowed, Started,
+};
 pub use holds::{Hold, HoldKind};
 pub use machine::{Details, Ending, Outcome, PollError, Progress, Query, State, Step};
 pub use queries::Queries;

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::compare::{Answer, Comparer, Comparison, Control, Difference, Ruling};
 use super::target::{INTERRUPTED, Rows, Run, Target};
-use super::verdict::Verdict;
+use crate::compare::{Answer, Comparer, Comparison, Control, Difference, Ruling, Verdict};
+
 use super::workload::Recorded;
 use crate::sql;
 
@@ -109,14 +109,11 @@ impl Trial {
 
     async fn compare(&self, query: &Recorded, test: &Target) -> Judged {
         let (control, test) = tokio::join!(answered(&self.control, query), answered(test, query));
-        let Ruling { verdict, detail, difference } = match (&control.0.error, &test.0.error) {
-            (Some(one), Some(other)) if one.name == other.name && one.kind == "USER_ERROR" => {
-                Ruling::bare(Verdict::SameError)
-            }
-            (Some(_), Some(_)) => Ruling::bare(Verdict::BothFailed),
-            (Some(_), None) => Ruling::bare(Verdict::ControlFailed),
-            (None, Some(_)) => Ruling::bare(Verdict::TestFailed),
-            (None, None) => {
+        let errors =
+            [&control.0, &test.0].map(|run| run.error.as_ref().map(|error| (&*error.name, &*error.kind)));
+        let Ruling { verdict, detail, difference } = match Verdict::of_errors(errors) {
+            Some(verdict) => Ruling::bare(verdict),
+            None => {
                 let text = query.facts().only_reads.then(|| query.text());
                 let comparison = Comparison {
                     comparer: self.comparer,

@@ -1,6 +1,5 @@
 //! Replays a recorded workload on one cluster, or on two to compare them.
 
-mod compare;
 mod history_file;
 mod judge;
 pub mod properties;
@@ -9,10 +8,9 @@ mod schedule;
 mod sources;
 mod target;
 mod transactions;
-mod verdict;
 mod workload;
 
-pub use compare::{Comparer, Tolerance};
+pub use crate::compare::{Comparer, Tolerance};
 pub use history_file::{parse_time, read_file};
 pub use judge::Trial;
 pub use schedule::{Pace, replay};

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use crate::clock::{Millis, millis};
 use crate::engine::Engine;
+use crate::fleet::power::Phase;
+use crate::fleet::rollout::WHOLE;
 use crate::fleet::{Group, Health, Member, Readiness};
 use crate::link::BackendId;
 use crate::upstream::CallError;
@@ -30,6 +32,8 @@ pub struct Wanted<'a> {
     pub is_probe: bool,
     /// The same `user` must get the same backend, whatever the balancer.
     pub by_hash: bool,
+    /// It is one of the share that a rollout gives to its new backend.
+    pub is_for_canary: bool,
     pub now: Millis,
     pub dry_run: bool,
 }
@@ -49,6 +53,10 @@ pub enum Ineligible {
     Ejected,
     Full(u32),
     Paused,
+    Asleep(Phase),
+    DidNotStart,
+    InRollout,
+    Replaced,
 }
 
 impl fmt::Display for Ineligible {
@@ -67,6 +75,11 @@ impl fmt::Display for Ineligible {
             Self::FailedBefore => f.write_str("has just failed this query"),
             Self::JustStarted => f.write_str("has only just started"),
             Self::Ejected => f.write_str("is ejected, after a run of failed queries"),
+            Self::Asleep(Phase::Starting) => f.write_str("is being started"),
+            Self::Asleep(_) => f.write_str("is asleep, and is started when a query waits for it"),
+            Self::DidNotStart => f.write_str("failed to start"),
+            Self::InRollout => f.write_str("gets only the share that its rollout gives it"),
+            Self::Replaced => f.write_str("is being replaced by a rollout"),
             Self::Paused => f.write_str("is in a group that is paused"),
             Self::Full(limit) => write!(f, "is at its limit (max_running_per_backend: {limit})"),
         }
@@ -104,11 +117,16 @@ pub fn judge<'s>(
     // The last of a group is never ejected, which only the whole group can show.
     let has_sound_one = verdicts.len() < group.members.len()
         || verdicts.iter().any(|(_, verdict)| matches!(verdict, Ok(Readiness::Ready(_))));
+    let has_successor = verdicts.len() < group.members.len()
+        || verdicts
+            .iter()
+            .any(|(member, verdict)| !member.is_replaced && matches!(verdict, Ok(Readiness::Ready(_))));
     for (member, verdict) in &mut verdicts {
         let is_reached =
             |limit: &u32| wanted.running.is_some_and(|running| running(member.backend.id) >= *limit);
         let full_at = group.settings.max_running_per_backend.filter(is_reached);
         match (&verdict, full_at) {
+            (Ok(_), _) if member.is_replaced && has_successor => *verdict = Err(Ineligible::Replaced),
             (Ok(Readiness::JustStarted), _) => *verdict = Err(Ineligible::JustStarted),
             (Ok(Readiness::DueForTrial), _) if has_sound_one && wanted.is_probe => {
                 *verdict = Err(Ineligible::Ejected)
@@ -151,6 +169,10 @@ fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Opt
         Some(Ineligible::IgnoresPasswords)
     } else if !member.active {
         Some(Ineligible::Deactivated)
+    } else if member.share.is_some_and(|share| share < WHOLE) && !wanted.is_for_canary {
+        Some(Ineligible::InRollout)
+    } else if let Some(reason) = sleep_of(member, wanted.now).filter(|_| member.weight > 0) {
+        Some(reason)
     } else if member.health != Health::Healthy {
         Some(Ineligible::Unhealthy(member.health.clone()))
     } else if member.weight == 0 {
@@ -164,5 +186,19 @@ fn ineligible(member: &Member, required: Option<Engine>, wanted: &Wanted) -> Opt
     } else {
         let failure = wanted.tried.iter().find(|(backend_id, _)| *backend_id == member.backend.id);
         failure.map(|(_, cause)| Ineligible::Failed(cause.clone()))
+    }
+}
+
+fn sleep_of(member: &Member, now: Millis) -> Option<Ineligible> {
+    let power = member.power.as_ref()?;
+    let is_off = power.is_on_its_way_down() || matches!(member.health, Health::Asleep | Health::Waking);
+    let is_due = power.failures == 0 || (power.phase == Phase::Asleep && power.retry_at <= now);
+    is_off.then_some(if is_due { Ineligible::Asleep(power.phase) } else { Ineligible::DidNotStart })
+}
+
+impl Ineligible {
+    /// Room will come, so this is no outage to fall back from.
+    pub fn is_worth_waiting_for(&self) -> bool {
+        matches!(self, Self::Full(_) | Self::Asleep(_))
     }
 }

@@ -29,7 +29,7 @@ pub struct Instance {
     pub caller: Arc<Caller>,
     pub world: Arc<World>,
     pub read_ahead: ReadAhead<Arc<ReadyPage>>,
-    number: usize,
+    pub number: usize,
     skew: Millis,
     /// While it is suspended, this holds the tasks that are to go on afterwards.
     suspended: Mutex<Option<Vec<Waker>>>,
@@ -68,6 +68,7 @@ impl Instance {
         let _ = catch_up.await.unwrap();
         instance.spawn(|instance| async move { instance.driver.run().await });
         instance.spawn(|instance| async move { instance.replicator.run().await });
+        instance.spawn(|instance| async move { crate::steward::run(&instance.driver, &*instance).await });
         instance.spawn(|instance| async move {
             loop {
                 pause(500..1000).await;
@@ -125,7 +126,7 @@ impl Instance {
     }
 
     /// Does the work of probes, and of reading the database or else the fleet's copy on disk.
-    fn read_fleet(&self, is_starting: bool) {
+    pub fn read_fleet(&self, is_starting: bool) {
         let (state, fleet) = (self.world.state.lock(), &self.driver.fleet);
         state.coordinators.iter().for_each(|(name, coordinator)| fleet.observe(name, !coordinator.is_down));
         let is_in_touch = !state.is_cut_off[self.number];

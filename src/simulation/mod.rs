@@ -11,4 +11,5 @@ mod quotas;
 mod relay;
 mod resuming;
 mod scenes;
+mod steward;
 mod world;

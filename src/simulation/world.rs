@@ -36,6 +36,7 @@ pub struct State {
     pub is_cut_off: [bool; 2],
     pub inactive: BTreeSet<String>,
     pub settings: Arc<Settings>,
+    pub stewarding: super::steward::Stewarding,
     pub coordinators: BTreeMap<String, Coordinator>,
     /// The writes that have started, by their text, each with whether it has committed.
     pub writes: BTreeMap<String, bool>,
@@ -70,8 +71,10 @@ impl World {
     }
 
     pub async fn start_with(backends: &[&str], settings: &str, more: &str) -> Arc<Self> {
+        let hooks =
+            if settings.contains("scaling") { ", on_demand: {start: [start], stop: [stop]}" } else { "" };
         let listed: Vec<_> =
-            backends.iter().map(|name| format!("{{name: {name}, url: 'http://{name}'}}")).collect();
+            backends.iter().map(|name| format!("{{name: {name}, url: 'http://{name}'{hooks}}}")).collect();
         let file = format!("backends: [{}]\ngroups: {{adhoc: {{{settings}}}}}\n{more}", listed.join(", "));
         let world = Arc::new(Self { file, ..Self::default() });
         world.state.lock().coordinators =

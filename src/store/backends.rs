@@ -1,7 +1,5 @@
 //! The fleet's tables.
 
-use std::net::Ipv4Addr;
-
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder};
 use serde_json::{Value, json};
@@ -151,11 +149,7 @@ impl Store {
 
     /// False if somebody has changed the database, which then is empty on purpose.
     pub(super) async fn restore_fleet(&self, fleet: &Stored) -> Result<bool, StoreError> {
-        let author = Author {
-            name: "segue".to_owned(),
-            address: Ipv4Addr::LOCALHOST.into(),
-            request: "restored from the fleet's copy".to_owned(),
-        };
+        let author = Author::segue("restored from the fleet's copy");
         self.with(async |db| {
             let db = begin_alone(&db).await?;
             if change::Entity::find().one(&db).await?.is_some() {

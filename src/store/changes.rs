@@ -90,6 +90,15 @@ pub struct Author {
 }
 
 impl Author {
+    /// For what Segue does by itself.
+    pub fn segue(why: &str) -> Self {
+        Self {
+            name: "segue".to_owned(),
+            address: std::net::Ipv4Addr::LOCALHOST.into(),
+            request: why.to_owned(),
+        }
+    }
+
     pub(super) async fn record(
         &self,
         db: &impl ConnectionTrait,

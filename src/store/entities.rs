@@ -242,6 +242,13 @@ shown_entity!(shadow, "segue_shadow", Shadow, {
     #[serde(rename = "rows")]
     pub row_count: Option<i64>,
     pub cpu_millis: Option<i64>,
+    /// As `segue replay --compare` gives it, such as `match` or `value_mismatch`.
+    pub verdict: Option<String>,
+    /// Null for a caller who may not see SQL.
+    pub detail: Option<String>,
+    /// Of the run beside it, on the backend that had the live query.
+    pub control_millis: Option<i64>,
+    pub control_cpu_millis: Option<i64>,
 });
 
 entity!(former_parent, "segue_former_parent", {

@@ -6,6 +6,7 @@ mod entities;
 mod error;
 mod fleet_sync;
 mod history;
+mod lease;
 mod ledger;
 #[path = "../../migrations/mod.rs"]
 mod migrations;

@@ -71,12 +71,15 @@ metrics! {
     waiting_time: HistogramVec = "segue_query_wait_seconds" ["group"], "Time in the queue, of queries that went on to run.";
     query_time: HistogramVec = "segue_query_duration_seconds" ["group", "outcome"], "Time from a query's arrival to its end.";
     shadow_time: HistogramVec = "segue_shadow_duration_seconds" ["group", "outcome"], "Time of the shadows of this group's queries.";
+    shadow_verdicts: IntCounterVec = "segue_shadow_verdicts_total" ["group", "verdict"], "Shadows by how they compare with their control, such as match or value_mismatch.";
     shadows_dropped: IntCounterVec = "segue_shadows_dropped_total" ["group"], "Sampled queries that were not shadowed, for want of room or a backend.";
     live_queries: IntGauge = "segue_queries_live", "Open queries and transactions, on all instances.";
     backend_errors: IntCounterVec = "segue_backend_errors_total" ["backend"], "Requests that a backend failed to answer in full.";
     backend_healthy: IntGaugeVec = "segue_backend_healthy" ["group", "backend"], "1 if probes find the backend able to run queries.";
     backend_ejected: IntGaugeVec = "segue_backend_ejected" ["group", "backend"], "1 after a run of queries that failed by the backend's fault.";
     backend_active: IntGaugeVec = "segue_backend_active" ["group", "backend"], "1 unless an operator deactivated the backend.";
+    backend_asleep: IntGaugeVec = "segue_backend_asleep" ["group", "backend"], "1 while an on-demand backend is stopping, off or starting, unless its last start failed.";
+    backend_wanted: IntGaugeVec = "segue_backend_wanted" ["group", "backend"], "1 while an on-demand backend should be running.";
     backend_running: IntGaugeVec = "segue_backend_running_queries" ["group", "backend"], "Running queries, as the backend reports.";
     backend_queued: IntGaugeVec = "segue_backend_queued_queries" ["group", "backend"], "Queued queries, as the backend reports.";
     backend_workers: IntGaugeVec = "segue_backend_workers" ["group", "backend"], "Workers, as the backend reports.";

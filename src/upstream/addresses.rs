@@ -65,6 +65,20 @@ impl Addresses {
         }
     }
 
+    /// As last looked up, in their own order.
+    pub fn known(&self) -> Vec<IpAddr> {
+        match self {
+            Self::Literal(address) => vec![address.ip()],
+            Self::Named(name) => name
+                .balancer
+                .backends()
+                .get_backend()
+                .iter()
+                .filter_map(|it| Some(it.addr.as_inet()?.ip()))
+                .collect(),
+        }
+    }
+
     /// Follows the name and checks its addresses. Gives the one that is then the choice.
     pub async fn refresh(&self) -> Option<SocketAddr> {
         match self {

@@ -44,6 +44,12 @@ impl Endpoint {
         Self::with_addresses(url, addresses)
     }
 
+    /// The URL's host then only names it, in requests and in its certificate.
+    pub fn at(url: BaseUrl, address: std::net::IpAddr) -> Self {
+        let address = SocketAddr::new(address, url.port);
+        Self::with_addresses(url, Addresses::Literal(address))
+    }
+
     fn with_addresses(url: BaseUrl, addresses: Addresses) -> Self {
         Self {
             url,

@@ -6,6 +6,7 @@ mod probe;
 pub mod statement;
 mod transport;
 
+pub use addresses::{Addresses, RESOLVE_EVERY};
 pub use endpoint::Endpoint;
 pub use probe::Prober;
 pub use statement::Runner;
@@ -19,6 +20,15 @@ pub fn web_client() -> reqwest::Result<reqwest::Client> {
 pub fn web_client_builder() -> reqwest::ClientBuilder {
     pingora::tls::install_default_crypto_provider();
     reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none())
+}
+
+/// With `ca`, it trusts no other.
+pub fn web_client_trusting(ca: Option<&[rustls::pki_types::CertificateDer]>) -> reqwest::ClientBuilder {
+    match ca {
+        Some(ca) => web_client_builder()
+            .tls_certs_only(ca.iter().filter_map(|one| reqwest::Certificate::from_der(one).ok())),
+        None => web_client_builder(),
+    }
 }
 
 /// The body of a successful answer from such a service.

@@ -164,12 +164,6 @@ async fn unless_stopped<T, Why>(
     }
 }
 
-#[derive(Default)]
-pub struct Tally {
-    pub rows: u64,
-    pub cpu_millis: Option<u64>,
-}
-
 /// Runs statements on one backend, for Segue's own use.
 #[derive(Clone)]
 pub struct Runner {
@@ -200,30 +194,20 @@ impl Runner {
     }
 
     pub async fn count_rows(&self, sql: &[u8]) -> Result<Result<u64, Failure>, CallError> {
-        match self.tally(sql, pending::<Infallible>()).await? {
-            (End::Finished, tally) => Ok(Ok(tally.rows)),
-            (End::Failed(failure), _) => Ok(Err(failure)),
+        let mut rows = 0;
+        let add = |page: Page<IgnoredAny>| {
+            rows += page.data.map_or(0, |rows| rows.len() as u64);
+            Ok(())
+        };
+        match self.follow(sql, add, pending::<Infallible>()).await? {
+            End::Finished => Ok(Ok(rows)),
+            End::Failed(failure) => Ok(Err(failure)),
         }
     }
 
     /// If `stop` completes first, this returns once the query is cancelled. The reply to the DELETE may take
     /// 5 s, and so may the reply to a POST that was in flight.
-    pub async fn tally<Why>(
-        &self,
-        sql: &[u8],
-        stop: impl Future<Output = Why>,
-    ) -> Result<(End<Why>, Tally), CallError> {
-        let mut tally = Tally::default();
-        let add = |page: Page<IgnoredAny>| {
-            tally.rows += page.data.map_or(0, |rows| rows.len() as u64);
-            tally.cpu_millis = page.stats.map(|stats| stats.cpu_time_millis);
-            Ok(())
-        };
-        let end = self.follow(sql, add, stop).await?;
-        Ok((end, tally))
-    }
-
-    async fn follow<Row: DeserializeOwned, Why>(
+    pub async fn follow<Row: DeserializeOwned, Why>(
         &self,
         sql: &[u8],
         read: impl FnMut(Page<Row>) -> Result<(), CallError>,
@@ -359,7 +343,7 @@ mod tests {
         let (runner, mut calls) = backend().await;
         let (stop, stopped) = oneshot::channel::<()>();
         let mut counting = tokio::spawn(async move {
-            runner.tally(b"", async { stopped.await.unwrap() }).await.map(|(end, _)| end)
+            runner.follow(b"", |_: Page<IgnoredAny>| Ok(()), async { stopped.await.unwrap() }).await
         });
         let post = expect(&mut calls, "POST /v1/statement").await;
         stop.send(()).unwrap();

@@ -13,11 +13,13 @@ connection = importlib.import_module(f"{name}.dbapi").connect(
     port=urlsplit(url).port,
     user="root",
     http_scheme="https",
-    auth=importlib.import_module("trino.auth").CertificateAuthentication(pem, pem) if name == "trino" else None,
+    auth=importlib.import_module("trino.auth").CertificateAuthentication(pem, pem)
+    if name == "trino"
+    else None,
 )
 if name == "prestodb":
     # It has no setting for a certificate.
-    connection._http_session.cert = pem  # noqa: SLF001
+    connection._http_session.cert = pem
 cursor = connection.cursor()
 cursor.execute("SELECT current_user")
 print(cursor.fetchall()[0][0])

@@ -298,7 +298,18 @@ async function routingAndRecords() {
     await sees("The file as it stands is not in force.");
   } else await ruleEditor();
   await open("/shadows");
-  await page.locator("tbody tr", { hasText: "1.00×" }).first().waitFor();
+  await page.locator("tbody tr .pill", { hasText: /^match$/ }).first().waitFor();
+  await open("/rollouts");
+  await press("Start a rollout");
+  await fill({ "New backend's name": "<b>next</b>", "New coordinator's URL": "http://127.0.0.1:1", Steps: "50,5" });
+  await page.getByRole("button", { name: "Start", exact: true }).click();
+  await sees("expected shadow and then rising percentages");
+  await fill({ Steps: "" });
+  await page.getByRole("button", { name: "Start", exact: true }).click();
+  await sees("Waiting for <b>next</b>, which is down");
+  await page.getByRole("button", { name: /^Abort / }).click();
+  await page.getByRole("button", { name: "Abort", exact: true }).click();
+  await sees("Undone: <b>next</b> is deactivated");
   await open("/changes");
   await sees("Cancelled the queries of heavy");
   await fill({ Find: "GLOBAL IN OTHER" });
@@ -317,7 +328,7 @@ async function looks() {
   await sees("Trino 434");
   assert.notEqual(await background(), light);
   await page.setViewportSize({ width: 360, height: 700 });
-  for (const path of ["/", "/queries", "/usage", "/limits", "/resource-groups?schema=other", "/routing", "/shadows", "/changes"]) {
+  for (const path of ["/", "/queries", "/usage", "/limits", "/resource-groups?schema=other", "/routing", "/rollouts", "/shadows", "/changes"]) {
     await open(path);
     await page.locator(".stack .card").first().waitFor();
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= 360), path);

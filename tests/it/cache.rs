@@ -76,7 +76,8 @@ async fn a_repeat_is_an_ordinary_query_that_does_not_run_and_is_recorded_as_cach
             (client.clone(), "SELECT * FROM c.s.f -- fails=1"),
         ] {
             let before = runs(&sim);
-            (client.run(sql).await, client.run(sql).await);
+            client.run(sql).await;
+            client.run(sql).await;
             assert_eq!(runs(&sim), before + 2, "{sql}");
         }
         segue.run(&["block", "add", "--user", "ann"]).await;

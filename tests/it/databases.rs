@@ -2,7 +2,10 @@
 
 use crate::support::database::{Database, Kind};
 use crate::support::*;
-use crate::{history, old_gateway, released_state, replay, resource_groups, settings, state, usage, waiting};
+use crate::{
+    history, old_gateway, on_demand, released_state, replay, resource_groups, rollouts, settings, state,
+    usage, waiting,
+};
 
 async fn suite(kind: Kind) {
     let Some(database) = Database::start(kind).await else { return };
@@ -22,6 +25,19 @@ async fn suite(kind: Kind) {
     old_gateway::its_tables_open_with_nothing_lost(&database).await;
     released_state::every_releases_state_opens_whole(&database).await;
     state::an_instance_runs_on_a_newer_schema(&database).await;
+}
+
+/// These mostly wait, so they run beside the rest.
+#[tokio::test]
+async fn the_steward_works_on_every_database() {
+    let on = async |kind| {
+        let Some(database) = Database::start(kind).await else { return };
+        tokio::join!(
+            on_demand::a_query_wakes_a_backend_once_and_it_sleeps_again(&database),
+            rollouts::a_rollout_is_undone_by_a_wrong_row_or_by_failures_and_else_completes(&database)
+        );
+    };
+    futures::future::join_all([Kind::Sqlite, Kind::MariaDb, Kind::MySql, Kind::Postgres].map(on)).await;
 }
 
 async fn instances_start_together_and_share_edits(database: &Database) {

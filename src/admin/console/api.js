@@ -4,10 +4,10 @@
  * @typedef {{name: string, role: "admin" | "viewer" | "user", mayEdit: boolean, seeSql: boolean, signedIn: boolean}} Session
  * @typedef {{name: string, url: string, externalUrl: string?, group: string, weight: number, active: boolean,
  *   health: string, healthDetail: string, ejected: boolean, engine: string?, version: string?, running: number?,
- *   queued: number?, workers: number?, declaredIn: string?}} Backend
+ *   queued: number?, workers: number?, declaredIn: string?, onDemand: {phase: string, since: number, asleepMillis: number}?}} Backend
  * @typedef {{id: string, began: number, group: string, backend: string, failure: string?, waitedMillis: number?}} Attempt
  * @typedef {{millis: number, backend: string, group: string, outcome: string, errorName: string?, rows: number?,
- *   cpuMillis: number?}} Shadow
+ *   cpuMillis: number?, verdict: string?, detail: string?, controlMillis: number?, controlCpuMillis: number?}} Shadow
  * @typedef {{id: string, created: number, ended: number?, outcome: string?, errorName: string?, user: string?,
  *   source: string?, clientTags: string[], catalog: string?, schema: string?, group: string?, backend: string?,
  *   reason: string?, sql: string?, fingerprint: string?, reachedCluster: boolean, masked: boolean, truncated: boolean,
@@ -33,7 +33,7 @@ export async function call(method, path, body) {
   const reply = await fetch(path, {
     method,
     // Another instance behind this address may have taken the last edit.
-    headers: { "X-Requested-With": "console", ...(/^\/api\/v1\/(backends|groups|quotas|blocks|rules)/.test(path) && { "Cache-Control": "no-cache" }) },
+    headers: { "X-Requested-With": "console", ...(/^\/api\/v1\/(backends|groups|quotas|blocks|rules|rollouts)/.test(path) && { "Cache-Control": "no-cache" }) },
     signal: AbortSignal.timeout(method === "GET" ? 12e3 : 40e3),
     body: typeof body === "string" ? body : JSON.stringify(body),
   }).catch(() => Promise.reject(new Refusal(0, "Segue is not answering.")));

@@ -7,12 +7,13 @@ import { limitsPage } from "./limits.js";
 import { queriesPage, shadowsPage } from "./queries.js";
 import { queryPage } from "./query.js";
 import { resourceGroupsPage } from "./resource-groups.js";
+import { rolloutsPage } from "./rollouts.js";
 import { routingPage } from "./routing.js";
 import { CALLBACK, callbackPage, methods, signInPage } from "./sign-in.js";
 import { usagePage } from "./usage.js";
 
 /** @type {Record<string, (session: import("./api.js").Session) => Node[]>} */
-const PAGES = { "": fleetPage, queries: queriesPage, usage: usagePage, limits: limitsPage, cache: cachePage, "resource-groups": resourceGroupsPage, routing: routingPage, shadows: shadowsPage, changes: changesPage };
+const PAGES = { "": fleetPage, queries: queriesPage, usage: usagePage, limits: limitsPage, cache: cachePage, "resource-groups": resourceGroupsPage, routing: routingPage, rollouts: rolloutsPage, shadows: shadowsPage, changes: changesPage };
 /** Those that the role user has. */
 const OWN_PAGES = ["queries", "usage"];
 const [, section, id] = location.pathname.split("/");

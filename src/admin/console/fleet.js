@@ -1,6 +1,6 @@
 import { activity, plots } from "./activity.js";
 import { encoded, get, patch, post } from "./api.js";
-import { button, card, count, empty, fill, h, heading, live, pill, table, tiles, update } from "./dom.js";
+import { button, card, count, duration, empty, fill, h, heading, live, pill, table, tiles, update } from "./dom.js";
 import { ask, confirm, search } from "./forms.js";
 import { groupTools } from "./groups.js";
 import { heaviest } from "./heaviest.js";
@@ -13,10 +13,14 @@ const SPANS = [["60", "Last hour"], ["360", "Last 6 hours"], ["1440", "Last day"
 /** @param {Backend} backend */
 const isUsable = (backend) => backend.active && backend.health === "healthy" && !backend.ejected && backend.weight > 0;
 
+/** @param {Backend} backend */
+const timeAsleep = ({ onDemand: power }) => (power ? power.asleepMillis + (power.phase === "asleep" && power.since ? Math.max(0, Date.now() - power.since) : 0) : 0);
+
 /** @param {Backend} backend @param {Drain | undefined} drain */
 function state(backend, drain) {
-  const tone = { healthy: "good", down: "bad", invalid: "bad", unknown: "soft" }[backend.health] ?? "warn";
+  const tone = { healthy: "good", down: "bad", invalid: "bad", unknown: "soft", asleep: "soft" }[backend.health] ?? "warn";
   const [word, cause] = backend.healthDetail.replace(/\)$/, "").split(/ \((.*)/s);
+  if (backend.onDemand?.phase === "draining" && drain && !drain.drained) return [pill("warn", "going to sleep"), h("small", {}, `waiting for ${drain.waitingFor.join("; ")}`)];
   if (backend.active && backend.ejected && backend.health === "healthy") return [pill("bad", "ejected"), h("small", {}, "its queries keep failing")];
   if (backend.active || backend.health === "invalid") return [pill(tone, word), h("small", {}, cause ?? (backend.weight === 0 && "at weight 0, it gets no queries"))];
   if (drain?.drained) return [pill("soft", "drained"), h("small", {}, `${backend.healthDetail}; safe to stop`)];
@@ -41,8 +45,8 @@ export function fleetPage(session) {
   const change = (path, body) => post(path, body).finally(fleet.refresh);
 
   /** A dead backend is slow to answer, and must not hold up the page. @param {Backend} backend */
-  function followDrain({ name, active }) {
-    if (active) return drains.delete(name);
+  function followDrain({ name, active, onDemand }) {
+    if (active && onDemand?.phase !== "draining") return drains.delete(name);
     if (asking.has(name)) return;
     asking.add(name);
     get(`/api/v1/backends/${encoded(name)}/drain`).then((drain) => drains.set(name, drain), () => drains.delete(name)).finally(() => asking.delete(name));
@@ -73,7 +77,8 @@ export function fleetPage(session) {
     const weigh = () => ask({ title: `Weight of ${name}`, action: "Save", fields: [{ name: "weight", label: "Weight", required: true }], initial: backend },
       ({ weight }) => patch(`/api/v1/backends/${encoded(name)}`, { weight, current: { weight: backend.weight } }).finally(fleet.refresh));
     const remove = () => confirm(`Delete ${name}?`, "It will leave the fleet, and finish the queries that it has.", "Delete", () => change("/gateway/backend/modify/delete", name));
-    return h("div", "end", backend.active ? button("Drain", "quiet", drain, name) : button("Activate", "quiet", activate, name),
+    const wake = () => ask({ title: `Wake ${name}?`, text: "It will sleep again once it has been idle.", action: "Wake" }, () => change(`/api/v1/backends/${encoded(name)}/wake`));
+    return h("div", "end", backend.health === "asleep" && button("Wake", "quiet", wake, name), backend.active ? button("Drain", "quiet", drain, name) : button("Activate", "quiet", activate, name),
       backend.declaredIn ? button("Weight", "quiet", weigh, `of ${name}`) : [button("Edit", "quiet", () => edit(backend), name), button("Delete", "quiet", remove, name)]);
   }
 
@@ -85,7 +90,7 @@ export function fleetPage(session) {
     const paused = group.pause && h("p", "problem", group.pause.refuse ? `It is paused, and refuses queries: ${group.pause.refuse}` : "It is paused, so its queries wait.");
     return card(h("a", { href: `/queries?group=${encoded(group.name)}` }, group.name), tools, paused, members.length > 0 && h("div", "backends", table(members, [
       ["Backend", (one) => [h("b", {}, one.name), h("small", {}, h("a", { class: "soft", href: one.health !== "invalid" && (one.externalUrl ?? one.url), rel: "noreferrer" }, one.url.replace(/^\w+:\/\//, "")))]],
-      ["State", (one) => state(one, drains.get(one.name))],
+      ["State", (one) => [state(one, drains.get(one.name)), timeAsleep(one) > 0 && h("small", {}, `${duration(timeAsleep(one))} saved by sleep`)].flat()],
       ["Engine", (one) => (one.engine ? `${one.engine[0].toUpperCase()}${one.engine.slice(1)} ${one.version ?? ""}` : "–")],
       ["Weight", (one) => one.weight, "number"],
       ["Workers", (one) => count(one.workers), "number"],

@@ -18,7 +18,7 @@ use super::{Admin, ApiError, Reply};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
-const PAGES: [&str; 11] = [
+const PAGES: [&str; 12] = [
     "/",
     "/oidc/callback",
     "/queries",
@@ -28,6 +28,7 @@ const PAGES: [&str; 11] = [
     "/cache",
     "/resource-groups",
     "/routing",
+    "/rollouts",
     "/shadows",
     "/changes",
 ];
@@ -58,6 +59,7 @@ const FILES: &[(&str, &str)] = files![
     "queries.js",
     "query.js",
     "resource-groups.js",
+    "rollouts.js",
     "routing.js",
     "rule-editor.js",
     "sign-in.js",

@@ -6,8 +6,8 @@ import { form, search } from "./forms.js";
 
 const PAGE = 50;
 const FILTERS = ["id", "text", "user", "source", "group", "backend", "outcome", "error", "fingerprint", "table", "tag", "rule", "from", "to", "after"];
-/** Below this, CPU time is mostly noise. */
-const LEAST_CPU_TO_COMPARE = 20;
+/** Below this, a time is mostly noise. */
+const LEAST_TIME_TO_COMPARE = 20;
 const OUTCOMES = ["running", "waiting", "finished", "failed", "cancelled", "abandoned"];
 
 /** @param {{outcome: string?, backend: string?}} run */
@@ -21,6 +21,8 @@ export const elapsed = ({ created, ended, outcome }) => (ended || outcome === "r
 /** @param {Query} query */
 const link = ({ id, sql }) => h("a", { href: `/queries/${encoded(id)}`, class: "clip" }, h("code", {}, sql?.slice(0, 300) || id));
 
+/** @param {import("./api.js").Shadow} shadow */
+export const verdict = ({ verdict: code }) => code && pill(code === "match" ? "good" : /mismatch|test_failed/.test(code) ? "bad" : "soft", code.replaceAll("_", " "));
 /** @param {import("./api.js").Shadow} shadow */
 export const shadowNote = ({ backend, group, errorName }) => (backend ? (errorName ?? backend) : `no backend in ${group}`);
 
@@ -82,19 +84,20 @@ export function queriesPage({ role, seeSql }) {
 }
 
 export function shadowsPage() {
-  /** A live query's time includes its wait and its client's pace, so only CPU time compares. @param {Query} query */
-  function ratio({ shadow, cpuMillis, outcome }) {
-    if (outcome !== "finished" || !shadow?.cpuMillis || !cpuMillis || Math.max(cpuMillis, shadow.cpuMillis) < LEAST_CPU_TO_COMPARE) return "–";
-    const times = shadow.cpuMillis / cpuMillis;
+  /** @param {Query} query */
+  function ratio({ shadow }) {
+    if (shadow?.outcome !== "finished" || !shadow.controlMillis || Math.max(shadow.millis, shadow.controlMillis) < LEAST_TIME_TO_COMPARE) return "–";
+    const times = shadow.millis / shadow.controlMillis;
     return h("b", times > 1.25 ? "bad" : times < 0.8 ? "good" : "soft", `${times.toFixed(2)}×`);
   }
   return [heading("Shadows"), paged({ shadowed: "true" }, (queries) => table(queries, [
     ["Started", (query) => time(query.created)],
     ["Query", link, "wide"],
     ["Live", (query) => [outcome(query), h("small", {}, clip(query.errorName ?? query.backend))]],
-    ["Live CPU", (query) => duration(query.cpuMillis), "number"],
     ["Shadow", ({ shadow }) => shadow && [outcome(shadow), h("small", {}, clip(shadowNote(shadow)))]],
-    ["Shadow CPU", ({ shadow }) => shadow && duration(shadow.cpuMillis), "number"],
+    ["Rows", ({ shadow }) => shadow && [verdict(shadow), h("small", {}, clip(shadow.detail))]],
+    ["Control's time", ({ shadow }) => shadow && [duration(shadow.controlMillis), h("small", {}, `CPU ${duration(shadow.controlCpuMillis)}`)], "number"],
+    ["Shadow's time", ({ shadow }) => shadow && [duration(shadow.millis), h("small", {}, `CPU ${duration(shadow.cpuMillis)}`)], "number"],
     ["Ratio", ratio, "number"],
   ]), () => empty("No shadow has run", h("p", "soft", "A group can mirror a sample of its reads to another."), h("pre", {}, "groups: {adhoc: {shadow: {group: next, sample: 0.05}}}")))];
 }

@@ -1,7 +1,7 @@
 import { Refusal, encoded, get, withParameters } from "./api.js";
 import { canceller } from "./cancel.js";
 import { card, compact, count, duration, empty, facts, h, live, size, table, tiles, time } from "./dom.js";
-import { elapsed, outcome, shadowNote } from "./queries.js";
+import { elapsed, outcome, shadowNote, verdict } from "./queries.js";
 import { timeline } from "./timeline.js";
 
 /** @typedef {import("./api.js").Query} Query */
@@ -72,7 +72,8 @@ export function queryPage({ role, seeSql }, id) {
           ["Settings", session.length > 0 && session]])),
         card("Routing", null, facts([["Group", filter("group", query.group)], ["Backend", filter("backend", query.backend)], ["Why", query.reason],
           ["Rules", filters("rule", query.rules)], ["Fingerprint", fingerprint && h("code", {}, filter("fingerprint", fingerprint))],
-          ["Shadow", shadow && [outcome(shadow), ` ${shadowNote(shadow)}`, shadow.rows !== null && `: ${count(shadow.rows)} rows in ${duration(shadow.millis)}`]]]))),
+          ["Shadow", shadow && [outcome(shadow), ` ${shadowNote(shadow)}`, shadow.rows !== null && `: ${count(shadow.rows)} rows in ${duration(shadow.millis)}`]],
+          ["Shadow's rows", shadow?.verdict && [verdict(shadow), " ", shadow.detail]]]))),
       attempts.length > 0 && card("Attempts", null, table(attempts, [
         ["Started", (attempt) => time(attempt.began)],
         ["Id", (attempt) => h("code", {}, attempt.id)],

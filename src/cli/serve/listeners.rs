@@ -67,6 +67,10 @@ impl Listeners {
         Ok(Self(fds))
     }
 
+    pub fn descriptors(&self) -> Vec<std::os::fd::RawFd> {
+        self.0.serialize().1
+    }
+
     pub fn serve(
         self,
         current: &Arc<ArcSwap<Config>>,
@@ -125,7 +129,7 @@ impl Listeners {
 fn bind(address: SocketAddr) -> std::io::Result<i32> {
     let listener = TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
-    // Segue starts no other program than its successor.
+    // A successor inherits it. Hooks are kept from it in `steward`.
     socket2::SockRef::from(&listener).set_cloexec(false)?;
     Ok(listener.into_raw_fd())
 }

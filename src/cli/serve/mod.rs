@@ -86,7 +86,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .enable_all()
         .build()?;
     let app = App::new(&config)?;
-    let (gateway, admin) = control.block_on(async { app.start() });
+    let (gateway, admin) = control.block_on(async { app.start(listeners.descriptors()) });
     let (server, accepting) = listeners.serve(&app.config, &certificates, gateway, admin);
 
     let scheme = |tls: &Option<_>| if tls.is_some() { "https" } else { "http" };

@@ -48,11 +48,7 @@ pub(super) fn unavailable(error: impl std::fmt::Display) -> NotSignedIn {
 
 impl Provider {
     pub fn new(settings: Arc<OidcSettings>) -> Result<Self, NotSignedIn> {
-        let mut builder = crate::upstream::web_client_builder().timeout(TIMEOUT);
-        if let Some(ca) = &settings.ca {
-            builder =
-                builder.tls_certs_only(ca.iter().filter_map(|one| reqwest::Certificate::from_der(one).ok()));
-        }
+        let builder = crate::upstream::web_client_trusting(settings.ca.as_deref()).timeout(TIMEOUT);
         Ok(Self {
             settings,
             client: builder.build().map_err(unavailable)?,

@@ -213,7 +213,7 @@ impl Exchange<'_> {
             .get(&self.engine)
             .and_then(|it| it.default_group.as_ref())
             .unwrap_or(&routing.default_group);
-        members.retain(|member| member.health == Health::Healthy);
+        members.retain(|member| member.health == Health::Healthy && !member.is_hidden());
         members.sort_by_key(|member| (member.group != *default, !member.active));
         let (mut answered, mut last) = (Vec::new(), None);
         for member in &members {

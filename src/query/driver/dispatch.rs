@@ -88,7 +88,7 @@ impl Dispatch {
             held.load = Some(backend.backend.count_query());
             held.access = Some(access);
         });
-        driver.shadows.offer(&driver.fleet.snapshot(), &details, &statement);
+        driver.shadows.offer(&driver.fleet.snapshot(), &details, &statement, backend);
         if let Some(report) = &page.report {
             let ending = Ending::Ended(Outcome::of_error(report.error_name()));
             driver.queries.handle(page.id, Event::Closed { step: page.id, backend: None, ending });

@@ -1,12 +1,13 @@
 //! Whether a backend can be stopped with nothing lost, and if not, who still needs it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
 use super::Driver;
 use crate::clock::{self, Millis};
 use crate::fleet::Member;
+use crate::link::BackendId;
 use crate::query::machine::Event;
 use crate::query::{HoldKind, Progress, State};
 
@@ -74,6 +75,27 @@ pub async fn progress(driver: &Driver, backend: &Member, on_cluster: Result<u32,
         drain = look(driver, backend, on_cluster, asked).await;
     }
     drain
+}
+
+/// When a client last needed each backend, on any instance. It looks back only as far as ended queries are kept.
+pub fn last_uses(driver: &Driver) -> HashMap<BackendId, Millis> {
+    let (mut uses, now) = (HashMap::new(), clock::now());
+    let mut note = |backend, at: Millis| {
+        uses.entry(backend).and_modify(|last: &mut Millis| *last = at.max(*last)).or_insert(at);
+    };
+    driver.queries.table.for_each(|query| {
+        for step in query.steps() {
+            let has_ended = matches!(step.state, State::Stopped(_) | State::Closed(_));
+            step.backend
+                .into_iter()
+                .for_each(|backend| note(backend, if has_ended { step.seen } else { now }));
+        }
+    });
+    driver
+        .queries
+        .holds
+        .for_each(|_, hold| note(hold.backend, if hold.is_released { hold.seen } else { now }));
+    uses
 }
 
 /// The other instances must have read the fleet since `not_before`.

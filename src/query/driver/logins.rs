@@ -62,7 +62,7 @@ pub(super) async fn verify(driver: &Driver, route: &Route, headers: &HeaderMap, 
         driver.fleet.snapshot().group(&route.group).map_or(Vec::new(), |group| group.members.clone());
     members.retain(|member| {
         let would_not_check = route.need.has_login && member.ignores_passwords();
-        !member.health.is_down() && !member.is_streaming() && !would_not_check
+        !member.health.is_down() && !member.is_streaming() && !would_not_check && !member.is_hidden()
     });
     fastrand::shuffle(&mut members);
     if members.iter().any(|member| member.engine == family) {

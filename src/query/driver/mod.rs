@@ -14,6 +14,7 @@ pub mod polls;
 pub mod reports;
 pub mod rows;
 mod shadow;
+mod shadow_runs;
 pub mod streamed;
 pub mod submit;
 pub mod waiting;

@@ -1,4 +1,4 @@
-//! Mirrors a sample of a group's reads to another group. A client never waits for it.
+//! Mirrors a sample of a group's reads to another group, or to a rollout's new backend. A client never waits for it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,18 +10,21 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::shadow_runs::{Pair, Ran};
 use crate::clock;
 use crate::config::ShadowSettings;
-use crate::engine::{ErrorKind, Statement, translation};
+use crate::engine::{ErrorKind, Statement};
 use crate::fleet::{Member, Snapshot};
 use crate::query::{Details, HistoryEvent, Outcome, Queries, Query, Shadowed};
 use crate::routing::{self, Wanted};
 use crate::telemetry::METRICS;
-use crate::upstream::Role;
-use crate::upstream::statement::End;
+use futures::FutureExt;
 
 const QUEUE: usize = 64;
 const MAX_STATEMENT: usize = 1 << 20;
+/// A rollout shadows every read for which it has room.
+const OF_ROLLOUT: ShadowSettings =
+    ShadowSettings { group: String::new(), sample: 1.0, max_running: 4, timeout: Duration::from_secs(600) };
 /// A shadow is cancelled this soon after its query.
 const WATCH_PERIOD: Duration = Duration::from_millis(200);
 
@@ -35,6 +38,10 @@ pub(super) struct Shadows {
 struct Shadow {
     details: Arc<Details>,
     settings: ShadowSettings,
+    /// The backend that has the live query.
+    control: Arc<Member>,
+    /// A rollout's new backend, which then stands in for `settings.group`.
+    test: Option<Arc<Member>>,
     /// With no user and no credential.
     session: HeaderMap,
     sql: Bytes,
@@ -49,8 +56,16 @@ impl Default for Shadows {
 
 impl Shadows {
     /// Call once a cluster has accepted the statement's caller.
-    pub fn offer(&self, fleet: &Snapshot, details: &Arc<Details>, statement: &Statement) {
-        let Some(settings) = &fleet.routing.of_group(&details.route.group).shadow else { return };
+    pub fn offer(
+        &self,
+        fleet: &Snapshot,
+        details: &Arc<Details>,
+        statement: &Statement,
+        control: &Arc<Member>,
+    ) {
+        let Some(group) = fleet.group(&details.route.group) else { return };
+        let (test, of_rollout) = (group.shadowed_to.as_ref(), OF_ROLLOUT);
+        let Some(settings) = test.map(|_| &of_rollout).or(group.settings.shadow.as_ref()) else { return };
         if details.route.writes || !details.may_be_shadowed || fastrand::f64() >= settings.sample {
             return;
         }
@@ -58,6 +73,8 @@ impl Shadows {
             Ok(place) if statement.sql.len() <= MAX_STATEMENT => place.send(Shadow {
                 details: details.clone(),
                 settings: settings.clone(),
+                control: control.clone(),
+                test: test.cloned(),
                 session: statement.client().without_credentials(),
                 sql: statement.sql.clone(),
             }),
@@ -102,6 +119,9 @@ impl Shadows {
 impl Shadow {
     /// A shadow does not fall back to another group.
     fn backend(&self, fleet: &Snapshot) -> Option<Arc<Member>> {
+        if self.test.is_some() {
+            return self.test.clone();
+        }
         let wanted = Wanted {
             is_probe: true,
             has_login: false,
@@ -123,40 +143,41 @@ impl Shadow {
             millis: 0,
             rows: None,
             cpu_millis: None,
+            comparison: None,
         };
         queries.history.record(self.details.first, HistoryEvent::Shadowed(Box::new(shadowed)));
     }
 
     async fn run(&self, queries: &Queries, backend: Arc<Member>, stopping: CancellationToken) {
-        let (began, _load) = (clock::now(), backend.backend.count_query());
-        let prober = queries.fleet.prober(&backend);
-        let mut headers = prober.headers();
-        headers.extend(translation::for_engine(self.session.clone(), backend.engine));
-        let runner = queries.fleet.runner(&backend, Role::Segue, headers, prober.forwarding());
+        let began = clock::now();
         let stop = async {
             tokio::select! {
-                () = tokio::time::sleep(self.settings.timeout) => {}
-                () = stopping.cancelled() => {}
-                () = self.until_query_is_cancelled(queries) => {}
+            () = tokio::time::sleep(self.settings.timeout) => {}
+            () = stopping.cancelled() => {}
+            () = self.until_query_is_cancelled(queries) => {}
             }
         };
-        let (outcome, tally) = match runner.tally(&self.sql, stop).await {
-            Ok((End::Finished, tally)) => (Outcome::Finished, Some(tally)),
-            Ok((End::Failed(failure), _)) => (Outcome::Failed(failure.error_name), None),
-            Ok((End::Stopped(()), _)) => (Outcome::Cancelled, None),
-            Err(cause) => (Outcome::Failed(cause.to_string()), None),
+        let pair = Pair {
+            fleet: &queries.fleet,
+            session: &self.session,
+            sql: &self.sql,
+            control: &self.control,
+            test: &backend,
+            stop: stop.boxed().shared(),
         };
-        let millis = clock::now() - began;
+        let (Ran { outcome, millis, cpu_millis, answer, .. }, comparison) = pair.run().boxed().await;
         let labels = [self.details.route.group.as_str(), outcome.code()];
         METRICS.shadow_time.with_label_values(&labels).observe(millis as f64 / 1000.0);
+        METRICS.shadow_verdicts.with_label_values(&[labels[0], &comparison.verdict.code()]).inc();
         let shadowed = Shadowed {
             began,
             group: backend.group.clone(),
             backend: Some(backend.name().to_owned()),
+            rows: (outcome == Outcome::Finished).then_some(answer.rows),
             outcome,
             millis,
-            rows: tally.as_ref().map(|tally| tally.rows),
-            cpu_millis: tally.and_then(|tally| tally.cpu_millis),
+            cpu_millis,
+            comparison: Some(comparison),
         };
         queries.history.record(self.details.first, HistoryEvent::Shadowed(Box::new(shadowed)));
     }

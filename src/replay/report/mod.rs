@@ -14,8 +14,8 @@ use serde_json::json;
 
 use super::schedule::Replayed;
 use super::target::Run;
-use super::verdict::Verdict;
 use super::workload::Workload;
+use crate::compare::Verdict;
 
 const PREVIEW: usize = 300;
 const WORST: usize = 10;

@@ -7,7 +7,8 @@ use fastrand::Rng;
 use super::eligibility::{Judgement, judge, required_engine};
 use super::{Ineligible, Wanted, balancer};
 use crate::engine::{Engine, ErrorKind, QueryError};
-use crate::fleet::{Group, Member, Readiness, Snapshot};
+use crate::fleet::rollout::WHOLE;
+use crate::fleet::{Group, Health, Member, Readiness, Snapshot};
 use crate::link::BackendId;
 use crate::upstream::CallError;
 
@@ -50,7 +51,7 @@ pub fn find_group<'s>(snapshot: &'s Snapshot, asked: Option<&str>) -> Result<&'s
 }
 
 /// Tries the group, then each of its fallbacks in order. A fallback's own fallbacks don't apply, and a
-/// group that is only full has no outage to fall back from.
+/// group that is only full or asleep has no outage to fall back from.
 pub fn choose<'s>(
     snapshot: &'s Snapshot,
     group: &'s Group,
@@ -63,6 +64,9 @@ pub fn choose<'s>(
         [required].into_iter().chain(translated.map(Some)).map(move |engine| (candidate, engine))
     });
     for (candidate, required) in passes {
+        if let Some(member) = canary(candidate, required, wanted) {
+            return Ok(member);
+        }
         if let Some(few) = balancer::shortlist(candidate, wanted, rng)
             && let Some(member) = preferred(candidate, &judge(candidate, few, required, wanted), wanted, rng)
         {
@@ -74,13 +78,38 @@ pub fn choose<'s>(
         if let Some(member) = chosen.or_else(|| balancer::pick(candidate, &all_ready(), wanted, rng)) {
             return Ok(member);
         }
-        if verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Ineligible::Full(_)))) {
+        if verdicts.iter().any(|(_, verdict)| verdict.as_ref().is_err_and(Ineligible::is_worth_waiting_for)) {
             break;
         }
     }
     let reasons = survey(snapshot, group, wanted)
         .filter_map(|(member, reason)| Some((member.name().to_owned(), reason?)));
     Err(NoBackend { group: group.name.clone(), reasons: reasons.collect() })
+}
+
+/// A rollout's new backend, if it is its turn. It gets only reads that can be run again elsewhere.
+fn canary<'s>(group: &'s Group, required: Option<Engine>, wanted: &Wanted) -> Option<&'s Arc<Member>> {
+    let member = group.canary.as_ref().filter(|_| wanted.retryable && !wanted.is_probe && !wanted.by_hash)?;
+    let can_take =
+        judge(group, [member], required, &Wanted { is_for_canary: true, ..*wanted }).pop()?.1.is_ok();
+    (can_take && member.backend.takes_share(member.share?, wanted.dry_run)).then_some(member)
+}
+
+/// The on-demand backends that could take a statement for which `choose` found none, if they were running.
+pub fn sleepers(snapshot: &Snapshot, group: &Group, wanted: &Wanted) -> Vec<BackendId> {
+    let (mut found, mut last_group) = (Vec::new(), None);
+    for (member, reason) in survey(snapshot, group, wanted) {
+        if last_group.is_some_and(|last| !member.group.eq_ignore_ascii_case(last)) {
+            break;
+        }
+        let Some(reason) = reason.filter(|reason| *reason != Ineligible::JustStarted) else {
+            return Vec::new();
+        };
+        last_group = last_group.or(reason.is_worth_waiting_for().then_some(member.group.as_str()));
+        let is_off = matches!(reason, Ineligible::Asleep(_) | Ineligible::Unhealthy(Health::Down(_)));
+        found.extend((is_off && member.power.is_some()).then_some(member.backend.id));
+    }
+    found
 }
 
 fn ready<'s>(verdicts: &[Judgement<'s>]) -> impl Iterator<Item = (&'s Arc<Member>, Readiness)> {
@@ -128,7 +157,11 @@ pub fn possible_choices<'s>(
     chosen: &'s Arc<Member>,
     wanted: &Wanted,
 ) -> Vec<&'s Arc<Member>> {
-    let Some(group) = snapshot.group(&chosen.group) else { return vec![chosen] };
+    let Some(group) =
+        snapshot.group(&chosen.group).filter(|_| chosen.share.is_none_or(|share| share == WHOLE))
+    else {
+        return vec![chosen];
+    };
     let verdicts = judge(group, &group.members, chosen.engine, wanted);
     if ready(&verdicts).any(|(_, readiness)| readiness == Readiness::DueForTrial) {
         return vec![chosen];
@@ -156,7 +189,8 @@ pub fn full_reason(
     steps.extend(tried.iter().filter_map(|(backend_id, cause)| {
         Some(format!("{} failed ({cause})", snapshot.by_id(*backend_id)?.name()))
     }));
-    steps.extend(snapshot.group(&chosen.group).map(|group| group.settings.balancer.to_string()));
+    let balancer = || snapshot.group(&chosen.group).map(|group| group.settings.balancer.to_string());
+    steps.extend(chosen.share.map(|share| format!("the {share}% step of a rollout")).or_else(balancer));
     steps.join("; ")
 }
 

@@ -1,5 +1,6 @@
 //! Query history: Segue's own table, beside which another gateway's may stand.
 
+mod evidence;
 mod filters;
 mod masking;
 mod messages;

@@ -220,6 +220,7 @@ impl QueryRecord {
     pub fn hide_sql(&mut self) {
         (self.sql, self.session_properties, self.prepared_statements) = Default::default();
         (self.error_message, self.tables) = Default::default();
+        self.shadow.iter_mut().for_each(|shadow| shadow.detail = None);
     }
 
     pub fn cursor(&self) -> Cursor {

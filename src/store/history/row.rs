@@ -91,7 +91,9 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>, kept: KeptSql) 
                 }
             }
             HistoryEvent::Shadowed(shadowed) => {
-                let Shadowed { began, group, backend, outcome, millis, rows, cpu_millis } = *shadowed;
+                let Shadowed { began, group, backend, outcome, millis, rows, cpu_millis, comparison } =
+                    *shadowed;
+                let compared = comparison.as_ref();
                 let new = shadow::Model {
                     query_id: row.query_id.clone(),
                     began,
@@ -102,6 +104,14 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>, kept: KeptSql) 
                     outcome: outcome.code().to_owned(),
                     error_name: if let Outcome::Failed(name) = outcome { Some(short(&name)) } else { None },
                     row_count: rows.map(u64::cast_signed),
+                    verdict: compared.map(|it| it.verdict.code()),
+                    // It may name the query's columns.
+                    detail: compared
+                        .and_then(|it| it.detail.as_deref())
+                        .filter(|_| kept != KeptSql::None)
+                        .map(short),
+                    control_millis: compared.and_then(|it| it.control_millis),
+                    control_cpu_millis: compared.and_then(|it| it.control_cpu_millis).map(figure),
                 };
                 shadows.insert(new.query_id.clone(), new);
             }

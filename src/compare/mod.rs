@@ -4,6 +4,7 @@ mod answer;
 mod cell;
 mod difference;
 mod pairing;
+mod verdict;
 mod volatility;
 
 use std::sync::LazyLock;
@@ -14,8 +15,8 @@ use tokio::sync::Semaphore;
 pub use answer::Answer;
 pub use cell::Tolerance;
 pub use difference::{Comparer, Difference};
+pub use verdict::Verdict;
 
-use super::verdict::Verdict;
 use crate::sql::{self, Ordering};
 use difference::schema_difference;
 use volatility::Volatility;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Succeeded,
@@ -25,6 +25,21 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// From the name and the type of the control's error, and of the test's. `None` if neither failed.
+    pub fn of_errors(errors: [Option<(&str, &str)>; 2]) -> Option<Self> {
+        Some(match errors {
+            [Some((one, "USER_ERROR")), Some((other, _))] if one == other => Self::SameError,
+            [Some(_), Some(_)] => Self::BothFailed,
+            [Some(_), None] => Self::ControlFailed,
+            [None, Some(_)] => Self::TestFailed,
+            [None, None] => return None,
+        })
+    }
+
+    pub fn code(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
     pub fn is_mismatch(self) -> bool {
         (Self::SchemaMismatch..=Self::OrderMismatch).contains(&self)
     }
@@ -44,6 +59,6 @@ impl Verdict {
     }
 
     pub fn name(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().replace('_', " ")
+        self.code().replace('_', " ")
     }
 }

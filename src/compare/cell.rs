@@ -19,6 +19,10 @@ pub struct Tolerance {
     pub absolute: f64,
 }
 
+impl Tolerance {
+    pub const DEFAULT: Self = Self { relative: 1e-9, absolute: 0.0 };
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Float {
     pub value: f64,

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::tests::rule;
-use crate::replay::verdict::Verdict;
+use crate::compare::Verdict;
 
 /// Makes a type's value from a number. The next number gives the nearest value that has to count as different.
 /// `noise` is a share of the tolerance, and `is_presto` chooses the spelling.
