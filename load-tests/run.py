@@ -13,10 +13,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import abuse
+import cache
 import chaos
 import compare
 import cpu
 import detection
+import fleet
 import fuzzing
 import history
 import kerberos
@@ -24,6 +26,7 @@ import latency
 import memory
 import outage
 import queues
+import quotas
 import releases
 import replay
 import resume
@@ -53,6 +56,10 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "transfer-trino": transfer.run_trino,
     "transfer-presto": transfer.run_presto,
     "resume": resume.run,
+    "cache": cache.run,
+    "quotas": quotas.run,
+    "on-demand": fleet.on_demand,
+    "rollouts": fleet.rollouts,
     "verdicts": verdicts.run,
     "replay": replay.run,
     "compare": compare.run,
