@@ -125,6 +125,7 @@ fn state(query: &Value) -> String {
     match query["errorName"].as_str() {
         Some(name) => format!("{}: {}", text(&query["outcome"]), printable(name)),
         None if query["outcome"] == "running" && query["reachedCluster"] == false => "waiting".to_owned(),
+        None if query["cached"] == true => "finished (cached)".to_owned(),
         None => text(&query["outcome"]),
     }
 }

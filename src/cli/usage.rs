@@ -64,6 +64,7 @@ fn describe(by: &str, rows: &[Usage]) -> String {
             row.key.clone().unwrap_or_else(|| "(none)".to_owned()),
             count(row.queries),
             count(row.failed),
+            count(row.cached),
             duration(row.cpu_millis),
             count(row.processed_rows),
             size(row.processed_bytes),
@@ -74,7 +75,19 @@ fn describe(by: &str, rows: &[Usage]) -> String {
         ]
     });
     table(
-        [&by.to_uppercase(), "QUERIES", "FAILED", "CPU", "ROWS", "BYTES", "WAITED", "P50", "P90", "P99"],
+        [
+            &by.to_uppercase(),
+            "QUERIES",
+            "FAILED",
+            "CACHED",
+            "CPU",
+            "ROWS",
+            "BYTES",
+            "WAITED",
+            "P50",
+            "P90",
+            "P99",
+        ],
         rows,
     )
 }

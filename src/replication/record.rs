@@ -51,6 +51,10 @@ pub(super) struct Record {
     changes: Option<Changes>,
 }
 
+fn ended_write() -> QueryId {
+    QueryId::internal('e', 0)
+}
+
 fn is_false(value: &bool) -> bool {
     !value
 }
@@ -186,12 +190,14 @@ impl Record {
     }
 
     pub fn of_write((id, changes): crate::results::cache::Write) -> (QueryId, Self) {
+        // No record can have the empty id.
+        let id = if id == QueryId::NONE { ended_write() } else { id };
         (id, Self { changes: Some(changes), ..Self::default() })
     }
 
     pub fn merge_into(self, id: QueryId, queries: &Queries) {
         if let Some(changes) = self.changes {
-            let is_over = queries.table.read(id, Query::is_live) == Some(false);
+            let is_over = id == ended_write() || queries.table.read(id, Query::is_live) == Some(false);
             queries.cache.writes.hear((if is_over { QueryId::NONE } else { id }, changes));
             return;
         }

@@ -238,6 +238,11 @@ impl Replicator {
                 for (_, batch) in batches {
                     if let Err(error) = self.merge(&batch) {
                         tracing::warn!("news from the instance at {} is ignored: {error}", report.address);
+                        // It may have told of a write.
+                        self.queries
+                            .cache
+                            .writes
+                            .hear((crate::engine::QueryId::NONE, crate::sql::Changes::EVERYTHING));
                     }
                 }
             }

@@ -215,3 +215,21 @@ async fn a_result_is_not_kept_for_credentials_that_did_not_get_it() {
     assert_eq!(waiting.finish().await.rows.len(), 6);
     assert_eq!(stranger.post(READ).await.status(), 401);
 }
+
+#[tokio::test]
+async fn clearing_reaches_every_instance() {
+    let (sim, shared) = (Sim::start("a", Trino), tempfile::tempdir().unwrap());
+    let config = format!("{}\ndatabase: sqlite://{}/segue.db", config(&sim, ""), shared.path().display());
+    let (one, other) = (Segue::on(&config).await, Segue::on(&config).await);
+    for line in [&["cache", "clear"][..], &["cache", "clear", "--table", "s.t"]] {
+        fill(&one.client(Trino), READ).await;
+        let before = runs(&sim);
+        other.run(line).await;
+        eventually("it runs again", async || {
+            one.client(Trino).run(READ).await;
+            runs(&sim) > before
+        })
+        .await;
+    }
+    assert!(!one.log().contains("is ignored"));
+}

@@ -11,7 +11,9 @@ use crate::support::*;
 async fn prometheus_accepts_the_metrics_and_rules_and_every_panel_has_data() {
     let Some(promtool) = installed("/usr/bin/promtool".into()) else { return };
     let sim = Sim::start("a", Trino);
-    let segue = Segue::on(&backends(&[(&sim, "")])).await;
+    let groups =
+        "groups: {adhoc: {shadow: {group: adhoc, sample: 1}, cache: {max_age: 1ms, catalogs: [c]}}}\n";
+    let segue = Segue::on(&(groups.to_owned() + &backends(&[(&sim, "")]))).await;
     let (config, address) = (segue.file("prometheus.yml"), free_address());
     let target = segue.admin.trim_start_matches("http://");
     std::fs::write(&config, format!("scrape_configs: [{{job_name: segue, scrape_interval: 1s, static_configs: [{{targets: ['{target}']}}]}}]")).unwrap();

@@ -34,8 +34,15 @@ pub struct CachedPage {
 
 /// What clients are told of a result.
 pub fn note(entry: &Entry) -> String {
-    let age = crate::figures::duration((clock::now() - entry.got_at).max(0));
-    format!("this result is from the cache, and is {age} old; query {} got it", entry.filled_by)
+    format!(
+        "this result is from the cache, and is {} old; it was first run as query {}",
+        age(entry),
+        entry.filled_by
+    )
+}
+
+fn age(entry: &Entry) -> String {
+    crate::figures::duration((clock::now() - entry.got_at).max(0))
 }
 
 /// `None` if the statement is simply to run.
@@ -76,7 +83,13 @@ pub(super) async fn submit(driver: &Driver, mut dispatch: Dispatch, ticket: Arc<
     }
     let keep = |token| driver.queries.statements.keep(token, proof, &dispatch.statement, Claim::Running);
     let note = match &found {
-        Found::Kept(entry) if dispatch.url.token.is_some_and(keep) => note(entry),
+        Found::Kept(entry) if dispatch.url.token.is_some_and(keep) => {
+            // Some clients show only the first page's warnings. A write may yet come before the poll.
+            format!(
+                "the cache has a result that is {} old, which is used unless a write comes first",
+                age(entry)
+            )
+        }
         Found::Running(_) if dispatch.url.token.is_some_and(keep) => format!("waiting, as {SHARING}"),
         Found::Missing(fill) => {
             count(&ticket.group, "miss");
