@@ -13,7 +13,8 @@ use super::{Admin, ApiError, Reply, Routes, State, backends};
 use crate::clock::{self, millis};
 use crate::config::{Name, duration, number};
 use crate::fleet::rollout::{Rollout, SHADOW, Stage, WHOLE, parse_steps};
-use crate::fleet::{Member, StoredBackend};
+use crate::fleet::{Health, Member, StoredBackend};
+use crate::query::driver::drain;
 use crate::store::{Author, BackendEdit, Described, StoreError};
 
 pub fn routes() -> Routes {
@@ -32,18 +33,25 @@ pub struct RolloutStatus {
 async fn status(admin: &Admin, rollout: Rollout) -> RolloutStatus {
     let (snapshot, Rollout { new, old, min_queries, .. }) = (admin.fleet.snapshot().clone(), &rollout);
     let waiting_for = match rollout.stage {
-        Stage::Waiting => Some(format!(
-            "{new}, which is {}",
-            snapshot.named(new).map_or("not in the fleet".to_owned(), |it| it.health.to_string())
-        )),
-        Stage::Draining => Some(format!("the queries on {old}; see segue backend drain {old} --wait")),
+        Stage::Waiting => {
+            let unhealthy = snapshot.named(new).filter(|it| it.health != Health::Healthy);
+            Some(unhealthy.map_or("its first step".to_owned(), |it| format!("{new}, which is {}", it.health)))
+        }
+        Stage::Draining => Some(match snapshot.named(old) {
+            Some(old) => drain::progress(&admin.driver, old, admin.fleet.count_on(old).await)
+                .await
+                .waiting_for
+                .join("; "),
+            None => String::new(),
+        })
+        .filter(|obstacles| !obstacles.is_empty()),
         Stage::Running => Some(match admin.store.evidence(&rollout, &snapshot).await {
             Ok(evidence) if evidence.suffices(&rollout) => {
                 format!("the hold, until {}", clock::written(rollout.since() + rollout.hold_millis))
             }
             Ok(evidence) => {
                 let hint = if rollout.is_shadowing() && evidence.new.is_empty() {
-                    " (only reads that run on both sides count)"
+                    " (a read counts only if the backends' credentials can run it; see the Shadows page)"
                 } else {
                     ""
                 };
@@ -90,6 +98,10 @@ fn read_rollout(fields: &mut Fields) -> Reply<(Rollout, String)> {
     Ok((rollout, fields.require("url", backends::url)?))
 }
 
+fn under_way(open: &Rollout) -> StoreError {
+    StoreError::Conflict(format!("group '{}' has a rollout to {} already", open.group, open.new))
+}
+
 /// Refuses a rollout that could never end. `existing` is the backend that has the new one's name.
 fn check(admin: &Admin, rollout: &Rollout, url: &str, old: &Member, existing: Option<&Member>) -> Reply<()> {
     let (config, snapshot) = (admin.config.load(), admin.fleet.snapshot());
@@ -98,16 +110,34 @@ fn check(admin: &Admin, rollout: &Rollout, url: &str, old: &Member, existing: Op
     };
     let user = &existing.map_or(&config.probes.credentials, |new| &new.credentials).user;
     let (field, problem) = match existing {
-        _ if !old.active || old.is_streaming() => ("replace", "expected an active Presto or Trino backend".to_owned()),
-        Some(new) if new.active || !is_at_url(new) || !new.group.eq_ignore_ascii_case(&old.group) || new.weight == 0 => {
-            ("name", "that backend exists, so it must be deactivated, in the same group, at that URL and of a weight above 0".to_owned())
+        _ if let Some(open) =
+            snapshot.settings.rollouts().iter().find(|it| it.group == rollout.group && !it.has_ended()) =>
+        {
+            return Err(under_way(open).into());
         }
+        _ if old.is_streaming() => ("replace", "expected a Presto or Trino backend".to_owned()),
+        _ if !old.active => ("replace", format!("{} is deactivated", old.name())),
+        Some(new) if new.active => ("name", "that backend exists, and is active".to_owned()),
+        Some(new) if !is_at_url(new) => ("url", format!("that backend exists, at {}", new.backend.url())),
+        Some(new) if !new.group.eq_ignore_ascii_case(&old.group) => {
+            ("name", format!("that backend exists, in group {}", new.group))
+        }
+        Some(new) if new.weight == 0 => ("name", "that backend exists, and has weight 0".to_owned()),
         _ if is_at_url(old) => ("url", format!("that is the URL of {}", old.name())),
-        _ if rollout.steps[0] == SHADOW && *user != old.credentials.user => {
-            ("steps", format!("shadows need one user on both backends, but their credentials name {user} and {}", old.credentials.user))
-        }
-        _ if snapshot.routing.of_group(&rollout.group).max_retries == 0 && rollout.steps.iter().any(|step| (1..WHOLE).contains(step)) => {
-            ("steps", "a share has only reads that can be run again, and the group has max_retries: 0".to_owned())
+        _ if rollout.steps[0] == SHADOW && *user != old.credentials.user => (
+            "steps",
+            format!(
+                "shadows need one user on both backends, but their credentials name {user} and {}",
+                old.credentials.user
+            ),
+        ),
+        _ if snapshot.routing.of_group(&rollout.group).max_retries == 0
+            && rollout.steps.iter().any(|step| (1..WHOLE).contains(step)) =>
+        {
+            (
+                "steps",
+                "a share has only reads that can be run again, and the group has max_retries: 0".to_owned(),
+            )
         }
         _ => return Ok(()),
     };
@@ -123,14 +153,12 @@ async fn start_rollout(admin: State, author: Author, body: Bytes) -> Reply<Json<
         (backends::member(&admin, &rollout.old)?, backends::member(&admin, &rollout.new).ok());
     rollout.group = admin.fleet.snapshot().group(&old.group).map_or(&old.group, |group| &group.name).clone();
     check(&admin, &rollout, &url, &old, existing.as_deref())?;
-    let text = format!("{} began to replace {} with {}", author.name, rollout.old, rollout.new);
+    let text = format!("User {} began to replace {} with {}", author.name, rollout.old, rollout.new);
     let rollout = rollout.entering(Stage::Waiting, text, clock::now());
 
     // The rollout is stored first, so that no instance sees the backend without it.
     let begin = |last: Option<Rollout>| match last.filter(|last| !last.has_ended()) {
-        Some(open) => {
-            Err(StoreError::Conflict(format!("group '{}' has a rollout to {} already", open.group, open.new)))
-        }
+        Some(open) => Err(under_way(&open)),
         None => Ok((
             Some(rollout.clone()),
             Described::new(format!("Began a rollout from {} to {}", rollout.old, rollout.new)),
@@ -182,5 +210,5 @@ async fn undo(admin: &Admin, author: &Author, group: &str, why: &str) -> Reply<(
 /// Undoes a group's rollout.
 #[utoipa::path(post, path = "/api/v1/rollouts/{group}/abort", tag = "backends", responses((status = 200)))]
 async fn abort_rollout(admin: State, author: Author, Path(group): Path<String>) -> Reply<()> {
-    undo(&admin, &author, &group, &format!("{} aborted it", author.name)).await
+    undo(&admin, &author, &group, &format!("user {} aborted it", author.name)).await
 }

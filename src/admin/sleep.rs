@@ -26,6 +26,12 @@ async fn wake(admin: State, author: Author, Path(name): Path<String>) -> Reply<(
             format!("backend '{name}' has no on_demand in the file"),
         ));
     }
+    if !member.active {
+        return Err(ApiError::new(
+            StatusCode::CONFLICT,
+            format!("backend '{name}' is deactivated; activate it first"),
+        ));
+    }
     let change = |old: Option<Power>| {
         let old = old.unwrap_or_default();
         let new = match old.phase {

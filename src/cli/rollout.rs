@@ -110,7 +110,12 @@ fn follow(api: &AdminApi, mut status: RolloutStatus) -> Result<RolloutStatus> {
         std::thread::sleep(Duration::from_secs(1));
         match only_one(api, Some(&status.rollout.group)) {
             Ok(latest) => (status, failures) = (latest, 0),
-            Err(_) if failures < TRIES => failures += 1,
+            Err(error) if failures < TRIES => {
+                if failures == 0 {
+                    eprintln!("    trying again: {error:#}");
+                }
+                failures += 1;
+            }
             Err(error) => return Err(error.context("the rollout goes on, but cannot be followed")),
         }
         ensure!(status.rollout.began() == began, "another rollout has begun in that group");

@@ -203,6 +203,11 @@ impl Member {
             Health::Healthy if self.power.as_ref().is_some_and(Power::is_on_its_way_down) => {
                 "healthy (going to sleep)".to_owned()
             }
+            Health::Healthy
+                if let Some(cause) = self.power.as_ref().and_then(|power| power.failure.as_ref()) =>
+            {
+                format!("healthy (its last stop failed: {cause})")
+            }
             Health::Healthy if let Some(share) = self.share.filter(|share| *share < WHOLE) => {
                 format!("healthy (in a rollout, with {share}% of reads)")
             }

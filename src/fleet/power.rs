@@ -30,7 +30,7 @@ pub struct Power {
     pub since: Millis,
     /// How many starts in a row have failed.
     pub failures: u32,
-    /// Why the last of them did.
+    /// Why the last of them did. With none, it is why the last stop failed.
     pub failure: Option<String>,
     pub retry_at: Millis,
     /// In all, before this phase.
@@ -44,7 +44,7 @@ impl SettingKind for Power {
 impl Power {
     pub fn entering(&self, phase: Phase, now: Millis) -> Self {
         let slept = if self.phase == Phase::Asleep && self.since > 0 { (now - self.since).max(0) } else { 0 };
-        let kept = if phase == Phase::Awake { Self::default() } else { self.clone() };
+        let kept = if phase == Phase::Awake || self.failures == 0 { Self::default() } else { self.clone() };
         Self { phase, since: now, asleep_millis: self.asleep_millis + slept, ..kept }
     }
 
@@ -139,11 +139,10 @@ impl Sleeper {
             (Phase::Stopping, _) if self.work.is_some() && self.health.is_down() => {
                 to(Phase::Asleep, "is asleep")
             }
-            (Phase::Stopping, Some(cause)) if self.work.is_some() => Some((
-                self.power.entering(Phase::Awake, now),
-                format!("did not stop: {cause}"),
-                Some("stop_failed"),
-            )),
+            (Phase::Stopping, Some(cause)) if self.work.is_some() => {
+                let power = Power { failure: Some(cause.clone()), ..self.power.entering(Phase::Awake, now) };
+                Some((power, format!("did not stop: {cause}"), Some("stop_failed")))
+            }
             _ => None,
         }
     }

@@ -70,6 +70,7 @@ pub struct Facts {
     pub inactive_since: Option<Millis>,
     pub evidence: Evidence,
     pub is_old_drained: bool,
+    pub is_old_gone: bool,
 }
 
 impl Rollout {
@@ -103,7 +104,10 @@ impl Rollout {
     pub fn switches(&self) -> Vec<(&str, bool)> {
         match self.stage {
             Stage::Draining => vec![(&self.old, false)],
-            Stage::Undoing if self.step == self.steps.len() => vec![(&self.old, true), (&self.new, false)],
+            // From the last step on, the group may have done without the old one.
+            Stage::Undoing if self.step + 1 >= self.steps.len() => {
+                vec![(&self.old, true), (&self.new, false)]
+            }
             Stage::Undoing => vec![(&self.new, false)],
             _ => Vec::new(),
         }
@@ -136,7 +140,10 @@ impl Rollout {
         match (self.stage, &facts.trouble) {
             (Stage::Done | Stage::Undone, _) => None,
             (Stage::Undoing, _) => (now - facts.inactive_since? >= INACTIVE_BEFORE_THE_END)
-                .then(|| self.entering(Stage::Undone, format!("Undone: {new} is deactivated"), now)),
+                .then(|| self.entering(Stage::Undone, format!("Undone: {new} gets no queries"), now)),
+            _ if facts.is_old_gone && self.share().is_some_and(|share| share < WHOLE) => {
+                Some(self.undoing(&format!("{old} has left the fleet"), now))
+            }
             (Stage::Waiting, None) => Some(self.at_step(0, "it is healthy", now)),
             (Stage::Waiting, Some(_)) if waited < WAIT_FOR_HEALTH => None,
             (_, Some(trouble)) => Some(Self {

@@ -76,6 +76,9 @@ impl fmt::Display for Ineligible {
             Self::JustStarted => f.write_str("has only just started"),
             Self::Ejected => f.write_str("is ejected, after a run of failed queries"),
             Self::Asleep(Phase::Starting) => f.write_str("is being started"),
+            Self::Asleep(Phase::Draining) => {
+                f.write_str("was going to sleep, and is woken when a query waits for it")
+            }
             Self::Asleep(_) => f.write_str("is asleep, and is started when a query waits for it"),
             Self::DidNotStart => f.write_str("failed to start"),
             Self::InRollout => f.write_str("gets only the share that its rollout gives it"),

@@ -14,7 +14,9 @@ mod rules;
 mod submission;
 mod verdicts;
 
-pub use choice::{NoBackend, choose, find_group, full_reason, possible_choices, sleepers, survey};
+pub use choice::{
+    NoBackend, choose, failure_in, find_group, full_reason, possible_choices, sleepers, survey,
+};
 pub use eligibility::{Ineligible, Wanted};
 pub use planner::{Destination, Plan, Planner, Victim};
 pub use preflight::{Nature, Verdict};

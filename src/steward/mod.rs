@@ -9,6 +9,7 @@ mod live;
 mod rollouts;
 mod scaling;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,10 +23,12 @@ use crate::fleet::Member;
 use crate::fleet::evidence::Evidence;
 use crate::fleet::power::Power;
 use crate::fleet::rollout::Rollout;
+use crate::link::BackendId;
 use crate::query::driver::{Driver, drain};
 
 const PERIOD: Duration = Duration::from_millis(500);
 const LEASE: Millis = 5000;
+const SLOW_DRAIN: Millis = 15_000;
 
 /// All that the steward does to the world. Each edit returns with the fleet read again.
 #[async_trait::async_trait]
@@ -47,12 +50,15 @@ struct Steward<'a> {
     controls: &'a dyn Controls,
     jobs: Jobs<'a>,
     scaling: scaling::Memory,
+    /// When the last drain began that the log has been told of.
+    slow_drains: parking_lot::Mutex<HashMap<BackendId, Millis>>,
 }
 
 /// Never returns.
 pub async fn run(driver: &Driver, controls: &dyn Controls) {
     let (jobs, working) = Jobs::new();
-    let mut steward = Steward { driver, controls, jobs, scaling: Default::default() };
+    let mut steward =
+        Steward { driver, controls, jobs, scaling: Default::default(), slow_drains: Default::default() };
     let deciding = async {
         driver.fleet.wait_until_ready().await;
         loop {
@@ -101,10 +107,16 @@ impl Steward<'_> {
             let never_ran = backend.power.as_ref().is_some_and(|power| power.failures > 0);
             let count =
                 controls.count_on(&backend).await.or_else(|cause| if never_ran { Ok(0) } else { Err(cause) });
-            drain::progress(driver, &backend, count).await.drained.then_some(()).ok_or_else(String::new)
+            let drain = drain::progress(driver, &backend, count).await;
+            drain.drained.then_some(()).ok_or_else(|| drain.waiting_for.join("; "))
         });
-        if let Some(Err(_)) = result {
+        if let Some(Err(obstacles)) = &result {
             self.jobs.forget(key);
+            if clock::now() - since > SLOW_DRAIN
+                && self.slow_drains.lock().insert(member.backend.id, since) != Some(since)
+            {
+                tracing::warn!(backend = member.name(), "its drain is waiting for {obstacles}");
+            }
         }
         result == Some(Ok(()))
     }

@@ -22,6 +22,7 @@ impl Steward<'_> {
         let facts = Facts {
             trouble: new.as_deref().map_or(Some("is not in the fleet".to_owned()), trouble),
             inactive_since: new.as_ref().map_or(Some(0), |new| new.backend.inactive_since()),
+            is_old_gone: old.is_none(),
             evidence: self.controls.evidence(rollout).await?,
             is_old_drained: rollout.stage == Stage::Draining
                 && old.as_ref().is_none_or(|old| self.is_drained(old, rollout.since())),

@@ -309,7 +309,7 @@ async function routingAndRecords() {
   await sees("Waiting for <b>next</b>, which is down");
   await page.getByRole("button", { name: /^Abort / }).click();
   await page.getByRole("button", { name: "Abort", exact: true }).click();
-  await sees("Undone: <b>next</b> is deactivated");
+  await sees("Undone: <b>next</b> gets no queries");
   await open("/changes");
   await sees("Cancelled the queries of heavy");
   await fill({ Find: "GLOBAL IN OTHER" });
@@ -349,6 +349,8 @@ async function viewer() {
   await signIn("ann");
   await open("/");
   await press(`Delete ${HOSTILE}`);
+  await confirm("Delete");
+  await press("Delete <b>next</b>");
   await confirm("Delete");
   await sees("No backend yet");
 }

@@ -103,7 +103,7 @@ async fn a_session_counts_only_on_the_admin_listener_from_its_own_pages() {
             .status()
     };
     assert_eq!(status(&segue.admin, &cookie, Some(&segue.admin)).await, 200);
-    assert_eq!(status(&segue.admin, &cookie.replace("=1", "=2"), None).await, 401);
+    assert_eq!(status(&segue.admin, &cookie.replacen('=', "=AAAA", 1), None).await, 401);
     assert_eq!(status(&segue.admin, &cookie, Some(&segue.url)).await, 403);
     assert_eq!(status(&segue.url, &cookie, None).await, 401);
     assert_eq!(http().get(format!("{}/queries", segue.url)).send().await.unwrap().status(), 404);

@@ -59,7 +59,6 @@ async fn a_share_is_exact_whatever_the_balancer_and_has_no_write() {
     for (command, problem) in [
         ("third http://127.0.0.1:1 --replace old", "has a rollout to new already"),
         ("third http://127.0.0.1:1 --replace nobody", "no backend named 'nobody'"),
-        ("old http://127.0.0.1:1 --replace old", "name: that backend exists"),
         ("third http://127.0.0.1:1 --replace old --steps 5,shadow", "steps: expected"),
     ] {
         assert_contains(
@@ -67,6 +66,25 @@ async fn a_share_is_exact_whatever_the_balancer_and_has_no_write() {
             problem,
         );
     }
-    assert_contains(&segue.run(&["rollout", "abort", "--wait"]).await, "Undone: new is deactivated");
+    assert_contains(&segue.run(&["rollout", "abort", "--wait"]).await, "Undone: new gets no queries");
     assert_eq!(segue.get("/api/v1/backends").await.as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_new_backend_that_refuses_a_login_is_undone_and_no_client_notices() {
+    let (old, new) = (Sim::start("old", Trino), Sim::start("new", Trino));
+    let segue = Segue::in_front_of(&[&old]).await;
+    segue.until_database_is(true).await;
+    new.fault("POST /v1/statement", Fault::Status(401), 1000);
+    for steps in ["--steps 25", "--steps 100"] {
+        start(&segue, &new, steps).await;
+        let undone = read_until(&segue, "SELECT 1", "stage", json!("undone")).await;
+        assert_eq!(undone["findings"][0]["text"], "it answered 401 Unauthorized");
+    }
+
+    start(&segue, &new, "--steps 100").await;
+    eventually("it runs", async || segue.get("/api/v1/rollouts").await[0]["stage"] == "running").await;
+    segue.run(&["backend", "drain", "old"]).await;
+    segue.run(&["rollout", "abort", "--wait"]).await;
+    assert_eq!(segue.client(Trino).backend().await, "old");
 }

@@ -34,6 +34,11 @@ impl Dispatch {
     /// `None` if the backend did not take the statement.
     pub async fn post(&mut self, driver: &Driver, permit: &Permit) -> Option<Posted> {
         match driver.clusters.post(&permit.backend, &self.statement, &self.caller).await {
+            // A rollout's new backend may refuse a login that the old one takes. The rollout counts that as a failure.
+            Ok(posted) if posted.page.is_none() && permit.backend.share.is_some() => {
+                self.tried.push((permit.backend.backend.id, CallError::Status(posted.status)));
+                None
+            }
             Ok(posted) => Some(posted),
             Err(cause) => {
                 self.tried.push((permit.backend.backend.id, cause));

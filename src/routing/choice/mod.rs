@@ -194,6 +194,11 @@ pub fn full_reason(
     steps.join("; ")
 }
 
+/// Why the backend did not take a statement, if its `full_reason` says that it did not.
+pub fn failure_in<'a>(reason: &'a str, backend: &str) -> Option<&'a str> {
+    reason.split_once(&format!("; {backend} failed ("))?.1.split("); ").next()
+}
+
 fn candidates<'s>(snapshot: &'s Snapshot, group: &'s Group) -> impl Iterator<Item = &'s Group> {
     let fallbacks = group.settings.fallback.iter().filter_map(|name| snapshot.group(name));
     let fallbacks = fallbacks.filter(|_| group.settings.pause.is_none());

@@ -23,11 +23,12 @@ impl Store {
         let others = &Vec::from_iter(members.map(|member| member.name()).filter(|name| *name != rollout.new));
         self.with(async |db| match rollout.stage {
             Stage::Running if rollout.is_shadowing() => shadows(&db, rollout).await,
-            Stage::Running => Ok(Evidence {
-                new: runs(&db, &[&rollout.new], rollout.since()).await?,
+            Stage::Running => {
+                let mut new = runs(&db, &[&rollout.new], rollout.since()).await?;
+                new.extend(not_taken(&db, rollout, others).await?);
                 // At the last step, the old backend gets no more queries.
-                others: runs(&db, others, rollout.began()).await?,
-            }),
+                Ok(Evidence { new, others: runs(&db, others, rollout.began()).await? })
+            }
             _ => Ok(Evidence::default()),
         })
         .await
@@ -82,4 +83,25 @@ async fn runs(db: &DatabaseConnection, backends: &[&str], since: Millis) -> Resu
         result: error.map_or(Sampled::Passed(millis), Sampled::Failed),
     });
     Ok(replaced.chain(ended).collect())
+}
+
+/// The statements that the new backend did not take, and another did. Only their reason says so.
+async fn not_taken(
+    db: &DatabaseConnection,
+    rollout: &Rollout,
+    others: &[&str],
+) -> Result<Vec<Sample>, StoreError> {
+    use query::Column::{Backend, Created, QueryId, Reason};
+    let select = query::Entity::find()
+        .select_only()
+        .columns([QueryId, Reason])
+        .filter(Created.gte(rollout.since()))
+        .filter(Backend.is_in(others.iter().copied()));
+    let latest: Vec<(String, Option<String>)> =
+        select.order_by_desc(Created).limit(MAX_SAMPLES).into_tuple().all(db).await?;
+    let sample = |(id, reason): (String, Option<String>)| {
+        let cause = crate::routing::failure_in(&reason?, &rollout.new)?.to_owned();
+        Some(Sample { id, like: None, result: Sampled::Failed(cause) })
+    };
+    Ok(latest.into_iter().filter_map(sample).collect())
 }
