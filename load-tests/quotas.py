@@ -32,14 +32,15 @@ def run(bench: Bench) -> None:
     bench.report("ms for another user's query, with nobody looping", latency())
     with looping(both, SMALL, "loop", pause=0.05) as client:
         bench.report("  while a client loops on eight threads", latency(15))
-        began = stopped = time.monotonic()
+        began = time.monotonic()
         segue("block add --user loop --cancel")
+        stopped = time.monotonic()
         while time.monotonic() < stopped + 3:
             count = len(client.results)
             time.sleep(0.02)
             stopped = time.monotonic() if len(client.results) > count else stopped
         bench.report("  while it is blocked, and goes on trying", latency())
-    bench.report("s from the command to its last result", stopped - began, at_most=2)
+    bench.report("s until the command has returned, and no more results come", stopped - began, at_most=2)
 
     segue("quota set cap --user capped --max-running 2")
     time.sleep(2)
