@@ -114,6 +114,7 @@ mod tests {
             "groups: {g: {cache: {max_age: 2m, catalogs: [x, y]}, balancer: random, fallback: [a, b], max_running: 3, max_running_per_backend: 4, max_running_per_user: 5,
                 max_waiting: 6, queue_timeout: 90s, max_retries: 1, resume: yes, read_ahead: no, unreachable_timeout: 1h, warm_up: 1s,
                 match_catalogs: yes, cross_engines: yes, shadow: {group: s, sample: 0.5, max_running: 2, timeout: 3s},
+                scaling: {min: 1, idle: 1m, start_timeout: 2m, time_zone: Asia/Tokyo, schedule: [mon 01:00-02:00 min 2, tue 01:00-02:00 min 3]},
                 cost: {larger: l, max_rows: 1e9, max_bytes: 10GiB, max_cpu: 7, unknown: u, timeout: 4s}}}",
         );
         let in_file = file.routing.of_group("g");
