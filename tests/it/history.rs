@@ -30,7 +30,7 @@ pub async fn queries_are_recorded_and_found(database: &Database) {
     let expected = json!({
         "id": first.id, "created": null, "ended": null, "outcome": "finished", "errorName": null, "user": "zoe",
         "source": "dbt", "clientTags": ["a", "b"], "catalog": "hive", "schema": "web", "timeZone": "Asia/Tokyo",
-        "engine": "trino", "group": "adhoc", "backend": "a", "attempts": [], "shadow": null, "fingerprint": "ba28ba7df37c379c", "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
+        "engine": "trino", "group": "adhoc", "backend": "a", "attempts": [], "cached": false, "cachedFrom": null, "savedCpuMillis": null, "shadow": null, "fingerprint": "ba28ba7df37c379c", "backendUrl": sim.url, "reason": "the default group; least_loaded", "sql": sql,
         "sessionProperties": {"query_max_run_time": "1h", "x": "a,b"},
         "reachedCluster": true, "transaction": null, "masked": false, "truncated": false,
         "preparedStatements": {"one": "SELECT 1", "two": "CALL p('***')"},

@@ -60,7 +60,7 @@ pub async fn two_instances_count_each_query_once_and_the_sums_outlive_the_rows(d
         one.history(filter, count).await;
     }
     assert_contains(&one.run(&["usage", "--csv"]).await, "\n'=Bob,25,25,0,");
-    assert_contains(&one.run(&["usage", "--by", "group"]).await, "adhoc  50       25      1.0 s");
+    assert_contains(&one.run(&["usage", "--by", "group"]).await, "adhoc  50       25      0       1.0 s");
 
     other.kill();
     let purging = Segue::on(&(config + "history: {retention: 1s}")).await;
