@@ -126,7 +126,7 @@ async fn bad_input_changes_nothing_and_the_file_wins() {
         ("group set adhoc fallback=${HOME}", "fallback: there is no group named '${HOME}'"),
         ("group set adhoc shadow.sample=0.1", "shadow.group: is missing"),
         ("group pause adhco", "there is no group named 'adhco'"),
-        ("quota set q --user ann", "needs at least one of"),
+        ("quota set q --user ann", "needs at least one limit"),
         ("quota set q --user  --max-running 1", "user: expected a name"),
         ("quota set q --rate 10", "rate: expected"),
         ("quota set q --cpu 10h/m", "cpu: expected"),
