@@ -88,6 +88,10 @@ pub async fn find(admin: &Admin, grant: &Grant, search: Search) -> Reply<QueryPa
     if !grant.see_sql {
         page.queries.iter_mut().for_each(QueryRecord::hide_sql);
     }
+    // A shadow runs as Segue's own user, so its count of rows could show what a row filter hides.
+    if grant.only_user().is_some() {
+        page.queries.iter_mut().for_each(|record| record.shadow = None);
+    }
     Ok(page)
 }
 

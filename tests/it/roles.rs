@@ -125,3 +125,14 @@ async fn a_user_learns_nothing_of_others_and_cancels_only_their_own() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_user_is_not_shown_the_shadow_that_ran_as_somebody_else() {
+    let sim = Sim::start("a", Trino);
+    let shadow = "groups: {adhoc: {shadow: {group: adhoc, sample: 1}}}\n";
+    let segue = Segue::on(&[TOKENS, shadow, &backends(&[(&sim, "")])].concat()).await;
+    segue.client(Trino).with("user", "bob").run("SELECT 1").await;
+    let seen_by = async |role| call(&segue, role, "GET", "/api/v1/queries", json!({})).await.1;
+    eventually("history has it", async || seen_by("admin").await.contains("\"verdict\"")).await;
+    assert_contains(&seen_by("user").await, "\"shadow\":null");
+}
