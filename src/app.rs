@@ -42,7 +42,7 @@ impl App {
         ));
         let history = Arc::new(HistoryWriter::new(store.clone(), config.history));
         let queries = Arc::new(Queries::new(config, fleet.clone(), history.clone()));
-        let host = gethostname::gethostname().display().to_string();
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = format!("{host}:{}", config.listen.port());
         let endpoint = reachable_at(config.listen, &host).unwrap_or_else(|| name.clone());
         let replicator = Arc::new(Replicator::new(queries.clone(), store.clone(), name, Some(endpoint)));
