@@ -1,6 +1,6 @@
 //! Who may call the admin API.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use axum::extract::{Extension, FromRequestParts, MatchedPath, OriginalUri, Request};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT};
@@ -148,7 +148,9 @@ fn check_local(arrival: Arrival, headers: &HeaderMap, version: Version) -> Resul
     let is_from_proxy = version == Version::HTTP_10 || is_forwarded(headers);
     let names_loopback = host(headers)
         .is_some_and(|host| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()));
-    if arrival.peer.is_loopback() && names_loopback && !is_from_proxy {
+    // A service mesh passes other hosts' connections on from an address such as 127.0.0.6.
+    let is_local = arrival.peer == Ipv4Addr::LOCALHOST || arrival.peer == Ipv6Addr::LOCALHOST;
+    if is_local && names_loopback && !is_from_proxy {
         return Ok(());
     }
     Err(

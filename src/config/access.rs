@@ -1,6 +1,6 @@
 //! The admin listener, and who may use it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -73,9 +73,9 @@ grant_section!(UserSection { name, password_hash });
 grant_section!(NetworkSection { network });
 
 impl AdminSection {
-    pub fn check(self, checker: &mut Checker) -> AdminSettings {
+    pub fn check(self, default_address: IpAddr, checker: &mut Checker) -> AdminSettings {
         let listen = checker.get("admin.listen", &self.listen, values::address);
-        let listen = listen.unwrap_or(([127, 0, 0, 1], 8090).into());
+        let listen = listen.unwrap_or((default_address, 8090).into());
         let tls = check_listener("admin.tls", self.tls.as_ref(), checker);
         if let Some(section) =
             self.tls.as_ref().filter(|tls| tls.value.client_ca.is_some() || tls.value.client_crl.is_some())

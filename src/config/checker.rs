@@ -64,6 +64,10 @@ impl<'a> Checker<'a> {
         self.file().parent().unwrap_or(Path::new("")).to_owned()
     }
 
+    pub fn add(&mut self, problem: Problem) {
+        self.problems.list.push(problem);
+    }
+
     pub fn variable(&self, name: &str) -> Option<String> {
         (self.environment)(name)
     }

@@ -10,6 +10,7 @@ mod fleet;
 mod group_keys;
 mod groups;
 mod hooks;
+mod host;
 mod java_regex;
 mod notifications;
 mod preflight;
@@ -43,6 +44,7 @@ pub use fleet::{BackendDefaults, BackendSettings, Credentials, ProbeSettings};
 pub use group_keys::GroupKeys;
 pub use groups::{Balancer, GroupSettings, Pause, ShadowSettings};
 pub use hooks::{Hook, OnDemand};
+pub use host::MEMORY_LIMIT;
 pub use java_regex::JavaPattern;
 pub use notifications::{MailSecurity, MailSettings, NoticeSettings};
 pub use preflight::{CostSettings, PlanCheckerSettings};
@@ -148,8 +150,8 @@ impl File {
         let state_dir = checker.get("state_dir", &self.state_dir, values::text);
         let state_dir = state_dir.map_or(default_state_dir, |dir| checker.folder().join(dir));
         let folder = checker.folder();
-        let listen =
-            checker.get("listen", &self.listen, values::address).unwrap_or(([127, 0, 0, 1], 8080).into());
+        let address = host::default_address(checker);
+        let listen = checker.get("listen", &self.listen, values::address).unwrap_or((address, 8080).into());
         let mut routing = self.routing.unwrap_or_default().check(self.groups.unwrap_or_default(), checker);
         routing.engines = engines::check_engines(self.engines.unwrap_or_default(), checker);
         let probes = self.probes.unwrap_or_default().check(checker);
@@ -167,7 +169,7 @@ impl File {
                 .unwrap_or_else(|| DatabaseUrl::sqlite(&state_dir.join("segue.db"))),
             state_dir,
             compression: checker.get("compression", &self.compression, values::flag).unwrap_or(true),
-            admin: self.admin.unwrap_or_default().check(checker),
+            admin: self.admin.unwrap_or_default().check(address, checker),
             backends: fleet::check_backends(self.backends.unwrap_or_default(), &routing, &probes, checker),
             backend_defaults: self.backend_defaults.unwrap_or_default().check(checker),
             routing,
@@ -198,5 +200,7 @@ fn environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
+#[cfg(test)]
+mod manual_tests;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -2,34 +2,43 @@
 
 use super::Config;
 
+/// Puts the running value of a setting back, and says whether the file had changed it.
+type Keep = fn(&mut Config, &Config) -> bool;
+
+/// The keys that are read only at start. A section stands for all its keys.
+pub(super) const FIXED: [(&str, Keep); 14] = [
+    ("listen", |new, old| keep(&mut new.listen, &old.listen)),
+    ("admin.listen", |new, old| keep(&mut new.admin.listen, &old.admin.listen)),
+    ("threads", |new, old| keep(&mut new.threads, &old.threads)),
+    ("database", |new, old| keep(&mut new.database, &old.database)),
+    ("state_dir", |new, old| keep(&mut new.state_dir, &old.state_dir)),
+    ("timeouts.connect", |new, old| keep(&mut new.timeouts.connect, &old.timeouts.connect)),
+    ("timeouts.backend", |new, old| keep(&mut new.timeouts.backend, &old.timeouts.backend)),
+    ("timeouts.abandoned_query", |new, old| {
+        keep(&mut new.timeouts.abandoned_query, &old.timeouts.abandoned_query)
+    }),
+    ("limits", |new, old| keep(&mut new.limits, &old.limits)),
+    ("history", |new, old| keep(&mut new.history, &old.history)),
+    ("notices", |new, old| keep(&mut new.notices, &old.notices)),
+    ("log.level", |new, old| keep(&mut new.log.level, &old.log.level)),
+    ("log.format", |new, old| keep(&mut new.log.is_json, &old.log.is_json)),
+    ("traces", |new, old| keep(&mut new.traces, &old.traces)),
+];
+
+fn keep<T: Clone + PartialEq>(new: &mut T, old: &T) -> bool {
+    std::mem::replace(new, old.clone()) != *old
+}
+
 impl Config {
     /// Puts back the settings that are fixed at start, and names those that had changed.
     pub fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
         let mut changed = Vec::new();
-        macro_rules! keep {
-            ($($key:literal: $($field:ident).+,)*) => {$(
-                if self.$($field).+ != running.$($field).+ {
-                    self.$($field).+.clone_from(&running.$($field).+);
-                    changed.push($key);
-                }
-            )*};
+        for (key, keep) in FIXED {
+            if keep(self, running) {
+                changed.push(key);
+            }
         }
-        keep! {
-            "listen": listen,
-            "admin.listen": admin.listen,
-            "threads": threads,
-            "database": database,
-            "state_dir": state_dir,
-            "timeouts.connect": timeouts.connect,
-            "timeouts.backend": timeouts.backend,
-            "timeouts.abandoned_query": timeouts.abandoned_query,
-            "limits": limits,
-            "history": history,
-            "notices": notices,
-            "log.level": log.level,
-            "log.format": log.is_json,
-            "traces": traces,
-        }
+        // A certificate can be replaced, but TLS cannot be turned on or off.
         for (key, new, old) in
             [("tls", &mut self.tls, &running.tls), ("admin.tls", &mut self.admin.tls, &running.admin.tls)]
         {

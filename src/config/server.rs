@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::checker::{Checker, Value};
+use super::host::fitted;
 use super::values;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +52,7 @@ impl HistorySection {
                 &self.old_gateway_retention,
                 values::duration,
             ),
-            buffer: checker.get("history.buffer", &self.buffer, values::size).unwrap_or(64 << 20),
+            buffer: checker.get("history.buffer", &self.buffer, values::size).unwrap_or(fitted(64 << 20)),
             sql: checker.get("history.sql", &self.sql, values::choice(KEPT)).unwrap_or_default(),
             usage_retention: checker
                 .get("history.usage_retention", &self.usage_retention, values::duration)
@@ -138,25 +139,25 @@ impl LimitsSection {
         });
         Limits {
             statement_size,
-            statement_memory: statement_memory.unwrap_or(statement_size.max(256 << 20)),
+            statement_memory: statement_memory.unwrap_or(statement_size.max(fitted(256 << 20))),
             kept_statements: checker
                 .get("limits.kept_statements", &self.kept_statements, values::size)
-                .unwrap_or(256 << 20),
+                .unwrap_or(fitted(256 << 20)),
             header_memory: checker
                 .get("limits.header_memory", &self.header_memory, values::size)
-                .unwrap_or(64 << 20),
+                .unwrap_or(fitted(64 << 20)),
             result_memory: checker
                 .get("limits.result_memory", &self.result_memory, values::budget)
-                .unwrap_or(512 << 20),
+                .unwrap_or(fitted(512 << 20)),
             cache_memory: checker
                 .get("limits.cache_memory", &self.cache_memory, values::budget)
-                .unwrap_or(256 << 20),
+                .unwrap_or(fitted(256 << 20)),
             result_disk: checker
                 .get("limits.result_disk", &self.result_disk, values::budget)
                 .unwrap_or(8 << 30),
             connections: checker
                 .get("limits.connections", &self.connections, values::number(1..=10_000_000))
-                .unwrap_or(50_000),
+                .unwrap_or(fitted(50_000)),
         }
     }
 }

@@ -74,3 +74,14 @@ fn secrets_are_not_printed() {
     assert!(!problems("database: mysql://u:hunter2@db:x/x\n").contains("hunter2"));
     assert!(!problems("database: mysql://u:hunter2@db/x\n  oops: 1\n").contains("hunter2"));
 }
+
+#[test]
+fn a_variable_moves_only_the_listeners_that_the_file_leaves_out() {
+    let with = |address: &'static str| {
+        let environment = |name: &str| (name == "SEGUE_BIND").then(|| address.to_owned());
+        Config::parse("admin: {listen: '127.0.0.1:9'}", Path::new("F"), &environment)
+    };
+    let config = with("::").unwrap();
+    assert_eq!([config.listen, config.admin.listen].map(|it| it.to_string()), ["[::]:8080", "127.0.0.1:9"]);
+    assert!(with("0.0.0.0:80").unwrap_err().to_string().contains("SEGUE_BIND: expected an IP address"));
+}

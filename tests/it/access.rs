@@ -19,6 +19,16 @@ async fn call(method: Method, url: String, headers: &[(&str, &str)]) -> (u16, Va
 }
 
 #[tokio::test]
+async fn a_service_meshs_sidecar_is_not_a_local_caller() {
+    let segue = Segue::on("# It has no credentials.").await;
+    for (source, status) in [([127, 0, 0, 1], 200), ([127, 0, 0, 6], 403)] {
+        let client = reqwest::Client::builder().no_proxy().local_address(std::net::IpAddr::from(source));
+        let reply = client.build().unwrap().get(format!("{}/api/v1/backends", segue.admin)).send().await;
+        assert_eq!(reply.unwrap().status(), status);
+    }
+}
+
+#[tokio::test]
 async fn tokens_and_users_replace_the_local_rule() {
     let mut hashing = Command::new("sh");
     hashing.args(["-c", r#"echo hunter2 | "$0" hash-password"#, env!("CARGO_BIN_EXE_segue")]);

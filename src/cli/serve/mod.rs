@@ -97,6 +97,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         config.admin.listen,
         config.database
     );
+    if let Some(limit) = *config::MEMORY_LIMIT {
+        let limit = bytesize::ByteSize(limit);
+        tracing::info!("memory is limited to {limit}, so the default limits are lowered to fit");
+    }
     control.block_on(Process { args, app, certificates, accepting }.run(server))
 }
 
