@@ -193,6 +193,20 @@ async fn stopping_fails_readiness_and_finishes_the_requests_in_flight() {
 }
 
 #[tokio::test]
+async fn behind_a_balancer_a_stop_answers_once_more_on_each_open_connection() {
+    let sim = Sim::start("a", Trino);
+    let mut unit = Unit::start(&format!("timeouts: {{stop_delay: 1ms}}\n{}", backends(&[(&sim, "")]))).await;
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let ask = || client.get(format!("{}/v1/info", unit.segue.url)).send();
+    ask().await.unwrap().bytes().await.unwrap();
+    unit.signal("TERM");
+    unit.notice("STOPPING=1").await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(ask().await.unwrap().headers()["connection"], "close");
+    unit.segue.exited().await;
+}
+
+#[tokio::test]
 async fn the_unit_is_exposed_to_at_most_2() {
     let Some(analyze) = installed("/usr/bin/systemd-analyze".into()) else { return };
     let mut command = std::process::Command::new(analyze);

@@ -23,7 +23,7 @@ use crate::telemetry::{self, METRICS};
 
 /// How long requests in flight may take to end.
 const GRACE: Duration = Duration::from_secs(60);
-/// After an upgrade, a connection is closed under its client only once all have been idle for this long.
+/// A connection is closed under its client only once all have been idle for this long.
 const QUIET: Duration = Duration::from_secs(5);
 /// For so long the last writes are tried again, as nothing will make up for them later.
 const LAST_WRITES: Duration = Duration::from_secs(5);
@@ -73,12 +73,8 @@ impl Process {
                     obeyed = request;
                     tokio::task::block_in_place(|| self.reload(request));
                 }
-                _ = replace.recv() => match Successor::start(&self.accepting.descriptors, &self.app.driver.queries).await {
-                    Ok(successor) => break Some(successor),
-                    Err(error) => {
-                        METRICS.upgrades_failed.inc();
-                        tracing::error!("the upgrade failed, and this process carries on: {error:#}");
-                    }
+                _ = replace.recv() => if let Some(successor) = self.start_successor().await {
+                    break Some(successor);
                 },
             }
         };
@@ -155,6 +151,19 @@ impl Process {
         Ok(fixed)
     }
 
+    /// The package's install script reads the status.
+    async fn start_successor(&self) -> Option<Successor> {
+        notify(&[NotifyState::Status("upgrading")]);
+        let started = Successor::start(&self.accepting.descriptors, &self.app.driver.queries).await;
+        if let Err(error) = &started {
+            let status = format!("the upgrade failed, and this process carries on: {error:#}");
+            METRICS.upgrades_failed.inc();
+            tracing::error!("{status}");
+            notify(&[NotifyState::Status(&status)]);
+        }
+        started.ok()
+    }
+
     async fn stop(&self) {
         tracing::info!("stopping once the requests in flight have ended");
         self.app.admin.is_stopping.store(true, Ordering::Relaxed);
@@ -162,6 +171,10 @@ impl Process {
         let delay = self.app.config.load().timeouts.stop_delay;
         sleep(delay).await;
         self.accepting.queries.send_replace(true);
+        if !delay.is_zero() {
+            // There is a load balancer, so a client that is told to reconnect reaches another instance.
+            return until_quiet(async || {}).await;
+        }
         let deadline = Instant::now() + GRACE;
         sleep(STEP).await;
         while ACTIVITY.requests() > 0 && Instant::now() < deadline {
@@ -174,20 +187,25 @@ impl Process {
         tracing::info!(pid = successor.pid, "the new process has taken over; this one stops once it is idle");
         self.accepting.queries.send_replace(true);
         self.accepting.admin.send_replace(true);
-        let deadline = Instant::now() + GRACE;
-        let (mut busy_at, mut connections) = (Instant::now(), 0);
-        loop {
-            successor.tell(&self.app.driver.queries).await;
-            // A connection is not counted until its TLS handshake has ended.
-            sleep(STEP * 4).await;
-            let before = std::mem::replace(&mut connections, ACTIVITY.connections());
-            let is_busy = ACTIVITY.requests() > 0 || connections != before;
-            busy_at = if is_busy { Instant::now() } else { busy_at };
-            if busy_at.elapsed() >= if connections == 0 { QUIET / 5 } else { QUIET }
-                || Instant::now() > deadline
-            {
-                return successor.tell(&self.app.driver.queries).await;
-            }
+        until_quiet(async || successor.tell(&self.app.driver.queries).await).await;
+        successor.tell(&self.app.driver.queries).await;
+    }
+}
+
+/// Waits until no client is likely to be about to use its connection, and calls `meanwhile` five times a second.
+async fn until_quiet(mut meanwhile: impl AsyncFnMut()) {
+    let deadline = Instant::now() + GRACE;
+    let (mut busy_at, mut connections) = (Instant::now(), 0);
+    while Instant::now() < deadline {
+        meanwhile().await;
+        // A connection is not counted until its TLS handshake has ended.
+        sleep(STEP * 4).await;
+        let before = std::mem::replace(&mut connections, ACTIVITY.connections());
+        if ACTIVITY.requests() > 0 || connections != before {
+            busy_at = Instant::now();
+        }
+        if busy_at.elapsed() >= if connections == 0 { QUIET / 5 } else { QUIET } {
+            return;
         }
     }
 }

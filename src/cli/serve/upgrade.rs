@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::process::{Child, ChildStdin, Command};
 
@@ -28,6 +28,10 @@ pub struct Successor {
 
 impl Successor {
     pub async fn start(descriptors: &str, queries: &Queries) -> anyhow::Result<Self> {
+        ensure!(
+            std::process::id() != 1,
+            "a container ends with its first process; replace the container instead"
+        );
         // By the name that this process was started under, since its own file has been replaced.
         let mut arguments = std::env::args_os();
         let mut command = Command::new(arguments.next().context("this process has no name")?);
