@@ -5,10 +5,12 @@
 mod activity;
 mod body;
 mod budget;
+mod buffered;
 mod connections;
 mod head;
 mod http2;
 pub mod reply;
+mod wrapped;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use pingora::protocols::http::ServerSession;
 pub use activity::{ACTIVITY, Counted};
 pub use body::{Body, BodyError, read_body};
 pub use budget::{Budget, FREE, Share};
+pub use buffered::Buffered;
 pub use connections::ConnectionLimit;
 pub use head::{Head, HeadScanner, IdleTimer, MAX_HEAD, check_head, read_head};
 pub use http2::{FrameScanner, serve_http2};

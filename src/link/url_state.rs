@@ -212,7 +212,8 @@ impl<'a> Link<'a> {
         };
         // A client may add a parameter with either separator, expecting none of ours.
         let (own, added) = rest.split_at(memchr::memchr2(b'?', b'&', rest.as_bytes()).unwrap_or(rest.len()));
-        let mut fields = own.split('.');
+        // A list is matched letter by letter, which suits short fields better than a search does.
+        let mut fields = own.split(['.']);
         let backend_id = fields.next().and_then(BackendId::parse);
         fields.for_each(|field| state.read_field(field));
         let for_cluster = match added.get(1..) {

@@ -41,6 +41,15 @@ impl BodyWriter {
         Ok(())
     }
 
+    /// Sends what has been gathered.
+    pub async fn flush(&mut self, session: &mut ServerSession) -> Result<()> {
+        if let Self::Gathering(batch) = self {
+            write_body(session, batch).await?;
+            batch.clear();
+        }
+        Ok(())
+    }
+
     pub async fn finish(self, session: &mut ServerSession) -> Result<()> {
         let rest = match self {
             Self::Direct => Vec::new(),

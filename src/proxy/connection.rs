@@ -14,7 +14,7 @@ use pingora::server::configuration::ServerConf;
 
 use super::Gateway;
 use crate::config::{Config, Timeouts};
-use crate::inbound::{Budget, IdleTimer, MAX_HEAD, read_head, serve_http2};
+use crate::inbound::{Budget, Buffered, IdleTimer, MAX_HEAD, read_head, serve_http2};
 
 pub struct Connections {
     proxy: Arc<HttpProxy<Gateway>>,
@@ -57,7 +57,7 @@ impl ServerApp for Connections {
             .await?;
             // The session is not kept across an await, where it would add to every idle connection.
             let (serving, share) = {
-                let mut session = ServerSession::new_http1(stream);
+                let mut session = ServerSession::new_http1(Buffered::wrap(stream));
                 if let Some(kept) = kept {
                     kept.apply_to_session(&mut session);
                 }
@@ -69,6 +69,7 @@ impl ServerApp for Connections {
                 Some(share) => Box::pin(share.serve(serving)).await.ok()?,
             };
             (stream, kept) = reused?.consume();
+            stream = Buffered::take_off(stream)?;
             is_first = false;
         }
     }

@@ -1,6 +1,9 @@
 //! Streams a backend's reply to the client. A page's head is rewritten on the way.
 
+use std::pin::pin;
 use std::sync::Arc;
+
+use futures::FutureExt;
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
@@ -205,17 +208,28 @@ impl<'e> Relay<'e> {
             note_failure(from, query, &cause);
             Error::new_up(ErrorType::ReadError)
         };
-        // A client can use no part of a page before it has the whole.
-        let may_gather = self.page.is_some() && !self.body.is_done();
         let mut out = match encoder {
             Some(encoder) => BodyWriter::Compressing(encoder),
-            None if may_gather => BodyWriter::gathering(self.size),
-            None => BodyWriter::Direct,
+            None if self.body.is_done() => BodyWriter::Direct,
+            None => BodyWriter::gathering(self.size),
         };
         out.write(session, &std::mem::take(&mut self.start)).await?;
         self.memory = None;
         while !self.body.is_done() {
-            let Some(piece) = self.body.read().await.map_err(cut_short)? else { break };
+            let mut reading = pin!(self.body.read());
+            let read = match reading.as_mut().now_or_never() {
+                Some(read) => read,
+                // A client can use no part of a page before it has the whole.
+                None if query.is_some() => reading.await,
+                None => {
+                    out.flush(session).await?;
+                    reading.await
+                }
+            };
+            if read.is_err() && query.is_none() {
+                out.flush(session).await?;
+            }
+            let Some(piece) = read.map_err(cut_short)? else { break };
             if let Some(tail) = &mut self.tail {
                 tail.feed(piece);
             }

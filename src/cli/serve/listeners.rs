@@ -88,9 +88,9 @@ impl Listeners {
         let counted = Counted { app: Arc::new(connections), limit, config: current.clone() };
         let mut queries = listening::Service::new("queries".to_owned(), counted);
         queries.threads = Some(config.threads);
-        // A read buffer would only cost each connection 64 KiB. This write buffer sends a small page in one call.
+        // Buffers would cost every idle connection their size. A request brings its own.
         let mut listener =
-            ListenerConfig::tcp(config.listen.to_string()).l4_buffer(L4BufferSettings::new(0, 8 * 1024));
+            ListenerConfig::tcp(config.listen.to_string()).l4_buffer(L4BufferSettings::new(0, 0));
         if let Some(certificate) = &certificates.queries {
             let mut settings = certificate.settings();
             settings.enable_h2();
@@ -165,18 +165,21 @@ struct Counted<A> {
 
 #[async_trait]
 impl<A: ServerApp + Send + Sync + 'static> ServerApp for Counted<A> {
+    /// The connection moves to a task of its own, because Pingora's keeps 9 KB of room for the handshake.
     async fn process_new(self: &Arc<Self>, mut stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
-        let peer = inbound::peer_of_stream(&stream);
-        let is_trusted = self.config.load().trusted_proxies.iter().any(|network| network.contains(&peer));
-        match self.limit.admit(peer, is_trusted) {
-            Ok(_admitted) => {
-                let _open = inbound::ACTIVITY.open_connection();
-                self.app.process_new(stream, shutdown).await
+        let (this, shutdown) = (self.clone(), shutdown.clone());
+        tokio::spawn(async move {
+            let peer = inbound::peer_of_stream(&stream);
+            let is_trusted = this.config.load().trusted_proxies.iter().any(|network| network.contains(&peer));
+            match this.limit.admit(peer, is_trusted) {
+                Ok(_admitted) => {
+                    let _open = inbound::ACTIVITY.open_connection();
+                    // Neither app gives a connection back before it is over.
+                    this.app.process_new(stream, &shutdown).await;
+                }
+                Err(refusal) => Box::pin(inbound::reply::refuse_connection(&mut stream, refusal)).await,
             }
-            Err(refusal) => {
-                Box::pin(inbound::reply::refuse_connection(&mut stream, refusal)).await;
-                None
-            }
-        }
+        });
+        None
     }
 }

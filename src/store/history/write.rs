@@ -150,7 +150,7 @@ impl Store {
 
 /// A statement is prepared and kept for each number of rows, at 3 KB a row, so only a few numbers are used.
 async fn insert(transaction: &DatabaseTransaction, mut rows: &[Row]) -> Result<(), StoreError> {
-    while let Some(count) = [64, 16, 4, 1].into_iter().find(|count| *count <= rows.len()) {
+    while let Some(count) = [256, 64, 16, 4, 1].into_iter().find(|count| *count <= rows.len()) {
         let some;
         (some, rows) = rows.split_at(count);
         let values = some.iter().flat_map(|row| written_columns().map(|column| row.get(column)));
