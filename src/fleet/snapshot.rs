@@ -1,3 +1,5 @@
+use parking_lot::Mutex;
+
 use super::rollout::WHOLE;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -37,6 +39,8 @@ pub struct Group {
     pub fallback_for: Vec<String>,
     /// Counts choices, for `round_robin`.
     pub turn: AtomicU64,
+    /// For `user_hash` in a large group: the place in `members` of each recent user's first choice, by a digest of their name.
+    pub first_choices: Mutex<HashMap<u64, usize>>,
 }
 
 impl Group {
@@ -63,6 +67,7 @@ impl Group {
             shadowed_to: None,
             members,
             fallback_for: Vec::new(),
+            first_choices: Mutex::default(),
             // From zero, frequent snapshots would favour the first backend.
             turn: AtomicU64::new(fastrand::u32(..).into()),
         }

@@ -13,14 +13,15 @@ use crate::fleet::{Group, Member};
 /// A larger group is sampled, so that the cost of a choice does not grow with it.
 const WHOLE_GROUP: usize = 16;
 const SAMPLE: usize = 8;
+const MAX_FIRST_CHOICES: usize = 20_000;
 
-/// A few backends, drawn by weight, to try before the whole group.
+/// A few backends to try before the whole group.
 pub fn shortlist<'s>(group: &'s Group, wanted: &Wanted, rng: &mut Rng) -> Option<Vec<&'s Arc<Member>>> {
     let total = *group.slot_ends.last().filter(|total| **total > 0)?;
     let holder = |slot| &group.members[group.slot_ends.partition_point(|end| *end <= slot)];
     match group.settings.balancer {
         _ if group.members.len() <= WHOLE_GROUP || wanted.by_hash => None,
-        Balancer::UserHash => None,
+        Balancer::UserHash => Some(vec![first_choice(group, wanted.user)?]),
         Balancer::RoundRobin => Some(vec![holder(next_slot(group, total, wanted.dry_run))]),
         Balancer::Random => Some(vec![holder(rng.u64(..total))]),
         Balancer::LeastLoaded => {
@@ -32,6 +33,28 @@ pub fn shortlist<'s>(group: &'s Group, wanted: &Wanted, rng: &mut Rng) -> Option
             Some(drawn)
         }
     }
+}
+
+/// The backend that `user_hash` gives this user while all that may take queries are eligible.
+fn first_choice<'s>(group: &'s Group, user: &str) -> Option<&'s Arc<Member>> {
+    let key = crate::digest::short_digest(user.as_bytes());
+    if let Some(place) = group.first_choices.lock().get(&key) {
+        return group.members.get(*place);
+    }
+    let candidates = Vec::from_iter(group.members.iter().filter(|member| member.weight > 0 && member.active));
+    let chosen = by_user(&candidates, user)?;
+    let place = group.members.iter().position(|member| Arc::ptr_eq(member, chosen))?;
+    let mut known = group.first_choices.lock();
+    if known.len() >= MAX_FIRST_CHOICES {
+        known.clear();
+    }
+    known.insert(key, place);
+    Some(chosen)
+}
+
+/// Weighted rendezvous hashing: a user moves only if their own backend leaves, or to a new one.
+fn by_user<'s>(eligible: &[&'s Arc<Member>], user: &str) -> Option<&'s Arc<Member>> {
+    lowest(eligible, |member| -affinity(user, member.name()).ln())
 }
 
 /// `eligible` holds no backend of weight 0. A `dry_run` takes nobody's turn.
@@ -52,8 +75,7 @@ pub fn pick<'s>(
         }
         Balancer::LeastLoaded | Balancer::Random => holder_of(eligible, rng.u64(..total)),
         Balancer::RoundRobin => holder_of(eligible, next_slot(group, total, dry_run)),
-        // Weighted rendezvous hashing: a user moves only if their own backend leaves, or to a new one.
-        Balancer::UserHash => lowest(eligible, |member| -affinity(user, member.name()).ln()),
+        Balancer::UserHash => by_user(eligible, user),
     }
 }
 

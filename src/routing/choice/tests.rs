@@ -79,6 +79,16 @@ fn user_hash_moves_only_the_users_of_a_backend_that_left() {
 }
 
 #[test]
+fn user_hash_in_a_large_group_keeps_to_the_same_order_of_choices() {
+    let names: Vec<_> = (0..17).map(|number| format!("b{number}")).collect();
+    let groups = "groups: {adhoc: {balancer: user_hash}}";
+    let small = route_users(&fleet(&names[..16].join(";"), groups, &["b3"]), 500);
+    let large = fleet(&names.join(";"), groups, &["b3", "b16"]);
+    // The second round finds every user's first choice remembered.
+    assert_eq!([route_users(&large, 500), route_users(&large, 500)], [small.clone(), small]);
+}
+
+#[test]
 fn least_loaded_spreads_a_burst_by_weight() {
     let snapshot = fleet("a: weight: 3; b", "", &[]);
     let mut rng = Rng::with_seed(1);
