@@ -2,11 +2,11 @@
 
 use super::events::{Action, Check, Event, Purpose, Reply, Source};
 use super::retry::{self, FailedPoll, Recovery};
-use super::{Details, Ending, Outcome, Progress, State, Step};
+use super::{Details, Ending, OUTCOME_UNKNOWN, Outcome, Progress, State, Step, left_behind, status, waits};
 use crate::admission::Blocked;
-use crate::clock::{Millis, millis};
+use crate::clock::Millis;
 use crate::config::GroupSettings;
-use crate::engine::{ErrorKind, QueryError, QueryId, QueryStatus};
+use crate::engine::{QueryError, QueryId, QueryStatus};
 use crate::link::BackendId;
 
 /// Late news from another instance must not reopen a query that has ended.
@@ -16,8 +16,6 @@ const SHARE_OFTEN: Millis = 1500;
 /// The engines answer a poll within a second, so a client that is silent for this long is not polling.
 const SILENT_AFTER: Millis = 2000;
 const LONGEST_BETWEEN_CHECKS: Millis = 15_000;
-/// The name under which history has a write of which nobody can say whether it committed.
-pub const OUTCOME_UNKNOWN: &str = "OUTCOME_UNKNOWN";
 
 /// All that this instance knows of one query.
 ///
@@ -147,20 +145,7 @@ impl Query {
         self.withdraw_if_cancelled(now, out);
         let Some(step @ Step { state: State::Closed(ending), .. }) = self.step(id) else { return };
         let group = step.route().map_or("", |route| &route.group);
-        let fail =
-            |kind, what| Reply::Fail(QueryError::new(kind, format!("the query {what}, in group '{group}'")));
-        out.push(Action::Reply(match ending {
-            Ending::Withdrawn | Ending::Ended(Outcome::Cancelled) => Reply::Fail(QueryError::cancelled()),
-            // The run that it was to replace was cancelled first.
-            Ending::Superseded if self.outcome() == Some(&Outcome::Cancelled) => {
-                Reply::Fail(QueryError::cancelled())
-            }
-            Ending::HandedOver(link) => Reply::Repeat(link.clone()),
-            Ending::Ended(Outcome::Failed(name)) => fail(ErrorKind::named(name), "failed while it waited"),
-            Ending::Ended(Outcome::Finished) | Ending::Superseded => {
-                fail(ErrorKind::Lost, "has moved on from this URL")
-            }
-        }));
+        out.push(Action::Reply(waits::reply_after(ending, group, self.outcome())));
     }
 
     fn on_blocked(
@@ -176,18 +161,7 @@ impl Query {
         else {
             return;
         };
-        let error = match blocked {
-            Some(blocked) if !blocked.is_transient || settings.max_waiting == 0 => blocked.error,
-            _ if now - details.began < millis(settings.queue_timeout) => return,
-            blocked => {
-                let why = blocked.map_or("other queries were ahead of it".to_owned(), |it| it.error.message);
-                let limit = humantime::format_duration(settings.queue_timeout);
-                let group = &details.route.group;
-                let message =
-                    format!("the query waited for {limit} in group '{group}' (queue_timeout): {why}");
-                QueryError::new(ErrorKind::QueueTimeout, message)
-            }
-        };
+        let Some(error) = waits::refusal(details, blocked, settings, now) else { return };
         self.close(id, Ending::Ended(Outcome::of_error(Some(error.kind.name()))), now, out);
         out.push(Action::Reply(Reply::Fail(error)));
     }
@@ -298,51 +272,17 @@ impl Query {
 
     fn on_checked(&mut self, check: Check, status: Option<QueryStatus>, now: Millis, out: &mut Vec<Action>) {
         let Some(step) = self.step(check.step).filter(|step| step.is_open()) else { return };
-        let client_has_left = check.purpose == Purpose::AfterClientsCancel;
-        let unknown = || State::Closed(Ending::Ended(Outcome::Failed(OUTCOME_UNKNOWN.to_owned())));
-        let state = match status {
-            Some(QueryStatus::Finishing) if step.may_write() => State::Stopped(None),
-            Some(QueryStatus::Active | QueryStatus::Finishing) if step.state == State::Posted => {
-                State::Running
-            }
-            Some(QueryStatus::Active | QueryStatus::Finishing) => return,
-            Some(QueryStatus::CutShort(_)) if step.may_write() => unknown(),
-            Some(QueryStatus::CutShort(name)) => self.state_after(step, Some(&name), client_has_left),
-            Some(QueryStatus::Ended(error)) => self.state_after(step, error.as_deref(), client_has_left),
-            Some(QueryStatus::Unknown) | None if client_has_left => {
-                let was_never_started = status.is_some() && step.progress == Progress::Offered;
-                if step.may_write() && !was_never_started {
-                    unknown()
-                } else {
-                    State::Closed(Ending::Ended(Outcome::Cancelled))
-                }
-            }
-            // A cluster knows no query that has only been posted, and that one may still start.
-            Some(QueryStatus::Unknown) | None if step.state < State::Running => return,
-            Some(QueryStatus::Unknown) => State::Stopped(None),
-            None if check.purpose == Purpose::AfterCancel => {
-                self.request_cancel(out);
-                return self.advance(check.step, Some(State::Stopped(None)), Progress::Offered, now, out);
-            }
-            None => return,
+        if status.is_none() && check.purpose == Purpose::AfterCancel && step.state >= State::Running {
+            self.request_cancel(out);
+            return self.advance(check.step, Some(State::Stopped(None)), Progress::Offered, now, out);
+        }
+        let Some(state) = status::state_after(step, status, check.purpose, self.is_cancel_requested) else {
+            return;
         };
         if state > step.state {
             // Only a poll starts a run.
             let progress = if state == State::Running { Progress::Polled } else { Progress::Offered };
             self.advance(check.step, Some(state), progress, now, out);
-        }
-    }
-
-    /// The state of a run whose cluster says that it has ended, with this error or none.
-    fn state_after(&self, step: &Step, error: Option<&str>, client_has_left: bool) -> State {
-        match Outcome::of_error(error) {
-            outcome if client_has_left || outcome == Outcome::Cancelled => {
-                State::Closed(Ending::Ended(outcome))
-            }
-            Outcome::Failed(name) if retry::could_run_again(step, &name) && !self.is_cancel_requested => {
-                State::Stopped(None)
-            }
-            outcome => State::Stopped(Some(outcome)),
         }
     }
 
@@ -473,32 +413,13 @@ impl Query {
         }
     }
 
-    /// A repeated poll can begin two steps. The client's next poll shows which one it took.
     fn close_steps_left_behind(&mut self, now: Millis, out: &mut Vec<Action>) {
-        let polled = self.steps.iter().filter(|step| step.progress >= Progress::Polled);
-        let reached = polled.map(Step::number).max().unwrap_or(0);
         let is_withdrawn = self.steps.iter().any(|step| step.state == State::Closed(Ending::Withdrawn));
         if is_withdrawn {
             self.request_cancel(out);
         }
-        // A run's last page may have gone to a poll that its client had given up, before it went on to a later step.
-        let is_over_for = |step: &Step| {
-            self.steps.iter().any(|other| match &other.state {
-                State::Closed(Ending::Ended(Outcome::Finished)) => other.number() >= step.number(),
-                state => matches!(state, State::Closed(Ending::Ended(_))),
-            })
-        };
-        let ending_of = |step: &Step| match step.progress {
-            _ if !step.is_open() => None,
-            _ if is_withdrawn && step.is_in_segues_hands() => Some(Ending::Withdrawn),
-            Progress::Offered if is_over_for(step) || (reached > 0 && step.number() == reached) => {
-                Some(Ending::Superseded)
-            }
-            _ if step.number() < reached => Some(Ending::Superseded),
-            _ => None,
-        };
         // Closing one comes back here for the next.
-        if let Some((id, ending)) = self.steps.iter().find_map(|step| Some((step.id, ending_of(step)?))) {
+        if let Some((id, ending)) = left_behind::find(&self.steps, is_withdrawn) {
             self.close(id, ending, now, out);
         }
     }
