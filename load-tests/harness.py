@@ -5,6 +5,7 @@ import json
 import os
 import random
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
@@ -12,12 +13,13 @@ import urllib.request
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
+CACHE = Path(os.environ.get("SEGUE_CACHE", Path.home() / ".cache/segue"))
 LAST_RELEASE = "fb672e0"
 QUERY_ID = "20261231_100953_00013_j85aw"
 PAGES = f"/v1/statement/executing/{QUERY_ID}/y6e87ea21c269f876fcc058d2075704ff31452666"
@@ -28,14 +30,34 @@ ROWS = [
 ]
 # Segue cannot run this again, so it only relays its pages.
 RELAYED = "SELECT * FROM TABLE(rows())"
-# trino-python-client sends this by default. It says that a page may list segments in place of rows.
-PYTHON_HEADERS = {"X-Trino-Query-Data-Encoding": "json+zstd,json+lz4,json"}
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# trino-python-client sends these with every request, beside Accept-Encoding.
+PYTHON_HEADERS = {
+    "User-Agent": "Trino Python Client/0.341.0",
+    "Accept": "*/*",
+    "Connection": "keep-alive",
+    "X-Trino-Source": "trino-python-client",
+    "X-Trino-User": "bench",
+    "X-Trino-Time-Zone": "Etc/UTC",
+    "X-Trino-Query-Data-Encoding": "json+zstd,json+lz4,json",
+    "X-Trino-Client-Capabilities": "NUMBER,PARAMETRIC_DATETIME,SESSION_AUTHORIZATION",
+    "X-Trino-Session": "",
+    "X-Trino-Transaction-Id": "NONE",
+}
+# Every certificate here is one that a test has just made.
+ANY_CERTIFICATE = urllib.request.HTTPSHandler(context=ssl._create_unverified_context())
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}), ANY_CERTIFICATE)
 
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
+
+
+def output(*command: str | Path, **environment: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | environment)
+    if done.returncode != 0:
+        raise ChildProcessError(f"{command}: {done.stdout}{done.stderr}")
+    return done.stdout.strip()
 
 
 def fetch(url: str, body: str | None = None, headers: dict[str, str] | None = None) -> bytes:
@@ -65,10 +87,11 @@ class Server:
     process: subprocess.Popen[bytes]
     port: int
     admin: str = ""
+    scheme: str = "http"
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"{self.scheme}://127.0.0.1:{self.port}"
 
     def cpu_seconds(self, threads: str = "") -> float:
         """Of the threads whose names begin so."""
@@ -97,6 +120,18 @@ class Bench:
     folder: Path
     cleanup: ExitStack
     missed: int = 0
+    # With a file that holds a key and its certificate, every server that it starts has TLS and HTTP/2.
+    pem: Path | None = None
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.pem else "http"
+
+    def with_tls(self) -> "Bench":
+        pem = self.folder / "tls.pem"
+        key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+        output("openssl", "req", "-x509", *key.split(), "-keyout", pem, "-out", pem)
+        return replace(self, pem=pem)
 
     def report(
         self, what: str, value: float, at_most: float | None = None, at_least: float | None = None
@@ -109,6 +144,10 @@ class Bench:
             self.missed += not met
         print(f"  {what:<66}{value:>10.2f}{verdict}", flush=True)
 
+    def check(self, what: str, holds: bool) -> None:
+        self.missed += not holds
+        print(f"  {what:<66}{'yes' if holds else 'NO':>10}", flush=True)
+
     def spawn(self, command: list[str], core: int | None = None) -> subprocess.Popen[bytes]:
         pinned = [] if core is None else ["taskset", "-c", str(core)]
         log = self.cleanup.enter_context((self.folder / "log").open("ab"))
@@ -120,10 +159,10 @@ class Bench:
     def segue(self, config: str, core: int | None = None, port: int | None = None) -> Server:
         port, admin = port or free_port(), f"127.0.0.1:{free_port()}"
         file = self.folder / f"segue-{port}.yml"
-        file.write_text(f"listen: 127.0.0.1:{port}\nadmin: {{listen: '{admin}'}}\n{config}")
-        server = Server(
-            self.spawn([str(self.binary), "serve", "--config", str(file)], core), port, f"http://{admin}"
-        )
+        tls = f"tls: {{certificate: {self.pem}, key: {self.pem}}}\n" if self.pem else ""
+        file.write_text(f"listen: 127.0.0.1:{port}\nadmin: {{listen: '{admin}'}}\n{tls}{config}")
+        process = self.spawn([str(self.binary), "serve", "--config", str(file)], core)
+        server = Server(process, port, f"http://{admin}", self.scheme)
         wait_until(lambda: fetch(f"{server.admin}/readyz") and fetch(f"{server.url}/readyz"))
         return server
 
@@ -133,15 +172,15 @@ class Bench:
         temporary = " ".join(
             f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         )
+        tls = f"ssl http2; ssl_protocols TLSv1.3; ssl_certificate {self.pem}; ssl_certificate_key {self.pem}"
         file.write_text(
             f"daemon off; master_process off; pid {port}.pid; events {{ worker_connections 12000; }}"
             f"http {{ access_log off; keepalive_requests 100000000; client_max_body_size 0; {temporary}"
             "large_client_header_buffers 4 2m;"
-            f"  {upstream} server {{ listen 127.0.0.1:{port}; {server} }} }}"
+            f"  {upstream} server {{ listen 127.0.0.1:{port} {tls if self.pem else ''}; {server} }} }}"
         )
-        nginx = Server(
-            self.spawn(["nginx", "-p", str(self.folder), "-e", "stderr", "-c", str(file)], core), port
-        )
+        process = self.spawn(["nginx", "-p", str(self.folder), "-e", "stderr", "-c", str(file)], core)
+        nginx = Server(process, port, scheme=self.scheme)
         wait_until(lambda: fetch(f"{nginx.url}/v1/info"))
         return nginx
 
@@ -161,12 +200,13 @@ class Bench:
     def haproxy(self, origin: int, core: int | None = None) -> Server:
         port = free_port()
         file = self.folder / f"haproxy-{port}.cfg"
+        tls = f"ssl crt {self.pem} alpn h2,http/1.1" if self.pem else ""
         file.write_text(
             "global\n nbthread 1\n maxconn 4096\n"
             "defaults\n mode http\n http-reuse always\n timeout connect 3s\n timeout client 1m\n timeout server 1m\n"
-            f"listen proxy\n bind 127.0.0.1:{port}\n server origin 127.0.0.1:{origin}\n"
+            f"listen proxy\n bind 127.0.0.1:{port} {tls}\n server origin 127.0.0.1:{origin}\n"
         )
-        haproxy = Server(self.spawn(["haproxy", "-db", "-f", str(file)], core), port)
+        haproxy = Server(self.spawn(["haproxy", "-db", "-f", str(file)], core), port, scheme=self.scheme)
         wait_until(lambda: fetch(f"{haproxy.url}/v1/info"))
         return haproxy
 
@@ -175,7 +215,7 @@ class Bench:
         return {
             "nginx": self.nginx_proxy(origin.port, core=0),
             "HAProxy": self.haproxy(origin.port, core=0),
-            "Segue": self.segue(f"threads: 1\n{one_backend(origin.port)}", core=0),
+            "Segue": self.segue(f"threads: 1\nstate_dir: {self.scheme}\n{one_backend(origin.port)}", core=0),
         }
 
     def origin(self, sizes: list[int], core: int | None = None) -> Server:
@@ -195,6 +235,7 @@ class Bench:
             """location = /v1/info { return 200 '{"nodeVersion":{"version":"434"},"starting":false}'; }"""
             "location ~ ^(.*)[.]chunked$ { try_files $1 =404; sendfile off; output_buffers 4 32k;"
             "addition_types *; add_after_body /nothing; } location = /nothing { return 200 ''; }"
+            f"location = /druid/v2/sql {{ error_page 405 =200 {PAGES}/{max(sizes, default=0)}.chunked; return 405; }}"
             f"""location = /v1/statement {{ return 200 '{head}"stats":{{}}}}'; }}""",
             core=core,
         )
@@ -233,20 +274,23 @@ class Bench:
         return port
 
 
+def earlier_source() -> Path:
+    """The files of the last release."""
+    source = CACHE / f"release-{LAST_RELEASE}"
+    if not (source / "Cargo.toml").exists():
+        source.mkdir(parents=True, exist_ok=True)
+        files = subprocess.check_output(["git", "archive", LAST_RELEASE], cwd=SCRIPTS.parent)
+        subprocess.run(["tar", "-x"], input=files, cwd=source, check=True)
+    return source
+
+
 def earlier_binary() -> Path:
     """That of the last release. It is built from its commit, unless SEGUE_EARLIER names it."""
     if "SEGUE_EARLIER" in os.environ:
         return Path(os.environ["SEGUE_EARLIER"])
-    source = Path(os.environ.get("SEGUE_CACHE", Path.home() / ".cache/segue")) / f"release-{LAST_RELEASE}"
-    binary = source / "target/release/segue"
-    if not binary.exists():
-        source.mkdir(parents=True, exist_ok=True)
-        files = subprocess.check_output(["git", "archive", LAST_RELEASE], cwd=SCRIPTS.parent)
-        subprocess.run(["tar", "-x"], input=files, cwd=source, check=True)
-        subprocess.run(
-            ["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=source, check=True
-        )
-    return binary
+    build = ["cargo", "build", "--quiet", "--release", "--locked", "--target-dir", "target"]
+    subprocess.run(build, cwd=earlier_source(), check=True)
+    return earlier_source() / "target/release/segue"
 
 
 def side_by_side(servers: Sequence[Server], cost: Callable[[Server], float]) -> list[float]:

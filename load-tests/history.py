@@ -11,9 +11,10 @@ import sqlite3
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from statistics import median
+from urllib.error import HTTPError
 
 from harness import Bench, Server, fetch, fetch_json, free_port, one_backend, wait_until
 
@@ -199,6 +200,11 @@ def measure(bench: Bench, database: str, count: int, fill: Callable[[], object])
         url = f"{segue.admin}/api/v1/queries?{search}"
         cut = " (asks to be narrowed)" if fetch_json(url)["notice"] else ""
         bench.report(f"ms to search: {search}{cut}", median_ms(url), at_most=500)
+    described = fetch_json(f"{segue.admin}/api/v1/openapi.json")["paths"]
+    for path in (path for path, methods in described.items() if "get" in methods and "{" not in path):
+        # Those that need a parameter, or resource groups' tables, refuse at once.
+        with suppress(HTTPError):
+            bench.report(f"ms for GET {path}", median_ms(segue.admin + path), at_most=500)
     record_under_load(bench, segue)
 
 

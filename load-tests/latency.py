@@ -55,9 +55,9 @@ def run(bench: Bench) -> None:
     rounds = [{name: p99_ms(server) for name, server in servers.items()} for _ in range(ROUNDS)]
     direct = median(each["direct"] for each in rounds)
     bench.report("ms at the 99th percentile, direct", direct)
-    for name in list(servers)[1:]:
-        added = median(each[name] - each["direct"] for each in rounds)
-        bench.report(f"ms added by {name}", added, at_most=0.3 if name == "Segue" else None)
+    added_by = {name: median(each[name] - each["direct"] for each in rounds) for name in list(servers)[1:]}
+    for name, added in added_by.items():
+        bench.report(f"ms added by {name}", added, at_most=added_by["nginx"] if name == "Segue" else None)
 
     compressing = {
         "nginx": bench.nginx_proxy(origin.port, "gzip on; gzip_comp_level 1; gzip_types *;", core=0),

@@ -9,7 +9,7 @@ from statistics import median
 import prestodb  # type: ignore[import-untyped]
 import trino
 
-from cpu import LARGE, SMALL, cpu_per_request, wrk
+from cpu import LARGE, SMALL, cpu_per_request, pages, polls, wrk
 from harness import Bench, Server, earlier_binary, free_port, one_backend, page_url, side_by_side, wait_until
 from history import LOAD, ORIGIN, statement
 
@@ -54,19 +54,19 @@ def run(bench: Bench) -> None:
         bench,
         "µs of CPU for a 1 KB poll",
         both,
-        lambda it: cpu_per_request(it, page_url(it, SMALL), 64) * 1e6,
+        lambda it: cpu_per_request(it, page_url(it, SMALL), polls) * 1e6,
     )
     compare(
         bench,
         "µs of CPU for a 1 KB poll of a read",
         both,
-        lambda it: cpu_per_request(it, page_url(it, SMALL, "SELECT 1"), 64) * 1e6,
+        lambda it: cpu_per_request(it, page_url(it, SMALL, "SELECT 1"), polls) * 1e6,
     )
     compare(
         bench,
         "µs of CPU for a 1 MB page",
         both,
-        lambda it: cpu_per_request(it, page_url(it, LARGE), 16) * 1e6,
+        lambda it: cpu_per_request(it, page_url(it, LARGE), pages) * 1e6,
     )
 
     script = bench.folder / "queries.lua"

@@ -5,6 +5,7 @@ usage: run.py SEGUE_BINARY [NAME...]
 
 import os
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -31,15 +32,19 @@ import releases
 import replay
 import resume
 import scale
+import shapes
 import soak
 import tools
+import training
 import transfer
 import upgrade
 import verdicts
 from harness import Bench
+from packages import chart, image, install, systemd
 
 TESTS: dict[str, Callable[[Bench], None]] = {
-    "cpu": cpu.run,
+    "cpu": cpu.plain,
+    "cpu-tls": cpu.over_tls,
     "releases": releases.run,
     "latency": latency.run,
     "connections": scale.connections,
@@ -55,6 +60,7 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "outage": outage.run,
     "transfer-trino": transfer.run_trino,
     "transfer-presto": transfer.run_presto,
+    "shapes": shapes.run,
     "resume": resume.run,
     "cache": cache.run,
     "quotas": quotas.run,
@@ -73,6 +79,13 @@ TESTS: dict[str, Callable[[Bench], None]] = {
     "fuzz": fuzzing.run,
     "soak": soak.run,
 }
+BY_NAME = {
+    "systemd": systemd.run,
+    "image": image.run,
+    "chart": chart.run,
+    "install": install.run,
+    "training": training.run,
+}
 
 
 def stolen_seconds() -> float:
@@ -82,8 +95,9 @@ def stolen_seconds() -> float:
 
 def main() -> int:
     names = sys.argv[2:] or list(TESTS)
-    if len(sys.argv) < 2 or not set(names) <= set(TESTS):
-        sys.exit(f"{__doc__}\nNAME is one of: {', '.join(TESTS)}")
+    known = TESTS | BY_NAME
+    if len(sys.argv) < 2 or not set(names) <= set(known):
+        sys.exit(f"{__doc__}\nNAME is one of: {', '.join(known)}")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     missed = 0
@@ -92,7 +106,11 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
             bench = Bench(Path(sys.argv[1]).resolve(), Path(folder), cleanup)
             start, stolen_before = time.monotonic(), stolen_seconds()
-            TESTS[name](bench)
+            try:
+                known[name](bench)
+            except Exception:
+                subprocess.run(["tail", "-n", "30", bench.folder / "log"], check=False)
+                raise
             stolen = (stolen_seconds() - stolen_before) / (time.monotonic() - start)
             bench.report("% of a core stolen by the host meanwhile", stolen * 100)
             missed += bench.missed

@@ -6,7 +6,17 @@ from collections.abc import Callable
 from statistics import median
 
 from cpu import SMALL, wrk
-from harness import Bench, Server, fetch, free_port, one_backend, page_url, side_by_side, wait_until
+from harness import (
+    PYTHON_HEADERS,
+    Bench,
+    Server,
+    fetch,
+    free_port,
+    one_backend,
+    page_url,
+    side_by_side,
+    wait_until,
+)
 from history import LOAD, ORIGIN, statement
 
 ROUNDS = 7
@@ -22,10 +32,10 @@ def connections(bench: Bench) -> None:
     for _ in range(CONNECTIONS):
         connection = http.client.HTTPConnection("127.0.0.1", segue.port)
         bench.cleanup.callback(connection.close)
-        connection.request("GET", target)
+        connection.request("GET", target, headers=PYTHON_HEADERS)
         connection.getresponse().read()
     bench.report("connections open", segue.metric("segue_connections"), at_least=CONNECTIONS)
-    bench.report("MB in all", segue.mb(), at_most=350)
+    bench.report("MB in all", segue.mb(), at_most=120)
 
 
 def start(bench: Bench, name: str, config: str) -> Server:
@@ -85,9 +95,11 @@ def queries(bench: Bench) -> None:
 def backends(bench: Bench) -> None:
     url = bench.nginx(free_port(), ORIGIN, core=1).url
 
-    def fleet(size: int) -> Server:
+    def fleet(size: int, balancer: str = "least_loaded") -> Server:
         listed = "".join(f"  - {{name: b{number}, url: '{url}'}}\n" for number in range(size))
-        segue = start(bench, f"fleet{size}", f"backends:\n{listed}")
+        segue = start(
+            bench, f"{balancer}{size}", f"groups: {{adhoc: {{balancer: {balancer}}}}}\nbackends:\n{listed}"
+        )
         wait_until(lambda: fetch(f"{segue.admin}/api/v1/backends").count(b'"healthy"') >= size)
         return segue
 
@@ -95,6 +107,9 @@ def backends(bench: Bench) -> None:
     bench.report("% of a core for the probes of 1,000 backends", background_share(many))
     bench.report("MB in all", many.mb())
     compare(bench, few, many, "1,000 backends")
+    for segue in [few, many]:
+        segue.process.kill()
+    compare(bench, fleet(10, "user_hash"), fleet(1000, "user_hash"), "1,000 backends and user_hash")
 
 
 def start_up(bench: Bench) -> None:

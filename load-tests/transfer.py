@@ -2,21 +2,19 @@
 
 import http.client
 import json
-import os
 import re
 import subprocess
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import prestodb.dbapi  # type: ignore[import-untyped]
 import trino.dbapi
 import zstandard
 
-from harness import PYTHON_HEADERS, Bench, one_backend
+from harness import CACHE, PYTHON_HEADERS, Bench, one_backend
 
 ROUNDS, CLIENT_ROUNDS = 5, 5
 ROWS = 680_000
@@ -32,8 +30,9 @@ DECODERS: dict[str | None, Callable[[bytes], bytes]] = {
 
 def pages(engine: str, port: int, encoding: str, sql: str = SQL) -> Iterator[tuple[int, bytes]]:
     """Each page, inflated, with its size on the wire."""
-    headers = {f"X-{engine}-User": "bench", "Accept-Encoding": encoding}
-    headers |= PYTHON_HEADERS if engine == "trino" else {}
+    headers = {"Accept-Encoding": encoding} | (
+        PYTHON_HEADERS if engine == "trino" else {"X-Presto-User": "bench"}
+    )
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
     connection.request("POST", "/v1/statement", sql, headers)
     while True:
@@ -75,9 +74,8 @@ def client_seconds(engine: str, port: int) -> float:
 
 def java_client(bench: Bench, engine: str) -> Callable[[int], float]:
     """The library under the engine's JDBC driver, in one JVM. Returns a function that times a read from a port."""
-    cache = Path(os.environ.get("SEGUE_CACHE", Path.home() / ".cache/segue"))
-    home = cache / "engines" / engine
-    command = [f"{home}/bin/java", "-cp", f"{cache}/java/{engine}:{home}/opt/{engine}-server/lib/*", "Read"]
+    home = CACHE / "engines" / engine
+    command = [f"{home}/bin/java", "-cp", f"{CACHE}/java/{engine}:{home}/opt/{engine}-server/lib/*", "Read"]
     java = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     bench.cleanup.callback(java.kill)
 
@@ -91,12 +89,17 @@ def java_client(bench: Bench, engine: str) -> Callable[[int], float]:
     return seconds
 
 
-def run(bench: Bench, engine: str) -> None:
-    (bench.folder / "etc/catalog").mkdir(parents=True)
+def start_with_memory(bench: Bench, engine: str) -> int:
+    """With room for large tables in its memory connector, and the JIT of production."""
+    (bench.folder / "etc/catalog").mkdir(parents=True, exist_ok=True)
     (bench.folder / "etc/catalog/memory.properties").write_text(
         "connector.name=memory\nmemory.max-data-per-node=1GB\n"
     )
-    port = bench.engine(engine, ENGINES_HEAP="4g", ENGINES_JIT="4", ENGINES_ETC=str(bench.folder / "etc"))
+    return bench.engine(engine, ENGINES_HEAP="4g", ENGINES_JIT="4", ENGINES_ETC=str(bench.folder / "etc"))
+
+
+def run(bench: Bench, engine: str) -> None:
+    port = start_with_memory(bench, engine)
     create = f"CREATE TABLE memory.default.result AS SELECT * FROM tpch.sf1.lineitem LIMIT {ROWS}"
     measure(engine, port, "gzip", create)
     config = f"probes: {{timeout: 20s}}\n{one_backend(port)}"

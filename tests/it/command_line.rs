@@ -88,7 +88,7 @@ async fn the_debian_package_has_all_its_parts_and_a_valid_file() {
     let Some(dpkg) = installed("/usr/bin/dpkg-deb".into()) else { return };
     let folder = tempfile::TempDir::new().unwrap();
     let mut build = std::process::Command::new(project_file("scripts/package"));
-    build.arg(env!("CARGO_BIN_EXE_segue")).arg(folder.path()).env("COMPRESSION", "0");
+    build.args(["deb", env!("CARGO_BIN_EXE_segue")]).arg(folder.path());
     let mut unpack = std::process::Command::new(dpkg);
     unpack.args(["--extract", output_of(build).await.trim()]).arg(folder.path());
     output_of(unpack).await;

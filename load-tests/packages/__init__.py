@@ -1,0 +1,1 @@
+"""Tests of each way to install Segue. `make test-packages` runs them."""
