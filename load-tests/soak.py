@@ -16,15 +16,28 @@ from contextlib import closing, suppress
 from pathlib import Path
 from statistics import median, quantiles
 
-from harness import Bench, Server, free_port
+from harness import Bench, Server, fetch, free_port, output, wait_until
 from history import ORIGIN
 
 MINUTES = float(os.environ.get("SOAK_MINUTES", "20"))
 PAGE, STATEMENT_LIMIT, HEADER_LIMIT = 20_000_000, 16 << 20, 1 << 20
-GROUPS = """
+SETTINGS = """
+threads: 2
 timeouts: {client: 10s, abandoned_query: 1m}
-groups: {narrow: {max_running_per_backend: 1, max_waiting: 100}}
+routing: {rules: {file: rules.yml, dialect: trino_gateway}}
+groups:
+  adhoc: {shadow: {group: shaky, sample: 0.02}}
+  narrow: {max_running_per_backend: 1, max_waiting: 100}
+  cached: {cache: {max_age: 20s, catalogs: [hive]}}
+  sleepy: {scaling: {idle: 2s}}
 """
+RULES = """
+name: by header
+condition: 'request.getHeader("X-Trino-Routing-Group") != null'
+actions: ['result.put("routingGroup", request.getHeader("X-Trino-Routing-Group"))']
+"""
+# With these counts, a drain can end.
+IDLE = "location = /metrics { return 200 'QueryManager_RunningQueries 0\\nQueryManager_QueuedQueries 0'; }"
 
 
 class Soak:
@@ -34,6 +47,8 @@ class Soak:
         members = [
             ("adhoc", self.origins["sound"]),
             ("narrow", self.origins["sound"]),
+            ("cached", self.origins["sound"]),
+            ("rolled", self.origins["sound"]),
             ("pages", bench.origin([PAGE])),
             *(("shaky", origin) for origin in self.origins.values()),
         ]
@@ -41,9 +56,18 @@ class Soak:
             f"  - {{name: b{number}, group: {group}, url: '{origin.url}'}}\n"
             for number, (group, origin) in enumerate(members)
         )
-        self.segue = bench.segue(f"{GROUPS}backends:\n{listed}")
+        sleeper, self.successor = (bench.nginx(free_port(), ORIGIN + IDLE) for _ in range(2))
+        hooks = f"{{start: [kill, -CONT, {sleeper.process.pid}], stop: [kill, -STOP, {sleeper.process.pid}]}}"
+        listed += f"  - {{name: sleeper, group: sleepy, url: '{sleeper.url}', on_demand: {hooks}}}\n"
+        (bench.folder / "rules.yml").write_text(RULES)
+        self.segue = bench.segue(f"{SETTINGS}backends:\n{listed}")
+        wait_until(lambda: self.segue.metric("segue_database_up"))
+        self.command("quota set all --each-user --max-running 5000 --rate 100000/m --cpu 1000h/d")
         self.counts: Counter[str] = Counter()
         self.times: list[float] = []
+
+    def command(self, words: str) -> str:
+        return output(self.bench.binary, *words.split(), "--admin", self.segue.admin)
 
     def connect(self) -> "closing[http.client.HTTPConnection]":
         return closing(http.client.HTTPConnection("127.0.0.1", self.segue.port, timeout=120))
@@ -90,6 +114,35 @@ class Soak:
 
     def shaky_client(self) -> None:
         self.expect("queries among hung and flapping backends", self.query("shaky") == "rows")
+
+    def dashboard(self) -> None:
+        table, user = f"hive.web.t{random.randrange(5)}", {"X-Trino-User": f"user{random.randrange(3)}"}
+        sql = f"INSERT INTO {table} VALUES 1" if random.random() < 0.002 else f"SELECT * FROM {table}"
+        self.expect("queries of a group with a cache", self.query("cached", sql, user) == "rows")
+
+    def waking_client(self) -> None:
+        self.expect("queries of a group that sleeps", self.query("sleepy") == "rows")
+
+    def rolled_client(self) -> None:
+        self.expect("queries of a group in a rollout", self.query("rolled") == "rows")
+
+    def operator(self) -> None:
+        self.command(f"rollout start new {self.successor.url} --replace b3 --steps 25 --hold 1h")
+        self.command("block add --user looping --for 5s --cancel")
+        self.expect(
+            "blocked queries", self.query("adhoc", headers={"X-Trino-User": "looping"}) == "QUERY_REJECTED"
+        )
+        for words in [
+            "group pause narrow",
+            "usage --by table",
+            "query list",
+            "reload",
+            "group resume narrow",
+        ]:
+            self.command(words)
+            self.over.wait(1)
+        self.command("rollout abort")
+        self.counts["rounds of an operator's commands"] += 1
 
     def slow_reader(self) -> None:
         with self.ask_for_page() as connection:
@@ -153,7 +206,7 @@ class Soak:
             try:
                 act()
             except (OSError, http.client.HTTPException) as error:
-                self.counts[f"FAILED: {act.__name__}: {type(error).__name__}"] += 1
+                self.counts[f"FAILED: {act.__name__}: {error!r}"] += 1
 
 
 def usage(segue: Server) -> tuple[float, float]:
@@ -165,6 +218,10 @@ def run(bench: Bench) -> None:
     cast: list[tuple[Callable[[], None], float, int]] = [
         (soak.steady_client, 0.05, 4),
         (soak.shaky_client, 0.2, 10),
+        (soak.dashboard, 0.1, 3),
+        (soak.waking_client, 20, 1),
+        (soak.rolled_client, 0.1, 1),
+        (soak.operator, 15, 1),
         (soak.slow_reader, 1, 30),
         (soak.slow_sender, 1, 50),
         (soak.vanishing_client, 0.5, 4),
@@ -187,7 +244,14 @@ def run(bench: Bench) -> None:
     for what, count in sorted(soak.counts.items()):
         bench.report(what, count, at_most=0 if what.startswith("FAILED") else None)
     full = soak.segue.metric('segue_queries_refused_total{error="QUERY_QUEUE_FULL"}')
-    bench.report("queries refused by a full line", full, at_least=1)
+    bench.report("queries refused by a full queue", full, at_least=1)
+    metrics = fetch(f"{soak.segue.admin}/metrics").decode().splitlines()
+    for name in ['segue_cache_lookups_total{group="cached",result="hit"}', "segue_shadow_verdicts_total"]:
+        bench.report(
+            name, sum(float(line.split()[-1]) for line in metrics if line.startswith(name)), at_least=1
+        )
+    starts = (bench.folder / "log").read_text().count("backend is awake")
+    bench.report("starts of the backend that sleeps", starts, at_least=1)
     bench.report("median ms of a query on a sound backend", median(soak.times))
     bench.report("ms at the 99th percentile", quantiles(soak.times, n=100)[98])
     quarter = len(samples) // 4

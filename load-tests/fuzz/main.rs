@@ -165,7 +165,9 @@ fn statements(input: &[u8]) {
     let context = sql::Context { catalog: Some("c"), schema: Some("s"), prepared: &prepared };
     let facts = sql::analyze(input, &context);
     assert!(!(facts.only_reads && facts.kills.is_some()));
-    black_box((sql::choice(input), sql::mask_literals(input)));
+    black_box((sql::choice(input), sql::mask_literals(input), sql::without_literals(input)));
+    let is_kept = sql::Reusable::of(input, &facts, |_| true).is_some();
+    assert!(!(is_kept && sql::Changes::of(&facts).is_some()), "the cache would keep a write");
     let text = sql::restore_line_breaks(&String::from_utf8_lossy(input));
     let ordering = sql::Ordering::of(&text);
     black_box(ordering.widened(&ordering.key_columns(&["a", "b"]), ordering.limit()));

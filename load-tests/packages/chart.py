@@ -4,6 +4,7 @@ import base64
 import json
 import signal
 import time
+from pathlib import Path
 from typing import Any
 
 import real_client
@@ -72,23 +73,54 @@ class Cluster:
 
     def release(self, values: dict[str, Any]) -> Any:
         """Returns the pod's template, once the strictest of Kubernetes' security standards has admitted it."""
-        helm = [CACHE / "helm/bin/helm", "upgrade", "--install", "segue", CHART, "-f", self.file(values)]
+        helm = [
+            CACHE / "helm/bin/helm",
+            "upgrade",
+            "--install",
+            "segue",
+            CHART,
+            "-f",
+            self.file(values),
+            "--no-hooks",
+        ]
         output(*helm, **self.environment)
         template = self.get("deployment/segue")["spec"]["template"]
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": template["spec"]}
         self.kubectl(f"create --dry-run=server -f {self.file(pod)}")
         return template
 
+    def check_passes(self, image: Image, name: str, values: dict[str, Any]) -> bool:
+        """Runs the job that Helm would wait for before an upgrade."""
+        helm = [CACHE / "helm/bin/helm", "template", "segue", CHART, "-f", self.file(values)]
+        hooks = self.bench.folder / "hooks.yaml"
+        hooks.write_text(output(*helm, "--show-only=templates/check.yaml"))
+        self.kubectl(f"create -f {hooks}")
+        spec = self.get("job/segue-check")["spec"]["template"]["spec"]
+        process = image.run(
+            name, spec["containers"][0]["command"], *self.inputs(name, spec), entrypoint=False
+        )
+        self.kubectl(f"delete -f {hooks}")
+        return process.wait(30) == 0
+
+    def inputs(self, name: str, spec: Any) -> tuple[dict[str, str], dict[str, Path]]:
+        """The environment and the folder of files that a kubelet would give the container."""
+        (container,), folder = spec["containers"], self.bench.folder / f"{name}-files"
+        (volume,) = [volume for volume in spec["volumes"] if "configMap" in volume]
+        folder.mkdir()
+        for file, text in self.get(f"configmap/{volume['configMap']['name']}")["data"].items():
+            (folder / file).write_text(text)
+        (path,) = [
+            mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] == volume["name"]
+        ]
+        return {variable["name"]: self.value(variable) for variable in container["env"]}, {path: folder}
+
     def start_pod(self, image: Image, number: int, template: Any) -> Server:
         """It differs from the template only in its address, since all pods share one network here."""
-        (container,), folder = template["spec"]["containers"], self.bench.folder / f"config{number}"
-        folder.mkdir()
-        for name, text in self.get("configmap/segue")["data"].items():
-            (folder / name).write_text(text)
-        env = {variable["name"]: self.value(variable) for variable in container["env"]}
-        env["SEGUE_BIND"] = address(number)
-        (path,) = [mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] == "config"]
-        pod = image.start(f"pod{number}", container["args"], env, {path: folder})
+        (container,), (env, folders) = (
+            template["spec"]["containers"],
+            self.inputs(f"pod{number}", template["spec"]),
+        )
+        pod = image.start(f"pod{number}", container["args"], env | {"SEGUE_BIND": address(number)}, folders)
         for probe in ["startupProbe", "livenessProbe", "readinessProbe"]:
             fetch(pod.admin + container[probe]["httpGet"]["path"])
         return pod
@@ -136,6 +168,10 @@ def run(bench: Bench) -> None:
     config["groups"] = {"adhoc": {"max_running": 3}}
     values = {"config": config, "rules": RULES, "replicaCount": 2, "database": {"existingSecret": "db"}}
     values |= {part: {"enabled": True} for part in ["serviceMonitor", "alerts", "dashboard"]}
+    bench.check("the check before an upgrade passes", cluster.check_passes(image, "good", values))
+    bench.check(
+        "  but not with broken rules", not cluster.check_passes(image, "bad", values | {"rules": "a: ["})
+    )
     before = cluster.release(values)
     pods = {number: cluster.start_pod(image, number, before) for number in [1, 2]}
     bench.check("two pods have a disruption budget", cluster.get("pdb/segue")["spec"]["maxUnavailable"] == 1)

@@ -38,13 +38,27 @@ class Image:
     def start(
         self, name: str, args: Sequence[str], env: Mapping[str, str], folders: Mapping[str, Path]
     ) -> Server:
+        server = Server(
+            self.run(name, args, env, folders), 8080, f"http://{env.get('SEGUE_BIND', '127.0.0.1')}:8090"
+        )
+        wait_until(lambda: fetch(f"{server.admin}/readyz"))
+        return server
+
+    def run(
+        self,
+        name: str,
+        args: Sequence[str],
+        env: Mapping[str, str],
+        folders: Mapping[str, Path],
+        entrypoint: bool = True,
+    ) -> subprocess.Popen[bytes]:
         """With a read-only root and no capabilities. `folders` are mounted by their paths in the container."""
         bundle = self.bench.folder / name
         output("umoci", "unpack", "--image", f"{self.layout}:segue", bundle)
         bundle.chmod(0o755)
         spec = json.loads((bundle / "config.json").read_text())
         process = spec["process"]
-        process["args"] += args
+        process["args"] = [*(process["args"] if entrypoint else []), *args]
         variables = dict(entry.split("=", 1) for entry in process["env"]) | dict(env)
         process |= {"terminal": False, "capabilities": {}, "env": [f"{k}={v}" for k, v in variables.items()]}
         spec |= {"hostname": name, "root": {"path": "rootfs", "readonly": True}}
@@ -57,9 +71,7 @@ class Image:
         (bundle / "config.json").write_text(json.dumps(spec))
         container = self.bench.spawn([*self.crun(), "run", "--bundle", str(bundle), name])
         self.bench.cleanup.callback(subprocess.run, [*self.crun(), "kill", name, "KILL"], capture_output=True)
-        server = Server(container, 8080, f"http://{env.get('SEGUE_BIND', '127.0.0.1')}:8090")
-        wait_until(lambda: fetch(f"{server.admin}/readyz"), 20)
-        return server
+        return container
 
     def crun(self) -> list[str]:
         # crun does not run on a host that has both versions of cgroups, so its own mounts get only one.

@@ -147,48 +147,31 @@ async fn estimate(admin: State, Query(asked): Query<Asked>) -> Reply<Json<Estima
 }
 
 fn past(record: QueryRecord, routing: &Arc<RoutingSettings>) -> Option<Past> {
-    let QueryRecord {
-        user,
-        login,
-        source,
-        client_tags,
-        catalog,
-        schema,
-        time_zone,
-        session_properties,
-        engine,
-        ..
-    } = &record;
     let (sql, group) =
         (record.sql.as_deref()?, record.group.clone().filter(|_| record.reached_cluster || record.cached)?);
     let prepared = |name: &str| record.prepared_statements.get(name).cloned();
     let facts = sql::analyze(
         sql.as_bytes(),
-        &Context { catalog: catalog.as_deref(), schema: schema.as_deref(), prepared: &prepared },
+        &Context {
+            catalog: record.catalog.as_deref(),
+            schema: record.schema.as_deref(),
+            prepared: &prepared,
+        },
     );
     let settings = routing.of_group(&group).cache.as_deref();
     let could_be_kept = record.outcome.as_deref() == Some("finished")
         && !(record.masked || record.truncated || record.transaction.is_some())
         && record.delivered_bytes.unwrap_or(0) as usize
             <= settings.map_or(CacheSettings::MAX_RESULT, |it| it.max_result);
-    let session = json!([
-        group,
-        user,
-        login,
-        source,
-        client_tags,
-        catalog,
-        schema,
-        time_zone,
-        session_properties,
-        engine
-    ])
-    .to_string();
+    let who = json!([group, record.user, record.login, record.source, record.client_tags]);
+    let how =
+        json!([record.catalog, record.schema, record.time_zone, record.session_properties, record.engine]);
+    let session = format!("{who}{how}");
     Some(Past {
         began: record.created,
         ended: record.ended.unwrap_or(record.created),
         cpu_millis: record.saved_cpu_millis.or(record.cpu_millis).unwrap_or(0),
-        effect: Effect::of(sql, &facts, could_be_kept.then_some((&session, client_tags)), settings),
+        effect: Effect::of(sql, &facts, could_be_kept.then_some((&session, &record.client_tags)), settings),
         group,
     })
 }

@@ -23,14 +23,18 @@ async fn livez() -> &'static str {
     "ok"
 }
 
-/// Says whether the first probes of the fleet have ended, and Segue is not stopping.
+/// Says whether Segue has its settings, has probed the fleet, and is not stopping.
 #[utoipa::path(get, path = "/readyz", tag = "monitoring", security(()), responses((status = 200, body = String), (status = 503, body = String)))]
 async fn readyz(admin: State) -> (StatusCode, &'static str) {
     match admin.fleet.is_ready() {
         _ if admin.is_stopping.load(std::sync::atomic::Ordering::Relaxed) => {
             (StatusCode::SERVICE_UNAVAILABLE, "stopping")
         }
-        true => (StatusCode::OK, "ok"),
+        true if admin.sync.knows_settings() => (StatusCode::OK, "ok"),
+        true => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the database has never been read, and there is no copy of its settings",
+        ),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the first probes have not ended"),
     }
 }
@@ -60,7 +64,9 @@ fn render(admin: &Admin) -> prometheus::Result<String> {
         &METRICS.backend_asleep,
         &METRICS.backend_wanted,
     ];
-    gauges.iter().for_each(|gauge| gauge.reset());
+    for gauge in gauges {
+        gauge.reset();
+    }
     for member in &admin.fleet.snapshot().members {
         // A counter that first appears at 1 shows no rate.
         let (group, name) = (member.group.as_str(), member.name());

@@ -70,7 +70,8 @@ fn compare(admin: &Admin, records: Vec<QueryRecord>, rules: &Rules) -> Trial {
         let facts = submission.facts();
         let [before, after] =
             [in_force.as_deref(), rules].map(|rules| fate(router.try_rules(&submission, &facts, rules)));
-        (trial.queries, trial.since) = (trial.queries + 1, Some(record.created));
+        trial.queries += 1;
+        trial.since = Some(record.created);
         if before != after {
             trial.changed += 1;
             differences.entry((record.user, before, after)).or_insert((0, record.id)).0 += 1;

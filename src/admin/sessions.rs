@@ -92,7 +92,8 @@ impl Sessions {
             let mut all = self.sign_outs.lock();
             if all.iter().filter(|other| other.login == login).count() >= MAX_SIGN_OUTS {
                 // It lasts a minute longer than it must, so that such entries are few.
-                (sign_out.first_expiry, sign_out.last_expiry) = (0, clock::now() + LASTS + 60_000);
+                sign_out.first_expiry = 0;
+                sign_out.last_expiry = clock::now() + LASTS + 60_000;
             }
             all.insert(sign_out);
         }

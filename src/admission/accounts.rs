@@ -76,7 +76,7 @@ pub struct CpuSpent {
 }
 
 /// Why an account can start no query.
-pub(super) struct Obstacle<'c> {
+pub(super) struct LimitReached<'c> {
     of: &'c NamedQuota,
     limit: Limit,
 }
@@ -125,25 +125,26 @@ impl Accounts {
         quota.max_running.filter(|limit| account.running >= *limit).map(Limit::Running)
     }
 
-    pub(super) fn check<'c>(&self, claims: &'c Claims) -> Result<(), Obstacle<'c>> {
+    pub(super) fn check<'c>(&self, claims: &'c Claims) -> Result<(), LimitReached<'c>> {
         claims.limits().iter().try_for_each(|claim| {
             let known = self.accounts.get(&claim.account);
             let limit =
                 self.obstacle(claim, known.as_deref().unwrap_or(&Account::default()), claims.is_rerun);
-            limit.map_or(Ok(()), |limit| Err(Obstacle { of: &claim.of, limit }))
+            limit.map_or(Ok(()), |limit| Err(LimitReached { of: &claim.of, limit }))
         })
     }
 
     /// Counts a query that is about to start against all of its quotas, or against none.
-    pub(super) fn try_take<'c>(&self, claims: &'c Claims) -> Result<(), Obstacle<'c>> {
+    pub(super) fn try_take<'c>(&self, claims: &'c Claims) -> Result<(), LimitReached<'c>> {
         for (taken, claim) in claims.limits().iter().enumerate() {
             let mut account = self.accounts.entry(claim.account).or_default();
             if let Some(limit) = self.obstacle(claim, &account, claims.is_rerun) {
                 drop(account);
                 self.count(&claims.limits()[..taken], Purpose::Send, -1);
-                return Err(Obstacle { of: &claim.of, limit });
+                return Err(LimitReached { of: &claim.of, limit });
             }
-            (account.running, account.starting) = (account.running + 1, account.starting + 1);
+            account.running += 1;
+            account.starting += 1;
         }
         Ok(())
     }
@@ -210,8 +211,8 @@ fn most_debt(quota: &Quota) -> Micros {
     pace(quota).map_or(0, |(each, burst)| MAX_DEBT.saturating_mul(each.saturating_mul(burst)).min(1 << 60))
 }
 
-impl From<Obstacle<'_>> for Blocked {
-    fn from(Obstacle { of: NamedQuota { name, quota, .. }, limit }: Obstacle) -> Self {
+impl From<LimitReached<'_>> for Blocked {
+    fn from(LimitReached { of: NamedQuota { name, quota, .. }, limit }: LimitReached) -> Self {
         let wait = |until: Millis| {
             humantime::format_duration(Duration::from_secs(
                 ((until - clock::now()) / 1000 + 1).max(1).unsigned_abs(),

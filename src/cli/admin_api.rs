@@ -25,6 +25,15 @@ pub struct AdminApi {
     pub json: bool,
 }
 
+// The arguments of a subcommand that has actions of its own. A doc comment here would become its help.
+#[derive(clap::Args)]
+pub struct WithApi<A: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: A,
+    #[command(flatten)]
+    pub api: AdminApi,
+}
+
 impl AdminApi {
     pub fn at(admin: crate::engine::BaseUrl) -> Self {
         Self { admin, json: false }
@@ -67,7 +76,9 @@ impl AdminApi {
         fields: &impl serde::Serialize,
     ) -> anyhow::Result<T> {
         let mut body = serde_json::json!(fields);
-        body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        if let Some(fields) = body.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
         let body = if body.is_null() { String::new() } else { body.to_string() };
         serde_json::from_value(self.call(method, path, body)?)
             .context("the reply is not one that this release knows")

@@ -4,20 +4,14 @@ use anyhow::{Context, ensure};
 use reqwest::Method;
 use serde_json::json;
 
-use super::admin_api::{AdminApi, encoded, printable, table};
+use super::admin_api::{AdminApi, WithApi, encoded, printable, table};
 use crate::admin::BackendStatus;
 use crate::query::driver::drain::Drain;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show every backend with its health and load
     List,
     /// Add a backend

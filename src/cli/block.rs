@@ -4,20 +4,14 @@ use reqwest::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::admin_api::{AdminApi, encoded, table};
+use super::admin_api::{WithApi, encoded, table};
 use crate::clock;
 use crate::fleet::policy::Block;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show the blocks that have not expired
     List,
     /// Refuse the queries of a user, a source or a fingerprint, on every instance
@@ -28,7 +22,7 @@ enum Action {
 
 #[derive(clap::Args, Serialize)]
 #[command(group = clap::ArgGroup::new("whose").required(true).multiple(true))]
-struct Fields {
+pub struct Fields {
     #[arg(long, group = "whose")]
     user: Option<String>,
     #[arg(long, group = "whose")]

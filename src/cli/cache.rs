@@ -3,20 +3,14 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::admin_api::{AdminApi, printable, table};
+use super::admin_api::{WithApi, printable, table};
 use crate::admin::{CacheStatus, Estimate};
 use crate::figures::{count, duration, size};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show what one instance's cache holds
     Status,
     /// Clear the cache on every instance

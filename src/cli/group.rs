@@ -3,19 +3,13 @@
 use reqwest::Method;
 use serde_json::json;
 
-use super::admin_api::{AdminApi, encoded, table};
+use super::admin_api::{WithApi, encoded, table};
 use crate::admin::GroupStatus;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show every group, with the settings that are not the defaults
     List,
     /// Show all of a group's settings, and where each comes from

@@ -5,19 +5,13 @@ use std::time::Duration;
 use reqwest::Method;
 use serde_json::json;
 
-use super::admin_api::{AdminApi, encoded, table};
+use super::admin_api::{WithApi, encoded, table};
 use crate::replication::Instance;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show every instance that a drain waits for
     List,
     /// Stop drains from waiting for an instance that is gone for good

@@ -5,21 +5,15 @@ use reqwest::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::admin_api::{AdminApi, encoded, printable, table};
+use super::admin_api::{WithApi, encoded, printable, table};
 use crate::figures::{count, duration, size};
 
 const SQL_WIDTH: usize = 60;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Search live and past queries, newest first
     List(Box<Filters>),
     /// Show one query, by any id that it has had
@@ -29,7 +23,7 @@ enum Action {
 }
 
 #[derive(clap::Args, Serialize)]
-struct Filters {
+pub struct Filters {
     #[arg(long)]
     user: Option<String>,
     #[arg(long)]
@@ -73,7 +67,7 @@ struct Filters {
 
 #[derive(clap::Args, Serialize)]
 #[group(required = true, multiple = true)]
-struct Victims {
+pub struct Victims {
     id: Option<String>,
     /// All with this user name or login
     #[arg(long)]

@@ -4,20 +4,14 @@ use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
 
-use super::admin_api::{AdminApi, encoded, table};
+use super::admin_api::{WithApi, encoded, table};
 use crate::admin::QuotaStatus;
 use crate::figures::duration;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show every quota, with what it has in use
     List,
     /// Add a quota, or change some of its fields; with no user, source or tag, a new one is for everybody
@@ -32,7 +26,7 @@ enum Action {
 
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Fields {
+pub struct Fields {
     #[arg(long)]
     user: Option<String>,
     #[arg(long)]

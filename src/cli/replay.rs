@@ -179,7 +179,8 @@ pub fn run(
     let (mut source, mut target, mut sequential) =
         (history.map(Source::File), clusters.target.clone().map(TargetSettings::new), pacing.sequential);
     if let Some(file) = properties.as_deref().map(Properties::read).transpose()? {
-        (source, sequential) = (Some(file.source), sequential || file.sequential);
+        source = Some(file.source);
+        sequential = sequential || file.sequential;
         // The file's password is for the file's cluster.
         target = target.or(Some(file.target));
         clusters.blackhole = clusters.blackhole.or(file.blackhole);
@@ -270,11 +271,13 @@ impl Clusters {
     async fn connect(self, mut target: TargetSettings, interrupted: &watch::Sender<bool>) -> Result<Trial> {
         let password = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         if self.user.is_some() {
-            (target.user, target.password, target.impersonate) =
-                (self.user, password("SEGUE_REPLAY_PASSWORD"), self.impersonate);
+            target.user = self.user;
+            target.password = password("SEGUE_REPLAY_PASSWORD");
+            target.impersonate = self.impersonate;
         }
-        (target.engine, target.timeout, target.insecure) =
-            (self.engine, self.timeout, target.insecure || self.insecure);
+        target.engine = self.engine;
+        target.timeout = self.timeout;
+        target.insecure = target.insecure || self.insecure;
         let test = match self.compare {
             Some(url) => {
                 let (password, headers) = (

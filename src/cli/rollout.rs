@@ -106,7 +106,8 @@ fn follow(api: &AdminApi, mut status: RolloutStatus) -> Result<RolloutStatus> {
         if let Some(text) = status.waiting_for.as_ref().filter(|_| status.waiting_for != wait_shown) {
             eprintln!("    waiting for {}", printable(text));
         }
-        (events_shown, wait_shown) = (status.rollout.events.len(), status.waiting_for.clone());
+        events_shown = status.rollout.events.len();
+        wait_shown = status.waiting_for.clone();
         std::thread::sleep(Duration::from_secs(1));
         match only_one(api, Some(&status.rollout.group)) {
             Ok(latest) => (status, failures) = (latest, 0),

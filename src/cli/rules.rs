@@ -6,22 +6,16 @@ use anyhow::{anyhow, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::admin_api::{AdminApi, printable, table};
+use super::admin_api::{WithApi, printable, table};
 use crate::admin::{Pushed, Trial};
 use crate::clock;
 use crate::inbound::MAX_ADMIN_BODY;
 use crate::store::RuleVersion;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: AdminApi,
-}
+pub type Args = WithApi<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Print the rules in force, or an earlier version
     Show { version: Option<u32> },
     /// List the versions that have been pushed

@@ -59,7 +59,9 @@ impl Cell {
     pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         hasher.write_u64(self.exact);
-        self.floats.iter().for_each(|float| hasher.write_u64(float.value.to_bits()));
+        for float in &self.floats {
+            hasher.write_u64(float.value.to_bits());
+        }
         hasher.finish()
     }
 
@@ -140,7 +142,9 @@ impl Shape {
             }
             Self::Array(shape) if let Some(items) = items() => {
                 ('[', items.len()).hash(hasher);
-                items.iter().for_each(|item| shape.read(item.get(), hasher, floats));
+                for item in &items {
+                    shape.read(item.get(), hasher, floats);
+                }
             }
             Self::Row(shapes) if let Some(items) = items().filter(|items| items.len() == shapes.len()) => {
                 '('.hash(hasher);

@@ -222,7 +222,9 @@ fn check_credentials(
         .ok()
     });
     let mut authorization: Option<HeaderValue> = token.or(basic);
-    authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+    for value in &mut authorization {
+        value.set_sensitive(true);
+    }
     Some(Credentials { user, password, authorization })
 }
 

@@ -44,7 +44,9 @@ pub(super) fn default_address(checker: &mut Checker) -> IpAddr {
     let address = checker.variable(BIND).and_then(|text| {
         let address = text.trim().parse::<IpAddr>().ok();
         if address.is_none() {
-            let message = "expected an IP address with no port, such as 0.0.0.0".to_owned();
+            let message =
+                "expected an IP address with no port, such as 0.0.0.0, in this variable of the environment"
+                    .to_owned();
             checker.add(Problem { line: None, key: BIND.to_owned(), message });
         }
         address

@@ -210,7 +210,8 @@ fn normal_dn(dn: &str) -> String {
     for letter in dn.to_lowercase().chars() {
         if !(is_between && letter == ' ') {
             normal.push(letter);
-            (is_between, is_escaped) = (letter == ',' && !is_escaped, letter == '\\' && !is_escaped);
+            is_between = letter == ',' && !is_escaped;
+            is_escaped = letter == '\\' && !is_escaped;
         }
     }
     normal

@@ -101,7 +101,8 @@ impl Backend {
 
     pub(super) fn report(&self, load: Option<Load>) {
         let mut usage = self.usage.lock();
-        (usage.reported, usage.since_report) = (load, 0);
+        usage.reported = load;
+        usage.since_report = 0;
     }
 
     /// The best guess at its running and queued queries. A burst between two probes counts at once.

@@ -109,7 +109,9 @@ impl Evidence {
             .iter()
             .filter_map(timed)
             .for_each(|(like, millis)| usual.entry(like).or_default().push(millis));
-        usual.values_mut().for_each(|times| times.sort_unstable());
+        for times in usual.values_mut() {
+            times.sort_unstable();
+        }
         let pair = |sample: &Sample| {
             let (like, millis) = timed(sample)?;
             usual.get(&like).map(|times| (millis, times[times.len() / 2]))

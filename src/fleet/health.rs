@@ -80,16 +80,19 @@ impl Observations {
         match result {
             Ok(info) => {
                 self.info = Some(info);
-                (self.strikes, self.answers) = (0, self.answers.saturating_add(1));
+                self.strikes = 0;
+                self.answers = self.answers.saturating_add(1);
                 if decisive || self.answers >= ANSWERS_TO_RETURN {
                     self.down = None;
                 }
             }
             Err(error) => {
                 let strikes = if error == CallError::TimedOut { TIMEOUT_STRIKES } else { FAILURE_STRIKES };
-                (self.strikes, self.answers) = (self.strikes.saturating_add(strikes), 0);
+                self.strikes = self.strikes.saturating_add(strikes);
+                self.answers = 0;
                 if self.strikes >= OUT_AT_STRIKES || self.info.is_none() || self.down.is_some() {
-                    (self.down, self.load) = (Some(error), None);
+                    self.down = Some(error);
+                    self.load = None;
                 }
             }
         }

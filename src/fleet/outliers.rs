@@ -35,7 +35,8 @@ impl OutlierDetector {
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         let ejects = self.failures_in_a_row >= FAILURES_TO_EJECT && self.ejected_at.is_none();
         if ejects {
-            (self.ejected_at, self.next_trial) = (Some(now), now + BETWEEN_TRIALS);
+            self.ejected_at = Some(now);
+            self.next_trial = now + BETWEEN_TRIALS;
         }
         ejects
     }

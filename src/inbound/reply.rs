@@ -14,7 +14,8 @@ use super::{LINGER, Refusal};
 
 pub async fn write_header(session: &mut ServerSession, status: StatusCode, headers: HeaderMap) -> Result<()> {
     let (mut parts, ()) = http::Response::new(()).into_parts();
-    (parts.status, parts.headers) = (status, headers);
+    parts.status = status;
+    parts.headers = headers;
     let limit = session.get_write_timeout();
     within(limit, session.write_response_header(Box::new(parts.into()))).await
 }

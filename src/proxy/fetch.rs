@@ -136,7 +136,8 @@ async fn take_page<'e>(
         if url.delivered.is_some() && !body.is_done() {
             note_not_kept(&"a page is over 32 MiB, or limits.result_memory has no room for it");
         }
-        (start, memory) = (held.bytes, Some(held.memory));
+        start = held.bytes;
+        memory = Some(held.memory);
     }
     crate::query::driver::filling::page_not_held(driver, url);
     let mut relay = Relay::of(body, backend, memory);

@@ -186,7 +186,9 @@ impl<'e> Relay<'e> {
             .flatten();
         let encoder = encoding.map(|encoding| Encoder::new(encoding).map(Box::new)).transpose();
         let encoder = encoder.or_err(ErrorType::InternalError, "compressing")?;
-        encoding.inspect(|encoding| codec::declare(*encoding, &mut headers));
+        if let Some(encoding) = encoding {
+            codec::declare(encoding, &mut headers);
+        }
         match self.size.filter(|_| encoder.is_none()) {
             _ if request.method == Method::HEAD || self.status() == StatusCode::NO_CONTENT => None,
             Some(size) => headers.insert(CONTENT_LENGTH, size.into()),

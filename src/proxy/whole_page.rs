@@ -162,7 +162,8 @@ impl WholePage {
             }
         };
         if passed.polls_again {
-            (facts.next, last) = (Some(poll.backend.clone()), None);
+            facts.next = Some(poll.backend.clone());
+            last = None;
         } else if let (Some(last), true) = (&mut last, is_followed) {
             last.delivered = passed.url.delivered.map(|position| position.bytes);
         }
@@ -187,7 +188,9 @@ impl WholePage {
             }
         }
         let (mut plain, rows) = compose(&page, &head, data, &passed, holder, poll)?;
-        url.waited.inspect(|waited| add_wait(&mut plain, *waited));
+        if let Some(waited) = url.waited {
+            add_wait(&mut plain, waited);
+        }
         let next = head.next_uri().filter(|_| plain.len() > FREE && passed.url.reader.is_some());
         let next =
             next.map(|uri| (passed.url.on(target_on(holder, uri), Some(holder.backend.id)), passed.url));
@@ -226,7 +229,9 @@ impl WholePage {
         url: &UrlState,
     ) -> Result<()> {
         let mut headers = headers::for_client(&self.headers, caller, &self.from, url.translated_from);
-        self.encoding.inspect(|encoding| codec::declare(*encoding, &mut headers));
+        if let Some(encoding) = self.encoding {
+            codec::declare(encoding, &mut headers);
+        }
         reply::respond(session, StatusCode::OK, headers, &self.body).await?;
         count_page(self.bytes_received, session);
         self.note_if_last(driver, url).await;
@@ -274,6 +279,8 @@ fn compose(
     };
     let start = out.len() + opening.len();
     out.reserve_exact(opening.len() + passed.rows.len() + closing.len());
-    [opening, &passed.rows, closing].iter().for_each(|part| out.extend_from_slice(part));
+    for part in [opening, &passed.rows, closing] {
+        out.extend_from_slice(part);
+    }
     Ok((out, start..start + passed.rows.len()))
 }

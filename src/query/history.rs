@@ -94,7 +94,8 @@ impl Started {
 
     pub fn of(statement: &Statement, details: &Details, reason: String) -> Box<Self> {
         let mut started = Self::routed(statement, &details.route, reason);
-        (started.fingerprint, started.arrived) = (Some(details.fingerprint), details.arrived);
+        started.fingerprint = Some(details.fingerprint);
+        started.arrived = details.arrived;
         started
     }
 

@@ -91,7 +91,9 @@ impl Statements {
         let is_spent = |(proof, kept): &(&u64, &Kept)| !needed.contains(proof) && now - kept.since > GRACE;
         let spent: Vec<u64> =
             self.state.lock().kept.iter().filter(is_spent).map(|(proof, _)| *proof).collect();
-        spent.into_iter().for_each(|proof| self.discard(proof));
+        for proof in spent {
+            self.discard(proof);
+        }
     }
 
     pub(super) fn is_unstored(&self, proof: u64) -> bool {

@@ -221,7 +221,8 @@ impl<R: Read> Read for Lines<R> {
                 (b'\r' | b'\n', _) => self.starts.push_back((self.offset, self.line)),
                 _ => {}
             }
-            (self.offset, self.last) = (self.offset + 1, byte);
+            self.offset += 1;
+            self.last = byte;
         }
         Ok(size)
     }

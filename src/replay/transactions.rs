@@ -58,8 +58,8 @@ impl Transactions {
                     Step::Begin => open += 1,
                     Step::Write(place) => held.extend((open > 0 || is_inside).then_some(place)),
                     Step::Commit | Step::Rollback => {
-                        (open, is_spoiled) =
-                            (open.saturating_sub(1), is_spoiled || matches!(step, Step::Rollback));
+                        open = open.saturating_sub(1);
+                        is_spoiled = is_spoiled || matches!(step, Step::Rollback);
                         if open == 0 {
                             uncommitted.extend(held.drain(..).filter(|_| is_spoiled));
                             is_spoiled = false;

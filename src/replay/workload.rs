@@ -180,7 +180,9 @@ impl Workload {
     pub fn finish(&mut self, by_time: bool) -> Result<()> {
         let uncommitted = std::mem::take(&mut self.transactions).uncommitted();
         self.index.retain(|(_, offset, _)| !uncommitted.contains(offset));
-        uncommitted.iter().for_each(|_| self.skip("a write whose transaction is not seen to commit"));
+        for _ in &uncommitted {
+            self.skip("a write whose transaction is not seen to commit");
+        }
         if by_time {
             self.index.sort_unstable();
         }

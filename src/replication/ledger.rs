@@ -57,8 +57,12 @@ impl Report {
 
     /// It has stopped, or a new process has its address. One that is only silent may still be sending queries.
     pub(super) fn is_gone(&self, all: &[Self], now: Millis) -> bool {
-        let replaces =
-            |other: &Self| other.address == self.address && other.renewed > self.renewed + SILENT_AFTER;
+        // Two instances on one host may have the same port, on different addresses.
+        let listens_elsewhere =
+            |other: &Self| matches!((&self.endpoint, &other.endpoint), (Some(own), Some(its)) if own != its);
+        let replaces = |other: &Self| {
+            other.address == self.address && !listens_elsewhere(other) && other.renewed > self.renewed + SILENT_AFTER
+        };
         self.stopped || (self.is_silent(now) && all.iter().any(replaces))
     }
 }
@@ -83,4 +87,23 @@ pub trait Ledger: Send + Sync {
     /// Deletes the batches from before that time, the statements from before it that are not needed, and the
     /// reports of these instances.
     async fn purge(&self, before: Millis, needed: &HashSet<u64>, instances: &[i64]) -> Result<()>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_instance_is_replaced_only_by_one_that_listens_where_it_did() {
+        let at = |endpoint: Option<&str>, renewed| Report {
+            address: "host:8080".to_owned(),
+            endpoint: endpoint.map(str::to_owned),
+            renewed,
+            ..Report::default()
+        };
+        let all = [at(Some("10.0.0.1:8080"), 60_000)];
+        assert!(at(Some("10.0.0.1:8080"), 0).is_gone(&all, 60_000));
+        assert!(at(None, 0).is_gone(&all, 60_000));
+        assert!(!at(Some("10.0.0.2:8080"), 0).is_gone(&all, 60_000));
+    }
 }

@@ -193,7 +193,9 @@ impl Replicator {
         }
         for ids in ids.chunks(QUERIES_A_BATCH) {
             let mut records = Vec::with_capacity(ids.len());
-            ids.iter().for_each(|id| table.share(*id, |query| records.extend(Record::of_query(query))));
+            for id in ids {
+                table.share(*id, |query| records.extend(Record::of_query(query)));
+            }
             batches.push(pack(own, &records)?);
         }
         for digests in Vec::from_iter(&digests).chunks(QUERIES_A_BATCH) {
@@ -217,7 +219,9 @@ impl Replicator {
         *own = Report { renewed: now, as_of, sending, files, ..own.clone() };
         let written = self.ledger.write(own, &batches, &to_store).await;
         if written.is_ok() {
-            to_store.iter().for_each(|(proof, _)| statements.stop_storing(*proof));
+            for (proof, _) in &to_store {
+                statements.stop_storing(*proof);
+            }
         } else {
             table.still_unshared(&ids);
             holds.still_unshared(digests);

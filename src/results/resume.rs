@@ -328,7 +328,8 @@ impl Matching {
     fn feed(&mut self, before: Position, rows: &[u8], after: Option<Position>) -> Result<(), NotKept> {
         match (&mut self.matcher, after) {
             (Some(matcher), Some(after)) if self.fed == before && self.latest == Ok(Match::Incomplete) => {
-                (self.fed, self.latest) = (after, matcher.feed(rows));
+                self.fed = after;
+                self.latest = matcher.feed(rows);
                 if self.latest.is_err() {
                     self.matcher = None;
                 }

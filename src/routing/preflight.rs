@@ -178,7 +178,9 @@ impl Preflight<'_> {
         // With the options in parentheses, no statement can add an ANALYZE to them.
         let sql = [b"EXPLAIN (TYPE ", kind.as_bytes(), b") ", &self.statement.sql].concat();
         let mut headers = self.statement.headers.clone();
-        Engine::ALL.iter().for_each(|engine| drop(headers.remove(&engine.headers().data_encoding)));
+        for engine in Engine::ALL {
+            drop(headers.remove(&engine.headers().data_encoding));
+        }
         let ask_each = async {
             let (group, mut tried) = (super::find_group(snapshot, Some(group))?, Vec::new());
             loop {

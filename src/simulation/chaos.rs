@@ -262,7 +262,8 @@ impl Chaos {
         self.world.state.lock().crashes += 1;
         pause(lasts).await;
         self.world.coordinator(name, |it| {
-            (it.is_down, it.fails_with) = (false, None);
+            it.is_down = false;
+            it.fails_with = None;
             it.runs.retain(|_, _| !forgets);
         });
     }

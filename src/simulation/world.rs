@@ -105,7 +105,9 @@ impl World {
     /// Cuts these instances off from the database while `during` runs.
     pub async fn cut_off<T>(&self, instances: &[usize], during: impl Future<Output = T>) -> T {
         let set = |is_cut_off| {
-            instances.iter().for_each(|number| self.state.lock().is_cut_off[*number] = is_cut_off)
+            for number in &instances {
+                self.state.lock().is_cut_off[*number] = is_cut_off;
+            }
         };
         set(true);
         self.out_of_touch(during, || set(false)).await

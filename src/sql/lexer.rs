@@ -249,7 +249,8 @@ impl<'a> Tokens<'a> {
         let start = self.ahead.map_or(0, |first| first.start);
         let (mut end, mut parts) = (start, 0);
         while let Some(part) = self.ahead.filter(|token| matches!(token.class, Class::Word | Class::Quoted)) {
-            (end, parts) = (part.start + part.text.len(), parts + 1);
+            end = part.start + part.text.len();
+            parts += 1;
             self.next();
             // A column of a table has the most parts, four.
             if !self.at_symbol(b'.') || parts > 4 {

@@ -14,7 +14,8 @@ pub fn restore_line_breaks(sql: &str) -> String {
             && let Some(after) = breaks.iter().find_map(|line_break| rest.strip_prefix(line_break))
         {
             restored.push('\n');
-            (rest, closing) = (after, if closing == "\n" { "" } else { closing });
+            rest = after;
+            closing = if closing == "\n" { "" } else { closing };
             continue;
         }
         let mut length = first.len_utf8();
@@ -22,10 +23,12 @@ pub fn restore_line_breaks(sql: &str) -> String {
             let pairs = [("'", "'"), ("\"", "\""), ("--", "\n"), ("/*", "*/")];
             if let Some((opening, its_end)) = pairs.into_iter().find(|(opening, _)| rest.starts_with(opening))
             {
-                (length, closing) = (opening.len(), its_end);
+                length = opening.len();
+                closing = its_end;
             }
         } else if rest.starts_with(closing) {
-            (length, closing) = (closing.len(), "");
+            length = closing.len();
+            closing = "";
         }
         restored.push_str(&rest[..length]);
         rest = &rest[length..];

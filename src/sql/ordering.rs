@@ -41,21 +41,24 @@ impl<'a> Ordering<'a> {
                     if comes("DISTINCT") || comes("ALL") {
                         tokens.next();
                     }
-                    (clause, starts_part) = (Clause::Items, true);
+                    clause = Clause::Items;
+                    starts_part = true;
                     continue;
                 }
                 _ if token.is("ORDER") && comes("BY") => {
                     tokens.next();
-                    (clause, starts_part) = (Clause::Keys, true);
+                    clause = Clause::Keys;
+                    starts_part = true;
                     continue;
                 }
                 _ if token.is("LIMIT") && comes_count => {
-                    (clause, found.limit) = (Clause::Other, ahead.map(|count| count.place()));
+                    clause = Clause::Other;
+                    found.limit = ahead.map(|count| count.place());
                 }
                 _ if token.is("FETCH") && (comes("FIRST") || comes("NEXT")) => {
                     let is_only = tokens.clone().nth(3).is_some_and(|last| last.is("ONLY"));
-                    (clause, found.limit) =
-                        (Clause::Other, tokens.clone().nth(1).filter(|_| is_only).map(|count| count.place()));
+                    clause = Clause::Other;
+                    found.limit = tokens.clone().nth(1).filter(|_| is_only).map(|count| count.place());
                 }
                 _ if token.is("OFFSET") && comes_count => clause = Clause::Other,
                 // `IS DISTINCT FROM` is part of an item.

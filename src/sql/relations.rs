@@ -164,7 +164,8 @@ impl Walk<'_, '_> {
         let mut expect = std::mem::take(&mut self.frame.expect);
         let after_with_body = matches!(self.frame.with, With::AfterBody);
         if after_with_body && !token.is_symbol(b',') {
-            (self.frame.with, expect) = (With::Outside, Expect::Query);
+            self.frame.with = With::Outside;
+            expect = Expect::Query;
         }
         if expect == Expect::Query && !token.starts_query() {
             self.names.give_up(NOT_A_QUERY);

@@ -97,7 +97,8 @@ fn append(sql: &[u8], skipped: usize, out: &mut Vec<u8>) -> Option<()> {
             out.push(b' ');
         }
         out.extend_from_slice(token.text);
-        (end, follows_dot) = (Some(token.place().end), token.is_symbol(b'.'));
+        end = Some(token.place().end);
+        follows_dot = token.is_symbol(b'.');
     }
     Some(())
 }

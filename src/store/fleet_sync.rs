@@ -19,6 +19,7 @@ pub struct FleetSync {
     fleet: Arc<Fleet>,
     rules: Arc<PushedRules>,
     copy: SavedCopy,
+    began_with_copy: bool,
     /// Held from reading to publishing, so that an older read never replaces a newer one.
     reading: Mutex<()>,
     saved: Mutex<Saved>,
@@ -44,9 +45,15 @@ impl FleetSync {
             store,
             fleet,
             copy,
+            began_with_copy: saved != Stored::default(),
             reading: Mutex::new(()),
             saved: Mutex::new(Saved { fleet: saved, has_failed: false }),
         }
+    }
+
+    /// False while it lacks whatever backends, rules and blocks the database has.
+    pub fn knows_settings(&self) -> bool {
+        self.began_with_copy || self.fleet.read_at.load(Ordering::Acquire) != 0
     }
 
     /// Never returns. `first_try_ended` is called once the database has answered or failed.

@@ -34,7 +34,8 @@ impl Ledger for Store {
             }
             let (mut rows, mut bytes) = (0, 0);
             let fits = |_: &_, (_, next): &(_, Vec<u8>)| {
-                (rows, bytes) = (rows + 1, bytes + next.len());
+                rows += 1;
+                bytes += next.len();
                 let fits = rows < ROWS_A_STATEMENT && bytes < BYTES_A_STATEMENT;
                 (rows, bytes) = if fits { (rows, bytes) } else { (0, next.len()) };
                 fits

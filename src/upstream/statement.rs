@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -193,18 +193,6 @@ impl Runner {
         }
     }
 
-    pub async fn count_rows(&self, sql: &[u8]) -> Result<Result<u64, Failure>, CallError> {
-        let mut rows = 0;
-        let add = |page: Page<IgnoredAny>| {
-            rows += page.data.map_or(0, |rows| rows.len() as u64);
-            Ok(())
-        };
-        match self.follow(sql, add, pending::<Infallible>()).await? {
-            End::Finished => Ok(Ok(rows)),
-            End::Failed(failure) => Ok(Err(failure)),
-        }
-    }
-
     /// If `stop` completes first, this returns once the query is cancelled. The reply to the DELETE may take
     /// 5 s, and so may the reply to a POST that was in flight.
     pub async fn follow<Row: DeserializeOwned, Why>(
@@ -278,6 +266,8 @@ mod tests {
     use tokio::sync::oneshot;
     use tokio::time::{Instant, sleep};
 
+    use serde::de::IgnoredAny;
+
     use super::*;
     use crate::config::Config;
 
@@ -320,6 +310,18 @@ mod tests {
         reply
     }
 
+    async fn count_rows(runner: &Runner) -> Result<Result<u64, Failure>, CallError> {
+        let mut rows = 0;
+        let add = |page: Page<IgnoredAny>| {
+            rows += page.data.map_or(0, |rows| rows.len() as u64);
+            Ok(())
+        };
+        match runner.follow(b"", add, pending::<Infallible>()).await? {
+            End::Finished => Ok(Ok(rows)),
+            End::Failed(failure) => Ok(Err(failure)),
+        }
+    }
+
     #[tokio::test]
     async fn a_query_that_ends_gives_its_count_or_its_error() {
         let failure = Failure { error_name: "X".into(), error_type: None, message: None };
@@ -333,7 +335,7 @@ mod tests {
                 expect(&mut calls, "POST /v1/statement").await.send(FIRST).unwrap();
                 expect(&mut calls, "GET /next/1").await.send(last).unwrap();
             };
-            assert_eq!(tokio::join!(runner.count_rows(b""), cluster).0, expected);
+            assert_eq!(tokio::join!(count_rows(&runner), cluster).0, expected);
             assert!(calls.is_empty());
         }
     }

@@ -114,7 +114,8 @@ impl Transport {
         peer.options.idle_timeout = Some(Duration::from_secs(25));
         if endpoint.url.tls {
             let tls = endpoint.tls.load();
-            (peer.options.ca, peer.group_key) = (tls.ca.clone(), tls.digest);
+            peer.options.ca = tls.ca.clone();
+            peer.group_key = tls.digest;
             peer.client_cert_key =
                 tls.identity.clone().filter(|_| role == Role::Segue || tls.identity_on_queries);
         }
@@ -148,7 +149,8 @@ impl Transport {
                 Err(CallError::Dropped) if reused => {}
                 Err(error) => return Err(error),
                 Ok(StatusCode::NOT_ACCEPTABLE) if forwarding == Forwarding::Include => {
-                    (forwarding, refused_forwarding) = (Forwarding::Omit, true);
+                    forwarding = Forwarding::Omit;
+                    refused_forwarding = true;
                 }
                 Ok(status) => {
                     // A client can earn a 406 with its Accept header, which proves nothing.
@@ -183,7 +185,8 @@ impl Transport {
 
     fn session(&self, stream: Stream) -> Box<HttpSession> {
         let mut session = Box::new(HttpSession::new(stream));
-        (session.read_timeout, session.write_timeout) = (Some(self.io_timeout), Some(self.io_timeout));
+        session.read_timeout = Some(self.io_timeout);
+        session.write_timeout = Some(self.io_timeout);
         session
     }
 

@@ -178,7 +178,9 @@ async fn a_hit_simply_runs_on_another_instance_and_there_are_none_while_an_insta
     let (before, mut moved, mut has_rows) =
         (runs(&sim), client.submit(READ).await, client.submit(READ).await);
     has_rows.poll().await;
-    [&mut moved, &mut has_rows].into_iter().for_each(|query| query.move_to(&other));
+    for query in [&mut moved, &mut has_rows] {
+        query.move_to(&other);
+    }
     assert_eq!(
         (moved.finish().await.rows.len(), has_rows.finish().await.rows.len(), runs(&sim)),
         (6, 6, before + 1)

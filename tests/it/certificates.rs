@@ -37,7 +37,9 @@ async fn start(identity: &str, more: &str, like: Option<&Segue>) -> Segue {
 fn subject(parts: &[(DnType, &str)]) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    parts.iter().for_each(|(kind, value)| params.distinguished_name.push(kind.clone(), *value));
+    for (kind, value) in parts {
+        params.distinguished_name.push(kind.clone(), *value);
+    }
     params
 }
 

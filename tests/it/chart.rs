@@ -24,6 +24,9 @@ fn the_chart_refuses_values_that_would_lose_queries_or_show_a_password() {
     for (values, cause) in [
         (json!({"replicaCount": 2}), "set database.existingSecret"),
         (json!({"replicas": 2}), "replicas"),
+        (json!({"stopDelaySeconds": null}), "stopDelaySeconds"),
+        (json!({"config": {"admin": {"tokens": [{"name": "a", "token": "a\"b"}]}}}), r#"has a "token" that"#),
+        (json!({"config": {"probes": {"credentials": {"password": 1234}}}}), r#"has a "password" that"#),
         (json!({"config": {"backend": []}}), "backend"),
         (json!({"config": {"database": "mysql://a:b@c/d"}}), "put the URL into a Secret"),
         (json!({"config": {"admin": {"listen": "0.0.0.0:1"}}}), "adminService.port"),
@@ -39,6 +42,7 @@ async fn segue_reads_the_charts_files_as_the_values_had_them() {
     let rules = std::fs::read_to_string(project_file("conf/rules.yml")).unwrap();
     let config = json!({
         "limits": {"connections": 2_000_000},
+        "probes": {"credentials": {"user": "a", "password": "${SEGUE_DATABASE}"}},
         "backends": [{"name": "no", "url": "http://a:8080", "group": "etl"}],
         "routing": {"rules": {"dialect": "trino_gateway"}},
     });

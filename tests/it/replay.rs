@@ -28,7 +28,9 @@ async fn replay(folder: &Path, arguments: &[&str]) -> (Output, Value) {
 
 fn with_files(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
-    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    for (name, text) in files {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
     folder
 }
 
@@ -155,7 +157,9 @@ async fn repeated_mismatches_are_one_problem_and_no_answers_are_no_success() {
     assert_contains(&String::from_utf8_lossy(&output.stdout), "line 2 and 1 more like it: value mismatch");
     assert_eq!(report["queries"][2]["difference"]["values"], json!([["\"a\"", "\"b\""]]));
 
-    [&control, &test].iter().for_each(|sim| sim.state().fails_with = Some("SYNTAX_ERROR"));
+    for sim in [&control, &test] {
+        sim.state().fails_with = Some("SYNTAX_ERROR");
+    }
     let (output, _) = replay(folder.path(), &[&arguments[..], &["--max-failures", "3"]].concat()).await;
     assert_contains(&String::from_utf8_lossy(&output.stderr), "nothing was compared");
     assert!(!output.status.success());

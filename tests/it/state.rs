@@ -17,7 +17,9 @@ async fn an_emptied_database_gets_its_backends_back_from_the_copy() {
     segue.signal("TERM");
     segue.exited().await;
     std::fs::write(segue.file("segue.db"), "").unwrap();
-    ["segue.db-wal", "segue.db-shm"].iter().for_each(|name| _ = std::fs::remove_file(segue.file(name)));
+    for name in ["segue.db-wal", "segue.db-shm"] {
+        _ = std::fs::remove_file(segue.file(name));
+    }
     segue.launch().await;
     segue.until_database_is(true).await;
     let rows = open(&segue).await.execute_unprepared("UPDATE gateway_backend SET name = name").await.unwrap();
@@ -69,4 +71,13 @@ async fn a_backend_that_cannot_work_says_so() {
     let sim = Sim::start("bad", Trino);
     segue.post_ok("/gateway/backend/modify/update", json!({"name": "bad", "proxyTo": sim.url})).await;
     segue.until_health("bad", "healthy").await;
+}
+
+#[tokio::test]
+async fn an_instance_that_has_never_read_its_database_serves_but_is_not_ready() {
+    let sim = Sim::start("a", Trino);
+    let database = format!("database: postgres://segue@{}/segue\n", free_address());
+    let segue = Segue::start(&(database + &backends(&[(&sim, "")]))).await;
+    assert_eq!(segue.client(Trino).backend().await, "a");
+    assert_eq!(http().get(format!("{}/readyz", segue.admin)).send().await.unwrap().status(), 503);
 }

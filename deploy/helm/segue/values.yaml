@@ -3,6 +3,7 @@ image:
   repository: segue
   # The default is the chart's appVersion.
   tag: ""
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -23,10 +24,15 @@ persistence:
 
 # Segue's own file; docs/configuration.md has its keys. It goes into a ConfigMap, so write each secret as ${NAME}.
 # The chart sets listen, admin.listen, database, state_dir and timeouts.stop_delay.
-config: {}
+config:
+  # This stays within the ephemeral storage that the pod requests.
+  limits: {result_disk: 2GiB}
 
 # The text of a rule file. Segue follows a change to it with no restart.
 rules: ""
+
+# Before an upgrade, a job runs `segue check` on the new `config` and `rules`. If that fails, nothing changes.
+checkBeforeUpgrade: true
 
 # The source of each ${NAME} in `config`, as in a container's spec.
 env: []
@@ -77,7 +83,7 @@ dashboard:
 
 # Segue fits its threads and its memory to the limits.
 resources:
-  requests: {cpu: "1", memory: 2Gi}
+  requests: {cpu: "1", memory: 2Gi, ephemeral-storage: 2Gi}
   limits: {cpu: "2", memory: 2Gi}
 
 # Set these to null on OpenShift, which chooses the user itself.

@@ -40,7 +40,9 @@ impl Certificates {
     /// Blocks on the files.
     pub fn refresh(&self, config: &Config) {
         for (certificate, files) in [(&self.queries, &config.tls), (&self.admin, &config.admin.tls)] {
-            certificate.iter().zip(files).for_each(|(certificate, files)| certificate.refresh(files));
+            if let (Some(certificate), Some(files)) = (certificate, files) {
+                certificate.refresh(files);
+            }
         }
     }
 }

@@ -165,10 +165,10 @@ impl Process {
     }
 
     async fn stop(&self) {
-        tracing::info!("stopping once the requests in flight have ended");
+        let delay = self.app.config.load().timeouts.stop_delay;
+        tracing::info!(?delay, "stopping once the requests in flight have ended");
         self.app.admin.is_stopping.store(true, Ordering::Relaxed);
         notify(&[NotifyState::Stopping]);
-        let delay = self.app.config.load().timeouts.stop_delay;
         sleep(delay).await;
         self.accepting.queries.send_replace(true);
         if !delay.is_zero() {

@@ -63,7 +63,8 @@ fn by_load_rules(query: &Value, Tiers { settings, reference, now }: &Tiers) -> C
     for asked in intervals.iter().filter_map(|text| interval(text.as_str()?)) {
         let mut later = rules.clone();
         if let Some(rule) = later.find(|rule| applies(rule, asked)) {
-            (chosen, rules) = (Some(rule), later);
+            chosen = Some(rule);
+            rules = later;
         }
     }
     let replicants = chosen?.get("tieredReplicants");

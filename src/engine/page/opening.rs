@@ -62,7 +62,8 @@ impl Opening {
                 self.may_be_rows = is("data")
                     || is("binaryData")
                     || (self.columns.is_some() && !NOT_ROWS.into_iter().any(is));
-                (self.data_field, self.data_opening) = (is("data").then_some(self.field), None);
+                self.data_field = is("data").then_some(self.field);
+                self.data_opening = None;
                 self.columns_start = is("columns").then_some(after);
                 self.field = after;
             }

@@ -124,7 +124,9 @@ fn stats(state: &str, age: Millis) -> serde_json::Value {
         "state": state, "queued": state == "QUEUED", "scheduled": false, "waitingForPrerequisites": false,
         "queuedTimeMillis": age.max(0), "elapsedTimeMillis": age.max(0),
     });
-    COUNTERS.into_iter().for_each(|name| stats[name] = 0.into());
+    for name in COUNTERS {
+        stats[name] = 0.into();
+    }
     stats
 }
 

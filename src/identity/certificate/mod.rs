@@ -149,7 +149,9 @@ impl TokenIssuer {
         let issued = now - now % PERIOD;
         let mut claims = json!({"sub": user, &settings.user_claim: user, "iat": issued / 1000, "exp": (issued + 2 * PERIOD) / 1000});
         for (name, value) in [("iss", &settings.issuer), ("aud", &settings.audience)] {
-            value.iter().for_each(|value| claims[name] = value.as_str().into());
+            if let Some(value) = value {
+                claims[name] = value.as_str().into();
+            }
         }
         let sign = || {
             let mut value = HeaderValue::try_from(format!("Bearer {}", key.sign(&claims)?)).ok()?;

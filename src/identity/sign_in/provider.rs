@@ -89,7 +89,9 @@ impl Provider {
                 .await;
                 let read = self.read().await.map_err(|error| format!("{error:#}"));
                 let result = read.map(|read| *self.known.lock() = Some(Arc::new(read)));
-                result.iter().for_each(|()| tracing::debug!("the OIDC provider's keys have been read"));
+                if result.is_ok() {
+                    tracing::debug!("the OIDC provider's keys have been read");
+                }
                 last.insert((Instant::now(), result)).1.clone()
             }
         };
@@ -151,7 +153,8 @@ impl Provider {
             rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
             rules.set_issuer(&[&metadata.issuer]);
             rules.set_audience(audiences);
-            (rules.leeway, rules.validate_nbf) = (LEEWAY_SECONDS, true);
+            rules.leeway = LEEWAY_SECONDS;
+            rules.validate_nbf = true;
             let fits = |(id, key): &&(Option<String>, DecodingKey)| {
                 (header.kid.is_none() || *id == header.kid) && key.family().algorithms().contains(&header.alg)
             };

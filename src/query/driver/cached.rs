@@ -17,7 +17,7 @@ use crate::engine::{ErrorKind, QueryError, QueryId};
 use crate::link::{CacheRole, UrlState};
 use crate::query::machine::Event;
 use crate::query::{Claim, Ending, HistoryEvent, Outcome, Query, Started};
-use crate::results::cache::{Entry, Fill, Found, Reader, Stage, Ticket};
+use crate::results::cache::{Cacheable, Entry, Fill, Found, Reader, Stage};
 use crate::sql::Facts;
 use crate::telemetry::METRICS;
 
@@ -46,32 +46,32 @@ fn age(entry: &Entry) -> String {
 }
 
 /// `None` if the statement is simply to run.
-pub(super) fn ticket(driver: &Driver, dispatch: &Dispatch, facts: &Facts) -> Option<Arc<Ticket>> {
+pub(super) fn cacheable(driver: &Driver, dispatch: &Dispatch, facts: &Facts) -> Option<Arc<Cacheable>> {
     let (route, fleet) = (&dispatch.details.route, driver.fleet.snapshot());
     let settings = fleet.routing.of_group(&route.group);
     let cache = settings.cache.as_ref()?;
     let is_paused = fleet.group(&route.group).is_some_and(|group| group.settings.pause.is_some());
-    let ticket = || {
-        driver.queries.cache.keys.ticket(
+    let cacheable = || {
+        driver.queries.cache.keys.cacheable(
             (&dispatch.statement, facts),
             &dispatch.caller,
             (&route.group, cache),
         )
     };
-    let ticket = (route.resumable && !is_paused).then(ticket).flatten();
-    if ticket.is_none() {
+    let cacheable = (route.resumable && !is_paused).then(cacheable).flatten();
+    if cacheable.is_none() {
         count(&route.group, "not_cacheable");
     }
-    ticket.map(Arc::new)
+    cacheable.map(Arc::new)
 }
 
 fn count(group: &str, result: &str) {
     METRICS.cache_lookups.with_label_values(&[group, result]).inc();
 }
 
-pub(super) async fn submit(driver: &Driver, mut dispatch: Dispatch, ticket: Arc<Ticket>) -> Answer {
+pub(super) async fn submit(driver: &Driver, mut dispatch: Dispatch, cacheable: Arc<Cacheable>) -> Answer {
     let (cache, proof) = (&driver.queries.cache, dispatch.details.proof);
-    let mut found = cache.find(&ticket, proof);
+    let mut found = cache.find(&cacheable, proof);
     // A wrong password is refused at once, as it would be without the cache.
     if let Found::Running(fill) = &found {
         let is_accepted = |stage: &Stage| !matches!(stage, Stage::Offered | Stage::Lost);
@@ -92,7 +92,7 @@ pub(super) async fn submit(driver: &Driver, mut dispatch: Dispatch, ticket: Arc<
         }
         Found::Running(_) if dispatch.url.token.is_some_and(keep) => format!("waiting, as {SHARING}"),
         Found::Missing(fill) => {
-            count(&ticket.group, "miss");
+            count(&cacheable.group, "miss");
             dispatch.url.cache = Some(CacheRole::Fills);
             let answer = to_group(driver, dispatch, true).await;
             let first = match &answer {
@@ -104,7 +104,7 @@ pub(super) async fn submit(driver: &Driver, mut dispatch: Dispatch, ticket: Arc<
             return answer;
         }
         _ => {
-            count(&ticket.group, "bypass");
+            count(&cacheable.group, "bypass");
             return to_group(driver, dispatch, true).await;
         }
     };
@@ -118,7 +118,7 @@ pub(super) async fn submit(driver: &Driver, mut dispatch: Dispatch, ticket: Arc<
     if is_unverified {
         history.record(id, HistoryEvent::Waits(SHARING.to_owned()));
     }
-    cache.attend(proof, Reader { id, ticket, found, has_lost_one: false, has_rows: false });
+    cache.attend(proof, Reader { id, cacheable, found, has_lost_one: false, has_rows: false });
     waiting::begin_wait(driver, id, details, url, note).await
 }
 
@@ -144,7 +144,8 @@ pub(super) async fn poll(wait: &WaitPoll<'_>) -> Answer {
                 match stage_of(wait.driver, &fill) {
                     Stage::Kept(entry) => (entry, "shared"),
                     Stage::Lost if !reader.has_lost_one => {
-                        (reader.found, reader.has_lost_one) = (cache.find(&reader.ticket, proof), true);
+                        reader.found = cache.find(&reader.cacheable, proof);
+                        reader.has_lost_one = true;
                         cache.attend(proof, reader);
                         continue;
                     }
@@ -162,7 +163,7 @@ pub(super) async fn poll(wait: &WaitPoll<'_>) -> Answer {
                 }
             }
         };
-        if !cache.is_fresh(&entry, &reader.ticket) {
+        if !cache.is_fresh(&entry, &reader.cacheable) {
             return run(wait, None).await;
         }
         if !std::mem::replace(&mut reader.has_rows, true) {

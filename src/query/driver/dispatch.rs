@@ -57,7 +57,8 @@ impl Dispatch {
         self.url.retryable = false;
         if self.details.route.need.retryable {
             let route = self.details.route_mut();
-            (route.need.retryable, route.resumable) = (false, false);
+            route.need.retryable = false;
+            route.resumable = false;
         }
     }
 
@@ -77,7 +78,9 @@ impl Dispatch {
             && driver.fleet.snapshot().routing.of_group(&details.route.group).read_ahead;
         url.reader = reads_ahead.then_some(driver.queries.results.affinity.tag);
         url.changes = details.route.changes;
-        url.changes.inspect(|changes| filling::note_write(driver, page.id, *changes));
+        if let Some(changes) = url.changes {
+            filling::note_write(driver, page.id, changes);
+        }
         if let Some(fill) = driver.queries.cache.fill_of(&url) {
             let next = page.next.as_ref().map(|(holder, target)| NextPage(target, holder.backend.id, url));
             driver.queries.cache.run_began(&fill, page.id, (&statement, &caller), next);

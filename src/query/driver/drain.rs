@@ -130,7 +130,9 @@ async fn look(
         let is_all_that_is_left = drain.waiting_for.is_empty();
         unconfirmed.retain(|instance| instance.is_silent || is_all_that_is_left);
         unconfirmed.sort_by(|one, other| one.name.cmp(&other.name));
-        unconfirmed.into_iter().for_each(|instance| drain.wait_for_instance(instance));
+        for instance in unconfirmed {
+            drain.wait_for_instance(instance);
+        }
     }
     drain.drained = drain.waiting_for.is_empty();
     drain

@@ -137,7 +137,7 @@ async fn keep(
     Complete { fill, run, backend, access, pages, closing, cpu_millis }: Complete,
 ) {
     let sources = async {
-        if fill.ticket.only_describes {
+        if fill.cacheable.only_describes {
             return None;
         }
         timeout(WAIT_FOR_SOURCES, driver.clusters.sources(&backend, run, &access)).await.ok()?.ok()

@@ -110,9 +110,9 @@ pub fn give_up(driver: &Driver, poll: &Poll, why: &NotResumed) -> Answer {
     driver.queries.discards.offer(discard);
     let mut message = format!("the query was run again on backend {}, but {why}", poll.backend.name());
     if poll.link.state.resuming.is_some() {
-        why.label().inspect(|label| {
-            METRICS.reads_not_resumed.with_label_values(&[&*poll.backend.group, label]).inc()
-        });
+        if let Some(label) = why.label() {
+            METRICS.reads_not_resumed.with_label_values(&[&*poll.backend.group, label]).inc();
+        }
         message.push_str(". The rows so far are not the whole result");
     }
     tracing::warn!(query = %poll.id, "{message}");

@@ -48,7 +48,8 @@ impl Pair<'_> {
         let Ruling { mut verdict, mut detail, .. } = self.rule(&control, &test).await;
         // A rerun that was cancelled proves nothing.
         if self.stop.peek().is_some() && verdict.is_problem() {
-            (verdict, detail) = (Verdict::Interrupted, None);
+            verdict = Verdict::Interrupted;
+            detail = None;
         }
         let control_millis = (control.outcome == Outcome::Finished).then_some(control.millis);
         (test, Compared { verdict, detail, control_millis, control_cpu_millis: control.cpu_millis })

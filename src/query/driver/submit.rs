@@ -50,7 +50,9 @@ pub async fn submit(driver: &Driver, mut submission: Submission) -> Answer {
             return answer;
         }
     };
-    verdict.iter().for_each(count_verdict);
+    if let Some(verdict) = &verdict {
+        count_verdict(verdict);
+    }
     let token = Token::generate();
     let url = UrlState {
         token: Some(token),
@@ -65,8 +67,8 @@ pub async fn submit(driver: &Driver, mut submission: Submission) -> Answer {
     details.trace = begin_trace(&mut statement);
     let dispatch = Dispatch { statement, caller, details, url, ruling, tried: Vec::new() };
     match destination {
-        Destination::Group { may_wait } => match cached::ticket(driver, &dispatch, &facts) {
-            Some(ticket) => Box::pin(cached::submit(driver, dispatch, ticket)).await,
+        Destination::Group { may_wait } => match cached::cacheable(driver, &dispatch, &facts) {
+            Some(cacheable) => Box::pin(cached::submit(driver, dispatch, cacheable)).await,
             None => to_group(driver, dispatch, may_wait).await,
         },
         Destination::Backend { backend, transaction } => {

@@ -203,7 +203,9 @@ impl WaitPoll<'_> {
                         };
                     dispatch.tried = tried;
                     if let Some(posted) = dispatch.post(self.driver, &permit).await {
-                        posted.page.iter().for_each(|_| permit.spend());
+                        if posted.page.is_some() {
+                            permit.spend();
+                        }
                         let answer = self.hand_over(dispatch, posted);
                         drop(permit);
                         return self.unless_cancelled(answer).await;

@@ -231,7 +231,9 @@ struct Junit<'a> {
 impl<'a> Report<'a> {
     pub fn new(workload: &'a Workload, results: &'a [Replayed], urls: Vec<String>) -> Result<Self> {
         let mut verdicts = BTreeMap::new();
-        results.iter().for_each(|result| *verdicts.entry(result.judged.verdict).or_default() += 1);
+        for result in results {
+            *verdicts.entry(result.judged.verdict).or_default() += 1;
+        }
         let names = if urls.len() == 1 { ["target", ""] } else { ["control", "test"] };
         let sides = urls.into_iter().enumerate().map(|(number, url)| {
             let (runs, mut errors) =

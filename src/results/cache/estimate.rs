@@ -72,7 +72,8 @@ pub fn savings(mut history: Vec<Past>, ages: &[Millis]) -> Vec<Saving> {
         for past in &history {
             let new = || Saving { group: past.group.clone(), max_age_millis: age, ..Saving::default() };
             let saving = savings.entry((&past.group, age)).or_insert_with(new);
-            (saving.queries, saving.cpu_millis) = (saving.queries + 1, saving.cpu_millis + past.cpu_millis);
+            saving.queries += 1;
+            saving.cpu_millis += past.cpu_millis;
             match &past.effect {
                 Effect::Neither => {}
                 Effect::Writes(changes) => changes.slots().for_each(|slot| {
@@ -92,8 +93,8 @@ pub fn savings(mut history: Vec<Past>, ages: &[Millis]) -> Vec<Saving> {
                             && slots.iter().filter_map(|slot| written.get(slot)).all(|until| until < began)
                     };
                     if runs.get(key).is_some_and(is_fresh) {
-                        (saving.hits, saving.saved_cpu_millis) =
-                            (saving.hits + 1, saving.saved_cpu_millis + past.cpu_millis);
+                        saving.hits += 1;
+                        saving.saved_cpu_millis += past.cpu_millis;
                     } else {
                         runs.insert(*key, (past.began, past.ended));
                     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Entry, Epoch, Ticket};
+use super::{Cacheable, Entry, Epoch};
 use crate::clock::{self, Millis};
 use crate::engine::QueryId;
 use crate::link::{CacheRole, Position, UrlState};
@@ -40,7 +40,7 @@ impl Stage {
 }
 
 pub struct Fill {
-    pub ticket: Arc<Ticket>,
+    pub cacheable: Arc<Cacheable>,
     pub(super) proof: u64,
     pub(super) began: Epoch,
     pub stage: watch::Sender<Stage>,
@@ -87,7 +87,7 @@ impl NextPage<'_> {
 }
 
 impl Fill {
-    pub(super) fn new(ticket: Arc<Ticket>, proof: u64, began: Epoch, memory: Share) -> Arc<Self> {
+    pub(super) fn new(cacheable: Arc<Cacheable>, proof: u64, began: Epoch, memory: Share) -> Arc<Self> {
         let progress = Progress {
             first: QueryId::NONE,
             run: QueryId::NONE,
@@ -104,7 +104,7 @@ impl Fill {
             is_being_fetched: false,
         };
         Arc::new(Self {
-            ticket,
+            cacheable,
             proof,
             began,
             stage: watch::Sender::new(Stage::Offered),

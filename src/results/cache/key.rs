@@ -35,7 +35,7 @@ const NO_MATTER: [&str; 16] = [
 pub type Key = [u8; 32];
 
 /// A statement whose result may be kept.
-pub struct Ticket {
+pub struct Cacheable {
     pub key: Key,
     /// Of all but the statement.
     pub(super) session: Key,
@@ -87,12 +87,12 @@ impl Keys {
     }
 
     /// `None` if the statement's result may not be kept.
-    pub fn ticket(
+    pub fn cacheable(
         &self,
         (statement, facts): (&Statement, &Facts),
         caller: &Caller,
         (group, settings): (&str, &Arc<CacheSettings>),
-    ) -> Option<Ticket> {
+    ) -> Option<Cacheable> {
         let client = statement.client();
         if client.client_tags().iter().any(|tag| tag.eq_ignore_ascii_case(SKIPPING_TAG)) {
             return None;
@@ -101,7 +101,7 @@ impl Keys {
             Reusable::of(&statement.sql, facts, |catalog| settings.lists(catalog))?;
         let session = self.session(statement, caller);
         let catalogs = settings.catalogs.iter().map(String::as_bytes);
-        Some(Ticket {
+        Some(Cacheable {
             key: self.digest([&session[..], group.as_bytes(), &text].into_iter().chain(catalogs)),
             session,
             principal: Principal::of(&client),
@@ -120,7 +120,7 @@ pub(super) fn slots_of<'t>(tables: impl IntoIterator<Item = &'t [String; 3]>) ->
     tables.into_iter().map(slot).chain([Changes::ALL]).collect()
 }
 
-impl Ticket {
+impl Cacheable {
     pub(super) fn max_age(&self, reads_definitions: bool) -> Millis {
         millis(if self.is_metadata || reads_definitions {
             self.settings.metadata_max_age
@@ -252,7 +252,7 @@ mod tests {
         let caller =
             Caller::direct(format!("{}://segue", request.scheme), [10, 0, 0, 1].into(), &config).unwrap();
         let settings = config.routing.of_group("g").cache.as_ref().unwrap();
-        keys.ticket((&statement, &facts), &caller, (request.group, settings)).unwrap().key
+        keys.cacheable((&statement, &facts), &caller, (request.group, settings)).unwrap().key
     }
 
     proptest! {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 pub use entry::{Entry, KeptRows};
 pub use fill::{Adoption, Fill, NextPage, Stage};
-pub use key::{Key, Keys, Ticket};
+pub use key::{Cacheable, Key, Keys};
 pub use writes::{Epoch, Write, Writes};
 
 use super::Budget;
@@ -69,7 +69,7 @@ pub enum Found {
 #[derive(Clone)]
 pub struct Reader {
     pub id: QueryId,
-    pub ticket: Arc<Ticket>,
+    pub cacheable: Arc<Cacheable>,
     pub found: Found,
     /// It has waited for a run that was lost.
     pub has_lost_one: bool,
@@ -97,39 +97,42 @@ impl Cache {
     }
 
     /// True if the entry may be sent now.
-    pub fn is_fresh(&self, entry: &Entry, ticket: &Ticket) -> bool {
-        clock::now() - entry.got_at <= ticket.max_age(entry.slots.contains(&Changes::DEFINITIONS))
+    pub fn is_fresh(&self, entry: &Entry, cacheable: &Cacheable) -> bool {
+        clock::now() - entry.got_at <= cacheable.max_age(entry.slots.contains(&Changes::DEFINITIONS))
             && self.writes.hears_all()
             && self.writes.are_unchanged(&entry.slots, entry.began)
     }
 
     /// `proof` is that of the token of the query that asks.
-    pub fn find(&self, ticket: &Arc<Ticket>, proof: u64) -> Found {
-        let (mut state, now, slots) = (self.state.lock(), clock::now(), ticket.named_slots());
+    pub fn find(&self, cacheable: &Arc<Cacheable>, proof: u64) -> Found {
+        let (mut state, now, slots) = (self.state.lock(), clock::now(), cacheable.named_slots());
         let began = self.writes.now();
         let is_full = state.fills.len().max(state.readers.len()) >= MAX_IN_FLIGHT;
         if is_full || !self.writes.hears_all() || !self.writes.are_unchanged(&slots, began) {
             return Found::Nothing;
         }
-        match state.shelves.get(&ticket.principal, &ticket.key) {
-            Some(Item { entry: Some(entry), .. }) if self.is_fresh(&entry, ticket) => {
+        match state.shelves.get(&cacheable.principal, &cacheable.key) {
+            Some(Item { entry: Some(entry), .. }) if self.is_fresh(&entry, cacheable) => {
                 return Found::Kept(entry);
             }
             Some(Item { entry: None, expires }) if now < expires => return Found::Nothing,
             _ => {}
         }
         let may_join = |fill: &&Arc<Fill>| {
-            let patience =
-                if matches!(fill.current(), Stage::Offered) { SILENT_AFTER } else { ticket.max_age(false) };
+            let patience = if matches!(fill.current(), Stage::Offered) {
+                SILENT_AFTER
+            } else {
+                cacheable.max_age(false)
+            };
             let progress = fill.progress.lock();
             now - progress.client_seen.max(progress.follower_seen) < patience
                 && self.writes.are_unchanged(&slots, fill.began)
         };
-        if let Some(fill) = state.joinable.get(&ticket.key).filter(may_join) {
+        if let Some(fill) = state.joinable.get(&cacheable.key).filter(may_join) {
             return Found::Running(fill.clone());
         }
-        let fill = Fill::new(ticket.clone(), proof, began, self.memory.empty_share());
-        state.joinable.insert(ticket.key, fill.clone());
+        let fill = Fill::new(cacheable.clone(), proof, began, self.memory.empty_share());
+        state.joinable.insert(cacheable.key, fill.clone());
         state.fills.insert(proof, fill.clone());
         Found::Missing(fill)
     }
@@ -167,7 +170,7 @@ impl Cache {
         next: Option<NextPage>,
     ) {
         // A poll may have brought other credentials, whose result is not this key's.
-        let is_same = self.keys.session(statement, caller) == fill.ticket.session;
+        let is_same = self.keys.session(statement, caller) == fill.cacheable.session;
         let Some((next, position)) =
             next.and_then(|next| next.2.delivered.map(|position| (next, position))).filter(|_| is_same)
         else {
@@ -178,7 +181,9 @@ impl Cache {
             (progress.position, progress.pages, progress.last_rows) = Default::default();
             progress.memory.shrink_to(0);
         }
-        (progress.run, progress.next, progress.client_seen) = (run, next.for_followers(), clock::now());
+        progress.run = run;
+        progress.next = next.for_followers();
+        progress.client_seen = clock::now();
         if position != progress.position {
             drop(progress);
             self.end(fill, Stage::Lost);
@@ -196,7 +201,8 @@ impl Cache {
     ) -> bool {
         let (mut progress, now) = (fill.progress.lock(), clock::now());
         if polled.cache == Some(CacheRole::Fills) {
-            (progress.client_seen, progress.pages_ahead) = (now, 0);
+            progress.client_seen = now;
+            progress.pages_ahead = 0;
             progress.client_has_rows = !rows.is_empty() || polled.resumes_from().is_some();
         } else {
             progress.pages_ahead += 1;
@@ -207,10 +213,11 @@ impl Cache {
             return false;
         };
         let to = next.as_ref().map_or(Some(from), |next| next.2.delivered);
-        let fits = progress.memory.bytes() + rows.len() <= fill.ticket.settings.max_result;
+        let fits = progress.memory.bytes() + rows.len() <= fill.cacheable.settings.max_result;
         let has_room = rows.is_empty() || (self.memory.is_half_free() && progress.memory.grow(rows.len()));
         if let (Some(to), true) = (to, from == progress.position && fits && has_room) {
-            (progress.position, progress.next) = (to, next.and_then(|next| next.for_followers()));
+            progress.position = to;
+            progress.next = next.and_then(|next| next.for_followers());
             if !rows.is_empty() {
                 progress.pages.push(rows.clone());
                 progress.last_rows = Some(now);
@@ -239,7 +246,7 @@ impl Cache {
 
     /// Keeps the result of a complete fill, unless its run read what may not be kept, or overlapped a write.
     pub fn keep(&self, fill: &Fill, sources: &Sources, rows: KeptRows, closing: Closing, cpu_millis: u64) {
-        let Some(slots) = fill.ticket.real_slots(sources) else { return self.rule_out(fill) };
+        let Some(slots) = fill.cacheable.real_slots(sources) else { return self.rule_out(fill) };
         if !self.writes.are_unchanged(&slots, fill.began) {
             return self.end(fill, Stage::Failed);
         }
@@ -247,27 +254,30 @@ impl Cache {
             let progress = fill.progress.lock();
             (progress.first, progress.last_rows.unwrap_or(0))
         };
-        let expires = got_at + fill.ticket.max_age(slots.contains(&Changes::DEFINITIONS));
+        let expires = got_at + fill.cacheable.max_age(slots.contains(&Changes::DEFINITIONS));
         let entry =
             Arc::new(Entry { rows, closing, filled_by, cpu_millis, got_at, began: fill.began, slots });
-        self.shelve(&fill.ticket, Item { entry: Some(entry.clone()), expires });
+        self.shelve(&fill.cacheable, Item { entry: Some(entry.clone()), expires });
         self.end(fill, Stage::Kept(entry));
     }
 
     /// Ends a fill whose statement gives a result that cannot be kept. For a while nobody waits for it again.
     pub fn rule_out(&self, fill: &Fill) {
-        self.shelve(&fill.ticket, Item { entry: None, expires: clock::now() + fill.ticket.max_age(false) });
+        self.shelve(
+            &fill.cacheable,
+            Item { entry: None, expires: clock::now() + fill.cacheable.max_age(false) },
+        );
         self.end(fill, Stage::Failed);
     }
 
-    fn shelve(&self, ticket: &Ticket, item: Item) {
-        self.state.lock().shelves.insert(&ticket.principal, ticket.key, item);
+    fn shelve(&self, cacheable: &Cacheable, item: Item) {
+        self.state.lock().shelves.insert(&cacheable.principal, cacheable.key, item);
     }
 
     pub fn end(&self, fill: &Fill, end: Stage) {
         let mut state = self.state.lock();
-        if state.joinable.get(&fill.ticket.key).is_some_and(|latest| std::ptr::eq(&**latest, fill)) {
-            state.joinable.remove(&fill.ticket.key);
+        if state.joinable.get(&fill.cacheable.key).is_some_and(|latest| std::ptr::eq(&**latest, fill)) {
+            state.joinable.remove(&fill.cacheable.key);
         }
         let mut progress = fill.progress.lock();
         (progress.pages, progress.next) = Default::default();

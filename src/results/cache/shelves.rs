@@ -79,7 +79,8 @@ impl Shelves {
             return;
         }
         self.by_size.remove(&(shelf.bytes, user.clone()));
-        (shelf.bytes, self.bytes) = (shelf.bytes + added - freed, self.bytes + added - freed);
+        shelf.bytes = shelf.bytes + added - freed;
+        self.bytes = self.bytes + added - freed;
         if shelf.bytes == 0 {
             self.by_user.remove(user);
         } else {

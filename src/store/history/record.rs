@@ -214,7 +214,8 @@ impl QueryRecord {
                 self.error_message.take().and_then(|it| messages::masked(&it, &subject, kept));
         }
         self.sql = Some(texts.sql).filter(|_| kept != KeptSql::None);
-        (self.session_properties, self.prepared_statements) = (texts.session, texts.prepared);
+        self.session_properties = texts.session;
+        self.prepared_statements = texts.prepared;
     }
 
     pub fn hide_sql(&mut self) {

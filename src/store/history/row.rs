@@ -58,8 +58,8 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>, kept: KeptSql) 
                 add_report(row, at, &reported);
             }
             HistoryEvent::Cached { filled_by, saved_cpu_millis, delivered } => {
-                (row.cached_from, row.saved_cpu_millis) =
-                    (Some(filled_by.to_string()), Some(figure(saved_cpu_millis)));
+                row.cached_from = Some(filled_by.to_string());
+                row.saved_cpu_millis = Some(figure(saved_cpu_millis));
                 row.delivered_bytes = Some(figure(delivered));
             }
             HistoryEvent::Explained(message) => drop(row.error_message.get_or_insert(storable(&message))),
@@ -67,9 +67,11 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>, kept: KeptSql) 
             HistoryEvent::Waited(millis) => row.waited_millis = row.waited_millis.max(Some(millis)),
             HistoryEvent::Refused(started, error) => {
                 describe(row, &started, kept);
-                (row.error_message, row.waited_millis) = (row.reason.clone(), Some(0));
-                (row.ended, row.outcome, row.error_name) =
-                    (Some(at), Some("failed".to_owned()), Some(error.to_owned()));
+                row.error_message = row.reason.clone();
+                row.waited_millis = Some(0);
+                row.ended = Some(at);
+                row.outcome = Some("failed".to_owned());
+                row.error_name = Some(error.to_owned());
             }
             HistoryEvent::Attempted(attempt) => {
                 let Attempt { id, step, began, waited, owner, reason, failure } = *attempt;
@@ -86,7 +88,8 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>, kept: KeptSql) 
                 let known = attempts.entry(id).or_insert(new);
                 known.failure = known.failure.take().or(failure);
                 if let Some(reason) = reason {
-                    (row.step, row.reason) = (Some(step.cast_signed()), Some(storable(&reason)));
+                    row.step = Some(step.cast_signed());
+                    row.reason = Some(storable(&reason));
                     place(row, &owner);
                 }
             }
@@ -134,7 +137,8 @@ pub(super) fn rows_of(events: Vec<(QueryId, i64, HistoryEvent)>, kept: KeptSql) 
 }
 
 fn end(row: &mut Row, at: i64, outcome: &Outcome) {
-    (row.ended, row.outcome) = (Some(at), Some(outcome.code().to_owned()));
+    row.ended = Some(at);
+    row.outcome = Some(outcome.code().to_owned());
     if let Outcome::Failed(name) = outcome {
         row.error_name = Some(short(name));
     }
@@ -191,7 +195,8 @@ fn describe(row: &mut Row, started: &Started, kept: KeptSql) {
     row.prepared_statements = json(texts.prepared.into_iter().collect());
     let Ruling { fired, selector, refused_by, .. } = &started.ruling;
     let rules = json(fired.iter().take(MAX_NAMES - 1).chain(selector).map(|name| short(name)).collect());
-    (row.rule_names, row.refused_by) = (rules.or(row.rule_names.take()), refused_by.as_deref().map(short));
+    row.rule_names = rules.or(row.rule_names.take());
+    row.refused_by = refused_by.as_deref().map(short);
     row.engine = started.family.map(|engine| engine.to_string());
     // An attempt says more of where the query went, and why.
     if row.step.is_none() {

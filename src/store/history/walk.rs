@@ -69,7 +69,8 @@ pub(super) async fn find(db: &DatabaseConnection, search: &Search) -> Result<Fou
         if growth < 0.2 {
             return Ok(Found { rows, stopped_at: Some(lower) });
         }
-        (walk.upper, walk.size) = (lower - 1, (walk.size as f64 * growth.min(4.0)).clamp(100.0, 1e9) as u64);
+        walk.upper = lower - 1;
+        walk.size = (walk.size as f64 * growth.min(4.0)).clamp(100.0, 1e9) as u64;
     }
 }
 

@@ -207,7 +207,8 @@ impl HistoryWriter {
                 let message =
                     messages::masked(&error.message, subject.unwrap_or(&unknown), self.settings.sql);
                 row.error_message = message.filter(|message| !message.is_empty());
-                (row.error_line, row.error_column) = (error.line.map(figure), error.column.map(figure));
+                row.error_line = error.line.map(figure);
+                row.error_column = error.column.map(figure);
             }
         }
         Ok(())

@@ -57,7 +57,9 @@ impl Directory {
             ("tls.pem", &pki::issue()),
             ("ca.pem", &pki::CA.pem()),
         ];
-        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        for (name, text) in files {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
         let command = |args: &[&str]| {
             let mut command = Command::new(&slapd);
             command.current_dir(&folder).args(args).args(["-f", "slapd.conf"]);

@@ -50,7 +50,9 @@ pub async fn with_files(
     installed(cache_file(&format!("engines/{engine}/opt")))?;
     let etc = tempfile::TempDir::new().unwrap();
     std::fs::create_dir(etc.path().join("catalog")).unwrap();
-    files.iter().for_each(|(name, text)| std::fs::write(etc.path().join(name), text).unwrap());
+    for (name, text) in files {
+        std::fs::write(etc.path().join(name), text).unwrap();
+    }
     Some(
         start(engine, &[("ENGINES_ETC", etc.path().to_str().unwrap()), ("ENGINES_PLUGINS", plugins)], lines)
             .await,

@@ -145,7 +145,9 @@ impl Segue {
         for base in [self.admin.clone(), self.url.clone()] {
             eventually("Segue is ready", async || {
                 assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "Segue exited");
-                http().get(format!("{base}/readyz")).send().await.is_ok_and(|reply| reply.status() == 200)
+                let Ok(reply) = http().get(format!("{base}/readyz")).send().await else { return false };
+                // Some tests start it with no database.
+                reply.status() == 200 || reply.text().await.is_ok_and(|why| why.contains("never been read"))
             })
             .await;
         }

@@ -1,16 +1,20 @@
 {{/* It leaves room for the longest suffix within a name's 63 characters. */}}
 {{- define "segue.name" -}}
-{{- $name := ternary .Release.Name (printf "%s-segue" .Release.Name) (contains "segue" .Release.Name) -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) -}}
+{{- if not (regexMatch "^[a-z][a-z0-9-]*$" $name) -}}
+  {{- fail "the release's name becomes a Service's, so it must begin with a letter and have no dot" -}}
+{{- end -}}
 {{- $name | trunc 53 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "segue.selector" -}}
-app.kubernetes.io/name: segue
+app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
 {{- define "segue.labels" -}}
 {{ include "segue.selector" . }}
+app.kubernetes.io/part-of: segue
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
@@ -39,7 +43,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- if .Values.rules -}}
   {{- $routing := $config.routing | default dict -}}
+  {{- if dig "rules" "file" "" $routing -}}
+    {{- fail "set either rules or config.routing.rules.file" -}}
+  {{- end -}}
   {{- $_ := set $config "routing" (set $routing "rules" (set ($routing.rules | default dict) "file" "rules.yml")) -}}
+{{- end -}}
+{{- range regexFindAll `"(token|password|client_secret|bind_password)":("(\\.|[^"\\])*"|[0-9]+)` (toJson $config) -1 -}}
+  {{- if not (contains "${" .) -}}
+    {{- fail (printf "config has a %s that would go into a ConfigMap; write it as ${NAME}, and take NAME from a Secret in env" (first (splitList ":" .))) -}}
+  {{- end -}}
 {{- end -}}
 {{- toYaml $config -}}
 {{- end -}}

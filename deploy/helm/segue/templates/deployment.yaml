@@ -28,34 +28,11 @@ spec:
     spec:
       # After the delay, requests get 60 s and the last writes get 5 s.
       terminationGracePeriodSeconds: {{ add .Values.stopDelaySeconds 75 }}
-      automountServiceAccountToken: false
-      # Their variables would be named SEGUE_*, as Segue's own are.
-      enableServiceLinks: false
-      securityContext:
-        {{- /* Kubernetes would otherwise open Segue's private files to the group at every start. */}}
-        {{- $fixed := dict "runAsNonRoot" true "fsGroupChangePolicy" "OnRootMismatch" "seccompProfile" (dict "type" "RuntimeDefault") }}
-        {{- merge $fixed (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
+      {{- include "segue.pod" . | nindent 6 }}
       containers:
         - name: segue
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "segue.container" . | nindent 10 }}
           args: [--config, /etc/segue/segue.yml]
-          env:
-            - name: SEGUE_BIND
-              value: {{ .Values.bindAddress | quote }}
-            {{- if $isShared }}
-            - name: SEGUE_DATABASE
-              valueFrom:
-                secretKeyRef:
-                  name: {{ .Values.database.existingSecret | quote }}
-                  key: {{ .Values.database.key | quote }}
-            {{- end }}
-            {{- with .Values.env }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-          {{- with .Values.envFrom }}
-          envFrom: {{- toYaml . | nindent 12 }}
-          {{- end }}
           ports:
             - {name: queries, containerPort: 8080}
             - {name: admin, containerPort: 8090}
@@ -71,17 +48,6 @@ spec:
             httpGet: {path: /livez, port: admin, scheme: {{ $scheme }}}
             periodSeconds: 10
             timeoutSeconds: 5
-          resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: config, mountPath: /etc/segue, readOnly: true}
-            - {name: state, mountPath: /var/lib/segue}
-            {{- range $index, $name := .Values.secretFiles }}
-            - {name: secret-{{ $index }}, mountPath: /etc/segue-secrets/{{ $name }}, readOnly: true}
-            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "segue.name" . }}}
@@ -92,18 +58,10 @@ spec:
           {{- else }}
           emptyDir: {}
           {{- end }}
-        {{- range $index, $name := .Values.secretFiles }}
-        - name: secret-{{ $index }}
-          secret: {secretName: {{ quote $name }}, defaultMode: 288}
-        {{- end }}
+        {{- include "segue.secretVolumes" . | nindent 8 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "segue.selector" . | nindent 14 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- with $value }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}

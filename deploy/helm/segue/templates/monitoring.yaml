@@ -8,7 +8,7 @@ metadata:
   labels: {{- merge (dict) $labels .Values.serviceMonitor.labels | toYaml | nindent 4 }}
 spec:
   # This makes the job's name "segue", which the alerts and the dashboard expect.
-  jobLabel: app.kubernetes.io/name
+  jobLabel: app.kubernetes.io/part-of
   selector:
     matchLabels:
       {{- include "segue.selector" . | nindent 6 }}
