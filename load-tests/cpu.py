@@ -92,6 +92,14 @@ def plain(bench: Bench) -> None:
     common(bench, proxies, 1.25)
     compare(bench, "ms for a GB of chunked pages", page_through(proxies, f"{LARGE}.chunked"), pages, 0.9)
 
+
+def other_paths(bench: Bench) -> None:
+    origin = bench.origin([SMALL, LARGE], core=1)
+    proxies = bench.proxies(origin)
+    backend = page_url(proxies["Segue"], SMALL).split("?")[1].split(".")[0]
+    segments = {name: (it, f"{it.url}/v1/spooled/download/1?{backend}") for name, it in proxies.items()}
+    compare(bench, "ms for a GB of spooled segments", segments, pages)
+
     druid = f"backends: [{{name: a, url: '{origin.url}', engine: druid}}]\nprobes: {{enabled: false}}"
     brokers = {"nginx": proxies["nginx"], "Segue": bench.segue(f"threads: 1\n{druid}", core=0)}
     script = bench.folder / "druid.lua"

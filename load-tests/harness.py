@@ -44,8 +44,10 @@ PYTHON_HEADERS = {
     "X-Trino-Transaction-Id": "NONE",
 }
 # Every certificate here is one that a test has just made.
-ANY_CERTIFICATE = urllib.request.HTTPSHandler(context=ssl._create_unverified_context())
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}), ANY_CERTIFICATE)
+UNCHECKED_TLS = ssl._create_unverified_context()
+DIRECT = urllib.request.build_opener(
+    urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=UNCHECKED_TLS)
+)
 
 
 def free_port() -> int:
@@ -235,6 +237,7 @@ class Bench:
             """location = /v1/info { return 200 '{"nodeVersion":{"version":"434"},"starting":false}'; }"""
             "location ~ ^(.*)[.]chunked$ { try_files $1 =404; sendfile off; output_buffers 4 32k;"
             "addition_types *; add_after_body /nothing; } location = /nothing { return 200 ''; }"
+            f"location /v1/spooled/ {{ try_files {PAGES}/{max(sizes, default=0)} =404; }}"
             f"location = /druid/v2/sql {{ error_page 405 =200 {PAGES}/{max(sizes, default=0)}.chunked; return 405; }}"
             f"""location = /v1/statement {{ return 200 '{head}"stats":{{}}}}'; }}""",
             core=core,

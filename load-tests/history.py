@@ -192,7 +192,9 @@ def measure(bench: Bench, database: str, count: int, fill: Callable[[], object])
         bench.report(
             f"ms for a month's usage by {key}, first 100", median_ms(f"{usage}&limit=100"), at_most=200
         )
-        bench.report(f"ms for a month's usage by {key}, every key", median_ms(usage), at_most=200)
+        bench.report(
+            f"ms for a month's usage by {key}, 50,000 keys", median_ms(f"{usage}&limit={TABLES}"), at_most=200
+        )
     bench.report(
         "ms for a month's plots", median_ms(f"{segue.admin}/api/v1/activity?minutes=43200"), at_most=200
     )

@@ -45,10 +45,12 @@ from packages import chart, image, install, systemd
 TESTS: dict[str, Callable[[Bench], None]] = {
     "cpu": cpu.plain,
     "cpu-tls": cpu.over_tls,
+    "cpu-other": cpu.other_paths,
     "releases": releases.run,
     "latency": latency.run,
     "connections": scale.connections,
     "queries": scale.queries,
+    "policies": scale.policies,
     "queues": queues.run,
     "backends": scale.backends,
     "start-up": scale.start_up,

@@ -3,16 +3,19 @@
 import http.client
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from statistics import median
 
 from cpu import SMALL, wrk
 from harness import (
     PYTHON_HEADERS,
+    UNCHECKED_TLS,
     Bench,
     Server,
     fetch,
     free_port,
     one_backend,
+    output,
     page_url,
     side_by_side,
     wait_until,
@@ -27,15 +30,22 @@ SETTLE_SECONDS = 35
 
 def connections(bench: Bench) -> None:
     origin = bench.origin([SMALL])
-    segue = bench.segue(one_backend(origin.port))
-    target = page_url(segue, SMALL).removeprefix(segue.url)
-    for _ in range(CONNECTIONS):
-        connection = http.client.HTTPConnection("127.0.0.1", segue.port)
-        bench.cleanup.callback(connection.close)
-        connection.request("GET", target, headers=PYTHON_HEADERS)
-        connection.getresponse().read()
-    bench.report("connections open", segue.metric("segue_connections"), at_least=CONNECTIONS)
-    bench.report("MB in all", segue.mb(), at_most=120)
+    for each, target in [(bench, 120), (bench.with_tls(), None)]:
+        segue = each.segue(f"state_dir: {each.scheme}\n{one_backend(origin.port)}")
+        poll = page_url(segue, SMALL).removeprefix(segue.url)
+        with ExitStack() as opened:
+            for _ in range(CONNECTIONS):
+                connection = http.client.HTTPConnection("127.0.0.1", segue.port)
+                opened.callback(connection.close)
+                connection.connect()
+                if each.pem:
+                    connection.sock = UNCHECKED_TLS.wrap_socket(connection.sock)
+                connection.request("GET", poll, headers=PYTHON_HEADERS)
+                connection.getresponse().read()
+            bench.report(
+                f"{each.scheme} connections open", segue.metric("segue_connections"), at_least=CONNECTIONS
+            )
+            bench.report("MB in all", segue.mb(), at_most=target)
 
 
 def start(bench: Bench, name: str, config: str) -> Server:
@@ -54,7 +64,12 @@ def leave_open(segue: Server, count: int) -> None:
 
 
 def compare(
-    bench: Bench, small: Server, large: Server, what: str, before_round: Callable[[], None] = lambda: None
+    bench: Bench,
+    small: Server,
+    large: Server,
+    what: str,
+    before_round: Callable[[], None] = lambda: None,
+    target: float | None = 1.1,
 ) -> None:
     """By the CPU of the thread that serves queries, for a POST and its poll."""
     script = bench.folder / "queries.lua"
@@ -71,7 +86,7 @@ def compare(
         rounds.append(side_by_side([small, large], cost))
     bench.report("µs of CPU a query, with the few", median(few for few, _ in rounds))
     bench.report(f"µs of CPU a query, with {what}", median(many for _, many in rounds))
-    bench.report("ratio", median(many / few for few, many in rounds), at_most=1.1)
+    bench.report("ratio", median(many / few for few, many in rounds), at_most=target)
 
 
 def background_share(segue: Server) -> float:
@@ -90,6 +105,30 @@ def queries(bench: Bench) -> None:
     bench.report("live queries", many.metric("segue_queries_live"), at_least=LIVE)
     bench.report("MB added, at the peak", many.peak_mb() - before, at_most=100)
     compare(bench, few, many, f"{LIVE:,} live queries")
+
+
+def policies(bench: Bench) -> None:
+    rule = '- {name: r%d, condition: \'trinoQueryProperties.tablesContains("a.b.t%d")\', actions: [\'result.put("routingGroup", "adhoc")\']}\n'
+    (bench.folder / "rules.yml").write_text("".join(rule % (number, number) for number in range(100)))
+    backend = one_backend(bench.nginx(free_port(), ORIGIN, core=1).port)
+    ruled = start(
+        bench, "ruled", f"routing: {{rules: {{file: rules.yml, dialect: trino_gateway}}}}\n{backend}"
+    )
+    wait_until(lambda: ruled.metric("segue_database_up"))
+    for number in range(100):
+        covers = ["--user", f"user{number}"] if number > 2 else ["--each-user"]
+        output(
+            bench.binary,
+            "quota",
+            "set",
+            f"q{number}",
+            *covers,
+            "--max-running",
+            "5000",
+            "--admin",
+            ruled.admin,
+        )
+    compare(bench, start(bench, "plain", backend), ruled, "100 rules and 100 quotas", target=None)
 
 
 def backends(bench: Bench) -> None:
