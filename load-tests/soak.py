@@ -36,6 +36,7 @@ name: by header
 condition: 'request.getHeader("X-Trino-Routing-Group") != null'
 actions: ['result.put("routingGroup", request.getHeader("X-Trino-Routing-Group"))']
 """
+COLUMNS = '"columns":[{"name":"a","type":"bigint"}],'
 # With these counts, a drain can end.
 IDLE = "location = /metrics { return 200 'QueryManager_RunningQueries 0\\nQueryManager_QueuedQueries 0'; }"
 
@@ -47,7 +48,7 @@ class Soak:
         members = [
             ("adhoc", self.origins["sound"]),
             ("narrow", self.origins["sound"]),
-            ("cached", self.origins["sound"]),
+            ("cached", bench.nginx(free_port(), ORIGIN.replace('"data"', COLUMNS + '"data"'))),
             ("rolled", self.origins["sound"]),
             ("pages", bench.origin([PAGE])),
             *(("shaky", origin) for origin in self.origins.values()),
