@@ -26,7 +26,7 @@ def static_pages(bench: Bench) -> list[Server]:
         for page, sql in [(SMALL, "INSERT INTO t VALUES 1"), (SMALL, "SELECT 1"), (5000, "SELECT 1")]:
             polls(page_url(segue, page, sql))
         polls(page_url(segue, SMALL), "-HConnection: close")
-        for size in [LARGE, f"{LARGE}.chunked"]:
+        for size in [str(LARGE), f"{LARGE}.chunked"]:
             pages(page_url(segue, size))
     polls(page_url(secure, SMALL), tool=h2load)
     pages(page_url(secure, LARGE), tool=h2load)

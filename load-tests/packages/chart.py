@@ -11,7 +11,7 @@ import real_client
 from harness import CACHE, SCRIPTS, Bench, Server, fetch, free_port, output, wait_until
 from packages.image import Image, own_network
 
-CHART = SCRIPTS.parent / "deploy/helm/segue"
+CHART, HELM = f"{SCRIPTS.parent}/deploy/helm/segue", f"{CACHE}/helm/bin/helm"
 LOCAL = {"Host": "localhost"}
 RULES = "  - name: all\n    condition: 'true'\n    actions: ['result.put(\"routingGroup\", \"adhoc\")']\n"
 
@@ -74,7 +74,7 @@ class Cluster:
     def release(self, values: dict[str, Any]) -> Any:
         """Returns the pod's template, once the strictest of Kubernetes' security standards has admitted it."""
         helm = [
-            CACHE / "helm/bin/helm",
+            HELM,
             "upgrade",
             "--install",
             "segue",
@@ -91,7 +91,7 @@ class Cluster:
 
     def check_passes(self, image: Image, name: str, values: dict[str, Any]) -> bool:
         """Runs the job that Helm would wait for before an upgrade."""
-        helm = [CACHE / "helm/bin/helm", "template", "segue", CHART, "-f", self.file(values)]
+        helm = [HELM, "template", "segue", CHART, "-f", self.file(values)]
         hooks = self.bench.folder / "hooks.yaml"
         hooks.write_text(output(*helm, "--show-only=templates/check.yaml"))
         self.kubectl(f"create -f {hooks}")

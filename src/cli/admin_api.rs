@@ -55,9 +55,11 @@ impl AdminApi {
             reqwest::Result::Ok((reply.status(), reply.bytes().await?))
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let hint = if self.admin.tls { "SSL_CERT_FILE names a private CA" } else { "with admin.tls, use https" };
-        let (status, body) =
-            runtime.block_on(exchange).with_context(|| format!("no answer from Segue at {} ({hint})", self.admin))?;
+        let hint =
+            if self.admin.tls { "SSL_CERT_FILE names a private CA" } else { "with admin.tls, use https" };
+        let (status, body) = runtime
+            .block_on(exchange)
+            .with_context(|| format!("no answer from Segue at {} ({hint})", self.admin))?;
         if !status.is_success() {
             let cause = serde_json::from_slice(&body).map(|error: ApiError| error.message);
             bail!("{status}: {}", cause.unwrap_or_else(|_| format!("is {} an admin listener?", self.admin)));

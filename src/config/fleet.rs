@@ -222,7 +222,7 @@ fn check_credentials(
         .ok()
     });
     let mut authorization: Option<HeaderValue> = token.or(basic);
-    for value in &mut authorization {
+    if let Some(value) = &mut authorization {
         value.set_sensitive(true);
     }
     Some(Credentials { user, password, authorization })

@@ -61,7 +61,9 @@ impl Report {
         let listens_elsewhere =
             |other: &Self| matches!((&self.endpoint, &other.endpoint), (Some(own), Some(its)) if own != its);
         let replaces = |other: &Self| {
-            other.address == self.address && !listens_elsewhere(other) && other.renewed > self.renewed + SILENT_AFTER
+            other.address == self.address
+                && !listens_elsewhere(other)
+                && other.renewed > self.renewed + SILENT_AFTER
         };
         self.stopped || (self.is_silent(now) && all.iter().any(replaces))
     }

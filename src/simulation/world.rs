@@ -105,7 +105,7 @@ impl World {
     /// Cuts these instances off from the database while `during` runs.
     pub async fn cut_off<T>(&self, instances: &[usize], during: impl Future<Output = T>) -> T {
         let set = |is_cut_off| {
-            for number in &instances {
+            for number in instances {
                 self.state.lock().is_cut_off[*number] = is_cut_off;
             }
         };
