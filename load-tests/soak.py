@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from statistics import median, quantiles
 
-from harness import Bench, Server, fetch, free_port, output, wait_until
+from harness import Bench, Server, fetch, fetch_json, free_port, output, wait_until
 from history import ORIGIN
 
 MINUTES = float(os.environ.get("SOAK_MINUTES", "20"))
@@ -143,6 +143,8 @@ class Soak:
             self.command(words)
             self.over.wait(1)
         self.command("rollout abort")
+        # No other can start until this one has been undone.
+        wait_until(lambda: fetch_json(f"{self.segue.admin}/api/v1/rollouts")[0]["stage"] == "undone")
         self.counts["rounds of an operator's commands"] += 1
 
     def slow_reader(self) -> None:

@@ -11,7 +11,8 @@ async fn import(name: &str) -> (String, Config) {
         output_of(segue_command(&["import", project_file("tests/imports").join(name).to_str().unwrap()]))
             .await;
     assert!(!text.contains("hunter2"), "{text}");
-    let config = Config::parse(&text, Path::new("segue.yml"), &|name| Some(format!("from_{name}"))).unwrap();
+    let named_in_file = |name: &str| text.contains(&format!("${{{name}}}")).then(|| format!("from_{name}"));
+    let config = Config::parse(&text, Path::new("segue.yml"), &named_in_file).unwrap();
     assert!(config.admin.listen.ip().is_loopback() && config.admin.networks.is_empty());
     (text, config)
 }
