@@ -9,6 +9,7 @@ TUNED ?= yes
 BINARY := $(if $(filter yes,$(TUNED)),tuned,build)
 SEGUE := $(CARGO_TARGET_DIR)/$(if $(filter yes,$(TUNED)),tuned,release)/segue
 PYTHON_BIN := $(SEGUE_CACHE)/python/bin
+HELM := $(SEGUE_CACHE)/helm/bin/helm
 NODE_MODULES := $(SEGUE_CACHE)/node/node_modules
 
 .PHONY: run build tuned deb tarball image test lint bench test-packages
@@ -42,7 +43,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck scripts/* load-tests/fuzz/instrument load-tests/packages/guest systemd/debian/p* .ci/run
-	$(SEGUE_CACHE)/helm/bin/helm lint --strict --quiet deploy/helm/segue
+	@# Helm needs a conda client. Only CI insists on it.
+	if [ -x $(HELM) ] || [ "$$CI" = true ]; then $(HELM) lint --strict --quiet deploy/helm/segue; fi
 	$(PYTHON_BIN)/ruff check --no-cache .
 	$(PYTHON_BIN)/ruff format --no-cache --check .
 	$(PYTHON_BIN)/mypy --strict --cache-dir=$(SEGUE_CACHE)/mypy load-tests

@@ -23,6 +23,7 @@ persistence:
   size: 20Gi
 
 # Segue's own file; docs/configuration.md has its keys. It goes into a ConfigMap, so write each secret as ${NAME}.
+# The chart refuses a token or password that is typed out, but cannot tell one inside a header or a URL.
 # The chart sets listen, admin.listen, database, state_dir and timeouts.stop_delay.
 config:
   # This stays within the ephemeral storage that the pod requests.
